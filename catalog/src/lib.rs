@@ -1,0 +1,1 @@
+//! Reads and checks catalog files, and makes revisions of them.

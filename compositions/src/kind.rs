@@ -1,0 +1,73 @@
+//! What is known about a kind of resource without touching it.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+/// Paths into a spec are JSON pointers, in which `*` matches any key or index.
+#[derive(Clone, Debug)]
+pub struct Kind {
+    pub name: &'static str,
+    /// JSON Schema of the evaluated spec, made from the provider's own type.
+    pub schema: fn() -> Value,
+    /// The keys that others can read. Below one that holds a live object, anything may turn up later.
+    pub readable: &'static [&'static str],
+    /// Fields that pick a kind, namespace, chart, module or program. Free tenant text may not reach them.
+    pub choosers: &'static [&'static str],
+    /// Fields that name a local folder when they start with `./` or `../`. The catalog puts the folder in the
+    /// revision and rewrites the field to `./` and its path from the catalog's root, for `Host::folder`.
+    pub folders: &'static [&'static str],
+    /// Fields that another template engine may run. A finished string or key there may hold `{{` only if the
+    /// catalog has that very string.
+    pub templated: &'static [&'static str],
+    /// Its readable values are made once and stored, so they stay the same whatever the spec says later.
+    pub generated: bool,
+    pub supports: Supports,
+    /// What names the outside thing, given the spec and `Request::name`. A new identity means a replacement.
+    pub identity: fn(spec: &Value, name: &str) -> Value,
+    /// The readable values that follow from the spec and `Request::name` alone.
+    pub predict: fn(spec: &Value, name: &str) -> Value,
+    /// The Kubernetes namespace that it is, or lives in.
+    pub placement: fn(spec: &Value) -> Placement,
+}
+
+/// Options that `sutler check` refuses where they would be ignored.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Supports {
+    pub observe: bool,
+    pub ignore_changes: bool,
+    pub cluster: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Placement {
+    Elsewhere,
+    Namespace(String),
+    Inside(String),
+}
+
+/// All kinds, by name.
+#[derive(Clone, Debug, Default)]
+pub struct Kinds(BTreeMap<&'static str, Kind>);
+
+impl Kinds {
+    pub fn get(&self, name: &str) -> Option<&Kind> {
+        self.0.get(name)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Kind> {
+        self.0.values()
+    }
+}
+
+impl FromIterator<Kind> for Kinds {
+    fn from_iter<I: IntoIterator<Item = Kind>>(kinds: I) -> Self {
+        Self(kinds.into_iter().map(|kind| (kind.name, kind)).collect())
+    }
+}
+
+/// For `Kind::schema`.
+pub fn schema_of<T: schemars::JsonSchema>() -> Value {
+    let settings = schemars::generate::SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    settings.into_generator().into_root_schema_for::<T>().to_value()
+}

@@ -1,0 +1,92 @@
+//! A Composition as written: every `Value` here is a template. Revisions store these types, so their serialized
+//! form is part of the state format.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+/// The one kind that the planner expands itself. Its spec is `{composition: NAME, params: {...}}`.
+pub const COMPOSE: &str = "compose";
+
+/// Everything that one plan is built from, apart from its files.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Blueprint {
+    /// The plan's own Composition: a key of `compositions`.
+    pub root: String,
+    /// The root and all that it reaches through `compose`.
+    pub compositions: BTreeMap<String, Composition>,
+    /// `plan` in expressions.
+    pub plan: Map<String, Value>,
+    /// `env` in expressions.
+    pub env: Map<String, Value>,
+    /// The Environment's labels, for everything that is created.
+    pub labels: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Composition {
+    #[serde(rename = "let")]
+    pub lets: BTreeMap<String, Value>,
+    pub resources: BTreeMap<String, Resource>,
+    pub outputs: BTreeMap<String, Value>,
+    /// Absent for a service that cannot be bound.
+    pub binding: Option<BindingTemplate>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BindingTemplate {
+    /// JSON Schema, not a template.
+    pub parameters: Option<Value>,
+    pub resources: BTreeMap<String, Resource>,
+    /// What a bind returns, under OSB's names: `credentials`, `endpoints`, `syslog_drain_url`, `route_service_url`
+    /// and `volume_mounts`.
+    pub answer: BTreeMap<String, Value>,
+    /// How long a binding lasts. Absent means for ever.
+    pub lifetime_seconds: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Resource {
+    pub kind: String,
+    pub spec: Value,
+    pub when: Option<Value>,
+    pub for_each: Option<ForEach>,
+    pub after: Vec<String>,
+    pub ready_when: Option<Value>,
+    /// Gives the name of one of the Environment's clusters, or `{kubeconfig: TEXT}`.
+    pub cluster: Option<Value>,
+    /// The name that this resource had in an earlier revision.
+    pub moved_from: Option<String>,
+    pub policy: Policy,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ForEach {
+    #[serde(rename = "in")]
+    pub items: Value,
+    pub key: Value,
+}
+
+/// How a resource may be treated. None of it is a template.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Policy {
+    /// A data source: read, never written.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub observe: bool,
+    /// JSON pointers to fields that are set at creation and then left alone.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ignore_changes: Vec<String>,
+    /// `onDelete: keep`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keep: bool,
+    /// A change may remove or replace it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub disposable: bool,
+}

@@ -1,0 +1,207 @@
+//! The contract between the reconciler and whatever makes one kind of resource.
+//!
+//! For each resource, each pass calls `observe`. If that finds work to do, the reconciler stores the spec and the
+//! observation's memo (the intent), and only then calls `apply`. Any call may be cut off at any point, by a dropped
+//! future or a killed process, and is then made again. Calls for one resource never overlap. None waits for
+//! readiness: it reports `Health::Waiting` and arranges a wake-up.
+
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use crate::{host::Host, kind::Kind, model::Policy};
+
+/// The label or tag that marks a thing as Sutler's. Its value is `Request::owner`.
+pub const OWNER_LABEL: &str = "sutler.dev/owner";
+
+#[async_trait]
+pub trait Provider: Send + Sync {
+    fn kind(&self) -> Kind;
+
+    /// Looks, and changes nothing outside. In the steady state it answers from memory and starts no program.
+    /// A thing of the same name that is not ours is a permanent error.
+    async fn observe(&self, request: &Request, host: &dyn Host) -> Result<Observation>;
+
+    /// Creates, updates or repairs, and tells how things stand afterwards. Without `Permits::destroy`, it refuses
+    /// before any effect to drop data.
+    async fn apply(&self, request: &Request, host: &dyn Host) -> Result<Observation>;
+
+    /// Starts or continues deleting. It touches only what is ours, and copes with a thing that was never made.
+    async fn delete(&self, request: &Request, host: &dyn Host) -> Result<Deletion>;
+
+    /// What `apply` would do inside the resource, beyond the change of its spec. Writes nothing anywhere. A change
+    /// that `apply` is sure to fail at is a permanent error. `before` is the spec that was last applied.
+    async fn preview(
+        &self,
+        _request: &Request,
+        _before: Option<&Value>,
+        _depth: Depth,
+        _host: &dyn Host,
+    ) -> Result<Vec<InnerChange>> {
+        Ok(Vec::new())
+    }
+
+    /// Sutler no longer manages the resource (it is kept, abandoned or handed over): stop watching it.
+    async fn forget(&self, _request: &Request) {}
+}
+
+/// One resource, with its expressions evaluated. It has no `Debug`, because most of it may be secret.
+#[derive(Clone, Default)]
+pub struct Request {
+    /// The slug of the instance or binding that it belongs to.
+    pub owner: String,
+    /// A unique DNS label of at most 40 characters that never changes: the default name of the outside thing.
+    pub name: String,
+    pub spec: Value,
+    /// The last memo that this provider gave or checkpointed; null before the first. Stored sealed. Keep it small.
+    pub memo: Value,
+    pub policy: Policy,
+    /// To be put on everything that is created.
+    pub labels: BTreeMap<String, String>,
+    pub cluster: Cluster,
+    pub permits: Permits,
+    /// A bind or unbind is waiting, so slow pools let it go first.
+    pub urgent: bool,
+    /// A requested operation is under way, as opposed to a check on a settled instance.
+    pub operating: bool,
+}
+
+impl Request {
+    pub fn spec<T: DeserializeOwned>(&self) -> Result<T> {
+        T::deserialize(&self.spec).map_err(|error| Error::permanent(format!("its settings are not valid: {error}")))
+    }
+
+    pub fn memo<T: DeserializeOwned + Default>(&self) -> Result<T> {
+        Option::<T>::deserialize(&self.memo)
+            .map(Option::unwrap_or_default)
+            .map_err(|error| Error::permanent(format!("its stored state cannot be read: {error}")))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Permits {
+    /// The resource is disposable, or the operator allowed this change by name.
+    pub destroy: bool,
+    /// `sutler repair`: accept that data is gone, and carry on with what is there or make it anew.
+    pub repair: bool,
+    /// `sutler adopt`: take over a thing that is not ours, without restarting it.
+    pub adopt: bool,
+    /// This undoes a failed change: what that change added may go, and what cannot be undone (a grown disk) stays.
+    pub rollback: bool,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub enum Cluster {
+    /// The one that Sutler runs in or was pointed at, if any.
+    #[default]
+    Home,
+    /// `name` is for messages. The kubeconfig is read at each use, and may change while the cluster stays the same.
+    Other { name: String, kubeconfig: Arc<str> },
+}
+
+#[derive(Clone, Default)]
+pub struct Observation {
+    pub state: State,
+    pub health: Health,
+    /// What others can read: an object with the keys of `Kind::readable`.
+    pub readable: Value,
+    /// The strings in `readable` that are secret.
+    pub secrets: Vec<String>,
+    /// Replaces the stored memo. A change costs a write, so it must stay the same while nothing happens.
+    pub memo: Value,
+    /// The things inside, for `sutler explain`.
+    pub parts: Vec<Part>,
+    /// Observe again after this long, for what no watch can tell.
+    pub recheck: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum State {
+    /// Not there, and nothing of value was. Leads to `apply`.
+    #[default]
+    Absent,
+    /// Ours, but made from another spec, or left half done. Leads to `apply`.
+    Outdated,
+    /// Someone changed or removed it, as described. Leads to `apply`, unless that keeps happening.
+    Drifted(String),
+    /// Something that held data has vanished, as described. Nothing is applied until `Permits::repair`.
+    Lost(String),
+    Current,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", tag = "state", content = "reason")]
+pub enum Health {
+    #[default]
+    Ready,
+    /// On its way. The text gives the deepest known cause, and stays the same while that does.
+    Waiting(String),
+    /// It will not become ready by itself. Fails the operation.
+    Failed(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    /// Such as `StatefulSet/redis`.
+    pub name: String,
+    pub health: Health,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Deletion {
+    Gone,
+    /// Under way, as described. The provider arranges a wake-up.
+    Waiting(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Depth {
+    /// The catalog is unreviewed: no chart `lookup`, no OpenTofu run, and no secret reaches its code. Secrets in
+    /// the spec and in `before` are placeholders.
+    Guarded,
+    Live,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct InnerChange {
+    /// Such as `StatefulSet/redis` or `aws_s3_bucket.this`.
+    pub name: String,
+    pub action: Action,
+    /// The two sides, which the engine compares field by field. The provider masks what only it knows to be secret.
+    pub before: Value,
+    pub after: Value,
+    /// It drops data, so it needs `Permits::destroy`.
+    pub destructive: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Action {
+    Create,
+    Update,
+    Replace,
+    Delete,
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// The cause, in words for the person who ordered. The engine adds the resource's name and masks known secrets.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub message: String,
+    /// Trying again unchanged cannot help, so the operation fails now and not at its deadline.
+    pub permanent: bool,
+}
+
+impl Error {
+    pub fn permanent(message: impl fmt::Display) -> Self {
+        Self { message: message.to_string(), permanent: true }
+    }
+
+    pub fn transient(message: impl fmt::Display) -> Self {
+        Self { message: message.to_string(), permanent: false }
+    }
+}

@@ -1,0 +1,1 @@
+//! Databases, users and certificates as resources.

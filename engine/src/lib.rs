@@ -1,0 +1,1 @@
+//! Instances and bindings: operations, access rules, reconciler, preview and rollout.

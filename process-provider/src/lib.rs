@@ -1,0 +1,1 @@
+//! Local programs as resources, and the supervision of every child program.

@@ -1,0 +1,1 @@
+//! Sealed, versioned records and blobs, in SQLite or Kubernetes.

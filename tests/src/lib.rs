@@ -1,0 +1,1 @@
+//! End-to-end tests and benchmarks, and the kit that they share.

@@ -1,0 +1,1 @@
+//! OpenTofu modules as resources.
