@@ -1,0 +1,67 @@
+//! The running server that a database or user lives in.
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    time::Duration,
+};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use sutler_compositions::{
+    host::{Route, Router},
+    provider::{Error, Request, Result},
+};
+
+/// For `Kind::choosers`: a tenant who picked the address would be sent the administrator's login.
+pub const CHOOSERS: &[&str] = &["/server/host", "/server/port"];
+
+/// How long one visit to a server may take, from dialling to the last answer.
+const VISIT_LIMIT: Duration = Duration::from_secs(30);
+const DRIFT_CHECK_PERIOD: Duration = Duration::from_secs(10 * 60);
+
+/// Where the server is, and how to log in as its administrator.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Server {
+    pub host: String,
+    /// By default, the usual one for this kind of server.
+    pub port: Option<u16>,
+    /// By default, the usual administrator of this kind of server.
+    pub user: Option<String>,
+    pub password: String,
+    /// PEM certificates to trust. They turn on `tls`.
+    ca: Option<String>,
+    /// Insist on TLS, with a certificate for `host` from `ca` or from a public authority.
+    #[serde(default)]
+    tls: bool,
+}
+
+impl Server {
+    /// An empty text counts as none, so that an optional value can be passed straight through.
+    pub fn ca(&self) -> Option<&str> {
+        self.ca.as_deref().filter(|ca| !ca.trim().is_empty())
+    }
+
+    pub fn requires_tls(&self) -> bool {
+        self.tls || self.ca().is_some()
+    }
+
+    /// Where to dial. Keep the route for as long as the connection, and check certificates against `host`.
+    pub async fn route(&self, router: &dyn Router, request: &Request, default_port: u16) -> Result<Route> {
+        router.route(&request.cluster, &self.host, self.port.unwrap_or(default_port)).await
+    }
+
+    /// Bounds a visit, so that a server that hangs counts as unreachable.
+    pub async fn in_time<T>(&self, visit: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::time::timeout(VISIT_LIMIT, visit).await.unwrap_or_else(|_| {
+            Err(Error::transient(format!("{} did not answer within {} s", self.host, VISIT_LIMIT.as_secs())))
+        })
+    }
+}
+
+/// For `Observation::recheck`: between one and two periods, differing by resource so that a fleet's checks spread out.
+pub fn drift_check_delay(request: &Request) -> Duration {
+    let mut hasher = DefaultHasher::new();
+    request.name.hash(&mut hasher);
+    DRIFT_CHECK_PERIOD + Duration::from_secs(hasher.finish() % DRIFT_CHECK_PERIOD.as_secs())
+}
