@@ -1,1 +1,40 @@
 //! End-to-end tests and benchmarks, and the kit that they share.
+
+pub mod cluster;
+pub mod provider;
+pub mod wait;
+
+use std::{
+    fs::File,
+    net::TcpListener,
+    path::{Path, PathBuf},
+};
+
+use parking_lot::Mutex;
+
+/// The root of the checkout.
+pub fn repo_root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the kit is inside the checkout").to_owned()
+}
+
+/// A loopback port that nothing listens on, and that no other running test is given. It is below the ephemeral
+/// range, and apart from the ranges of the test cluster and of the `port` kind.
+pub fn free_port() -> u16 {
+    static CLAIMS: Mutex<Vec<File>> = Mutex::new(Vec::new());
+    let folder = std::env::temp_dir().join(format!("sutler-test-ports-{}", rustix::process::getuid().as_raw()));
+    std::fs::create_dir_all(&folder).expect("a folder for port claims");
+    for _ in 0..1000 {
+        let port: u16 = rand::random_range(12_000..18_000);
+        let claim = File::create(folder.join(port.to_string())).expect("a port claim");
+        if claim.try_lock().is_ok() && TcpListener::bind(("127.0.0.1", port)).is_ok() {
+            CLAIMS.lock().push(claim);
+            return port;
+        }
+    }
+    panic!("no free port was found");
+}
+
+/// `PREFIX-` and ten random characters: a DNS label, if the prefix is one.
+pub fn random_name(prefix: &str) -> String {
+    format!("{prefix}-{}", &uuid::Uuid::new_v4().simple().to_string()[..10])
+}
