@@ -1,0 +1,46 @@
+# A namespace for one instance, held to the restricted Pod Security level. Outputs: `name`.
+apiVersion: sutler.dev/v1
+kind: Composition
+metadata: {name: namespace}
+spec:
+  resources:
+    namespace:
+      object:
+        apiVersion: v1
+        kind: Namespace
+        metadata:
+          name: "{{instance.slug}}"
+          labels: {pod-security.kubernetes.io/enforce: restricted}
+  outputs:
+    name: "{{resources.namespace.object.metadata.name}}"
+---
+# The address that applications dial, of the type that the Environment's `expose` chooses.
+# Params: `name` and `selector` of a Service in the instance's namespace, and its `ports`, a list of {name, port}.
+# Outputs: `host` and `ports` (numbers, in the same order) for applications; `internalHost` for use in the cluster.
+# Give it `after` the `namespace` block.
+apiVersion: sutler.dev/v1
+kind: Composition
+metadata: {name: address}
+spec:
+  let:
+    internalHost: "{{params.name}}.{{instance.slug}}.svc"
+    nodePort: "{{eq env.expose.type 'NodePort'}}"
+    loadBalancer: "{{eq env.expose.type 'LoadBalancer'}}"
+  resources:
+    service:
+      object:
+        apiVersion: v1
+        kind: Service
+        metadata:
+          name: "{{params.name}}"
+          namespace: "{{instance.slug}}"
+          annotations: "{{env.expose.annotations}}"
+        spec: {type: "{{env.expose.type}}", selector: "{{params.selector}}", ports: "{{params.ports}}"}
+  outputs:
+    internalHost: "{{let.internalHost}}"
+    host: >-
+      {{#if let.loadBalancer~}}
+        {{default resources.service.object.status.loadBalancer.ingress.[0].hostname
+                  resources.service.object.status.loadBalancer.ingress.[0].ip}}
+      {{~else if let.nodePort}}{{env.expose.host}}{{else}}{{let.internalHost}}{{/if}}
+    ports: "{{pluck resources.service.object.spec.ports (if let.nodePort 'nodePort' 'port')}}"

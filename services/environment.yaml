@@ -1,0 +1,23 @@
+# What differs between sites. Override any of it with `sutler serve --environment FILE`.
+apiVersion: sutler.dev/v1
+kind: Environment
+metadata: {name: default}
+spec:
+  values:
+    images:
+      redis: docker.io/library/redis:7.2.11-bookworm
+      mariadb: docker.io/library/mariadb:10.11.14-jammy
+      redisExporter: docker.io/oliver006/redis_exporter:v1.77.0
+      mariadbExporter: docker.io/prom/mysqld-exporter:v0.17.2
+    imagePullPolicy: IfNotPresent
+    storageClass: ""               # the cluster's default
+    diskSize: ""                   # one size for all plans, for a class whose volumes cannot grow
+    expose:
+      type: ClusterIP              # or NodePort or LoadBalancer, for applications outside the cluster
+      host: ""                     # NodePort only: a name or address that leads to the nodes
+      annotations: {}              # for the Service, such as those that ask for an internal load balancer
+    metrics:
+      enabled: false
+    networkPolicy:
+      enabled: true                # closes the ports that the servers use among themselves
+      from: []                     # NetworkPolicy peers that may reach the other ports, Sutler included; empty is all

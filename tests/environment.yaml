@@ -1,0 +1,11 @@
+# Fits services/ to the test cluster, which has no registry and whose volumes cannot grow.
+apiVersion: sutler.dev/v1
+kind: Environment
+metadata: {name: test}
+spec:
+  values:
+    images:
+      redis: localhost/redis
+      mariadb: localhost/mariadb
+    imagePullPolicy: Never
+    diskSize: 1Gi
