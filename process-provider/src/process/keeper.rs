@@ -1,0 +1,191 @@
+//! The task that keeps one program running with one spec.
+
+use std::{collections::BTreeMap, io, net::Ipv4Addr, num::NonZeroU16, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use sutler_compositions::{
+    host::{Stop, Waker},
+    provider::Health,
+};
+use tokio::{
+    net::TcpStream,
+    select,
+    sync::{oneshot, watch},
+    time::{Instant, sleep},
+};
+
+use super::{folder::Folder, spec::Spec};
+use crate::supervisor::{Job, Lock, Supervisor};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// How long a program without a port must live to count as ready.
+const SETTLE: Duration = Duration::from_secs(1);
+const FOLDER_CHECK: Duration = Duration::from_secs(2);
+
+/// Dropping it stops the program.
+pub struct Keeper {
+    pub digest: String,
+    health: Arc<Mutex<Health>>,
+    /// The task holds the receiver until the program has ended.
+    stop: watch::Sender<bool>,
+}
+
+impl Keeper {
+    pub fn start(supervisor: Arc<Supervisor>, folder: Folder, spec: Spec, digest: String, waker: Waker) -> Self {
+        let health = Health::Waiting(match spec.port {
+            Some(port) => format!("waiting for it to listen on port {port}"),
+            None => "starting".into(),
+        });
+        let health = Arc::new(Mutex::new(health));
+        let (stop, stopped) = watch::channel(false);
+        tokio::spawn(Task { supervisor, folder, spec, health: health.clone(), wake: waker }.keep(stopped));
+        Self { digest, health, stop }
+    }
+
+    pub fn health(&self) -> Health {
+        self.health.lock().clone()
+    }
+
+    /// Returns once the program has ended.
+    pub async fn stop(&self) {
+        self.stop.send_replace(true);
+        self.stop.closed().await;
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        *self.stop.borrow()
+    }
+}
+
+struct Task {
+    supervisor: Arc<Supervisor>,
+    folder: Folder,
+    spec: Spec,
+    health: Arc<Mutex<Health>>,
+    wake: Waker,
+}
+
+impl Task {
+    async fn keep(self, mut stopped: watch::Receiver<bool>) {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let began = Instant::now();
+            let cause = match self.run_once(&mut stopped).await {
+                Ok(None) => return,
+                Ok(Some(cause)) => cause,
+                Err(error) => error.to_string(),
+            };
+            // The cause may quote secrets, and only the engine can mask them.
+            tracing::warn!(folder = %self.folder.path.display(), "a local program is down and will be started again");
+            let health = self.health.lock().clone();
+            match health {
+                Health::Ready => self.report(Health::Waiting(format!("restarting, because {cause}"))),
+                Health::Waiting(_) => self.report(Health::Failed(cause)),
+                // Output differs from run to run, and each new text would cost a write.
+                Health::Failed(_) => {}
+            }
+            if began.elapsed() > LONGEST_PAUSE {
+                pause = FIRST_PAUSE;
+            }
+            select! {
+                () = sleep(pause) => pause = (pause * 2).min(LONGEST_PAUSE),
+                _ = stopped.changed() => return,
+            }
+        }
+    }
+
+    /// Why the program ended, or `None` if it was told to.
+    async fn run_once(&self, stopped: &mut watch::Receiver<bool>) -> io::Result<Option<String>> {
+        select! {
+            biased;
+            _ = stopped.changed() => return Ok(None),
+            prepared = self.prepare() => prepared?,
+        }
+        let (started, has_started) = oneshot::channel();
+        let mut run = self.supervisor.start(self.job(), Vec::new(), Some(started))?;
+        let finished = select! {
+            finished = run.finished() => finished?,
+            () = self.watch(has_started) => unreachable!("watching never ends"),
+            _ = stopped.changed() => {
+                run.stop();
+                let _ = run.finished().await;
+                return Ok(None);
+            }
+        };
+        let cause = finished.ending.to_error(&self.spec.command[0].to_string()).message;
+        Ok(Some(match last_lines(&finished.stderr) {
+            output if output.is_empty() => cause,
+            output => format!("{cause}: {output}"),
+        }))
+    }
+
+    async fn prepare(&self) -> io::Result<()> {
+        if self.folder.is_gone() {
+            return Err(io::Error::other("its folder is gone"));
+        }
+        Lock::vacated(&self.folder.lock).await?;
+        // Otherwise a stranger's server would pass for ours.
+        if let Some(port) = self.spec.port
+            && accepts(port).await
+        {
+            return Err(io::Error::other(format!("port {port} is in use by another program")));
+        }
+        self.spec.files.iter().try_for_each(|(name, text)| {
+            let written = self.folder.write(name, &text.to_string());
+            written.map_err(|error| io::Error::other(format!("cannot write the file {name}: {error}")))
+        })
+    }
+
+    fn job(&self) -> Job {
+        let mut env = BTreeMap::from([("HOME".to_owned(), self.folder.path.to_string_lossy().into_owned())]);
+        env.extend(std::env::var("PATH").ok().map(|path| ("PATH".to_owned(), path)));
+        env.extend(self.spec.env.iter().map(|(name, value)| (name.clone(), value.to_string())));
+        Job {
+            command: self.spec.command.iter().map(ToString::to_string).collect(),
+            env,
+            dir: Some(self.folder.path.clone()),
+            stop: Stop::Interrupt,
+            lock: Some(self.folder.lock.clone()),
+            ..Job::default()
+        }
+    }
+
+    /// Reports when the running program becomes ready, and when its folder vanishes.
+    async fn watch(&self, has_started: oneshot::Receiver<()>) {
+        if has_started.await.is_ok() {
+            self.became_ready().await;
+            self.report(Health::Ready);
+            while !self.folder.is_gone() {
+                sleep(FOLDER_CHECK).await;
+            }
+            (self.wake)();
+        }
+        std::future::pending().await
+    }
+
+    async fn became_ready(&self) {
+        let Some(port) = self.spec.port else { return sleep(SETTLE).await };
+        let began = Instant::now();
+        while !accepts(port).await {
+            sleep((began.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(500))).await;
+        }
+    }
+
+    fn report(&self, health: Health) {
+        *self.health.lock() = health;
+        (self.wake)();
+    }
+}
+
+async fn accepts(port: NonZeroU16) -> bool {
+    TcpStream::connect((Ipv4Addr::LOCALHOST, port.get())).await.is_ok()
+}
+
+/// Whole lines only: the engine could not mask a secret that was cut in two.
+fn last_lines(output: &[u8]) -> String {
+    let text = String::from_utf8_lossy(output);
+    let cut = output.len() >= crate::supervisor::RESIDENT_TAIL;
+    let lines: Vec<&str> = text.lines().skip(cut.into()).filter(|line| !line.trim().is_empty()).collect();
+    lines[lines.len().saturating_sub(10)..].join("\n")
+}

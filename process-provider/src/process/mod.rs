@@ -1,0 +1,166 @@
+//! The `process` kind: a local program that runs for as long as the broker does.
+
+mod folder;
+mod keeper;
+mod spec;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    io,
+    path::PathBuf,
+    sync::Arc,
+};
+
+use async_trait::async_trait;
+use folder::Folder;
+use keeper::Keeper;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use spec::Spec;
+use sutler_compositions::{
+    digest,
+    host::Host,
+    kind::{Kind, Placement, Supports, schema_of},
+    provider::{Deletion, Depth, Error, Health, InnerChange, Observation, Provider, Request, Result, State},
+};
+
+use crate::{create_private_dir, supervisor::Supervisor};
+
+pub fn kind() -> Kind {
+    Kind {
+        name: "process",
+        schema: schema_of::<Spec>,
+        readable: &["dir"],
+        choosers: &["/command/0"],
+        folders: &[],
+        templated: &[],
+        generated: false,
+        supports: Supports::default(),
+        identity: |_, name| json!(name),
+        predict: |_, _| json!({}),
+        placement: |_| Placement::Elsewhere,
+    }
+}
+
+/// It is first stored while there is no folder, so any folder found after that is ours.
+#[derive(Default, Serialize, Deserialize)]
+struct Memo {
+    /// The program may have put data in the folder.
+    used: bool,
+    /// The files that the catalog put there.
+    files: BTreeSet<String>,
+}
+
+pub struct Processes {
+    supervisor: Arc<Supervisor>,
+    root: PathBuf,
+    allowed: bool,
+    keepers: Mutex<HashMap<String, Arc<Keeper>>>,
+}
+
+impl Processes {
+    pub fn new(supervisor: Arc<Supervisor>, root: PathBuf, allowed: bool) -> Self {
+        Self { supervisor, root, allowed, keepers: Mutex::default() }
+    }
+
+    fn check_allowed(&self) -> Result<()> {
+        let advice = "local programs are switched off: start Sutler with --allow-processes and SQLite (--state FILE)";
+        if self.allowed { Ok(()) } else { Err(Error::permanent(advice)) }
+    }
+
+    fn inspect(&self, request: &Request) -> Result<(Spec, Folder, Memo)> {
+        self.check_allowed()?;
+        let (spec, folder) = (Spec::of(request)?, Folder::new(&self.root, &request.name));
+        if request.memo.is_null() && folder.path.exists() && !request.permits.adopt {
+            return Err(Error::permanent(format!("{} exists, and Sutler did not make it", folder.path.display())));
+        }
+        Ok((spec, folder, request.memo()?))
+    }
+
+    fn keeper(&self, request: &Request) -> Option<Arc<Keeper>> {
+        self.keepers.lock().get(&request.name).cloned()
+    }
+
+    /// The keeper stays listed until its program has ended, in case this call is cut off.
+    async fn stop(&self, request: &Request) {
+        if let Some(keeper) = self.keeper(request) {
+            keeper.stop().await;
+            self.keepers.lock().remove(&request.name);
+        }
+    }
+}
+
+#[async_trait]
+impl Provider for Processes {
+    fn kind(&self) -> Kind {
+        kind()
+    }
+
+    async fn observe(&self, request: &Request, _host: &dyn Host) -> Result<Observation> {
+        let (_, folder, memo) = self.inspect(request)?;
+        let idle = Health::Waiting("not started yet".into());
+        let (state, health) = match self.keeper(request).filter(|keeper| !keeper.is_stopped()) {
+            _ if memo.used && folder.is_gone() => (State::Lost(loss(&folder)), Health::Failed(loss(&folder))),
+            Some(keeper) if keeper.digest == digest::of_json(&request.spec) => (State::Current, keeper.health()),
+            _ if memo.used => (State::Outdated, idle),
+            _ => (State::Absent, idle),
+        };
+        Ok(observation(state, health, &folder, &memo))
+    }
+
+    async fn apply(&self, request: &Request, host: &dyn Host) -> Result<Observation> {
+        let (spec, folder, before) = self.inspect(request)?;
+        if before.used && folder.is_gone() && !request.permits.repair {
+            return Err(Error::permanent(loss(&folder)));
+        }
+        self.stop(request).await;
+        create_private_dir(&folder.path).map_err(|error| disk_error(&folder, error))?;
+        for stale in before.files.iter().filter(|name| !spec.files.contains_key(*name)) {
+            // It fails where the program has put something of its own in the file's place.
+            let _ = folder.remove_file(stale);
+        }
+        let memo = Memo { used: true, files: spec.files.keys().cloned().collect() };
+        if json!(memo) != request.memo {
+            host.checkpoint(json!(memo)).await?;
+        }
+        let digest = digest::of_json(&request.spec);
+        let keeper = Keeper::start(self.supervisor.clone(), folder.clone(), spec, digest, host.waker());
+        let health = keeper.health();
+        self.keepers.lock().insert(request.name.clone(), Arc::new(keeper));
+        Ok(observation(State::Current, health, &folder, &memo))
+    }
+
+    async fn delete(&self, request: &Request, _host: &dyn Host) -> Result<Deletion> {
+        if !request.memo.is_null() {
+            self.check_allowed()?;
+            self.stop(request).await;
+            let folder = Folder::new(&self.root, &request.name);
+            folder.remove().await.map_err(|error| disk_error(&folder, error))?;
+        }
+        Ok(Deletion::Gone)
+    }
+
+    async fn preview(&self, request: &Request, _: Option<&Value>, _: Depth, _: &dyn Host) -> Result<Vec<InnerChange>> {
+        self.check_allowed()?;
+        Spec::of(request).map(|_| Vec::new())
+    }
+
+    /// Nothing could stop the program later, so only its folder is kept.
+    async fn forget(&self, request: &Request) {
+        self.stop(request).await;
+    }
+}
+
+fn observation(state: State, health: Health, folder: &Folder, memo: &Memo) -> Observation {
+    let readable = json!({"dir": folder.path.to_string_lossy()});
+    Observation { state, health, readable, memo: json!(memo), ..Observation::default() }
+}
+
+fn loss(folder: &Folder) -> String {
+    format!("its folder {} is gone, with the data in it", folder.path.display())
+}
+
+fn disk_error(folder: &Folder, error: io::Error) -> Error {
+    Error::transient(format!("cannot change {}: {error}", folder.path.display()))
+}
