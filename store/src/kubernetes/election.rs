@@ -118,15 +118,16 @@ impl Candidate {
             return Ok(());
         }
         let version = lease.and_then(|lease| lease.metadata.resource_version).unwrap_or_default();
-        let changed = tokio::time::timeout(wait, self.next_change(&version));
-        self.seat.resigned.run_until_cancelled(changed).await.and_then(Result::ok).unwrap_or(Ok(()))
+        self.seat.resigned.run_until_cancelled(tokio::time::timeout(wait, self.next_change(&version))).await;
+        Ok(())
     }
 
-    async fn next_change(&self, version: &str) -> Result<()> {
+    async fn next_change(&self, version: &str) {
         let params = WatchParams::default().fields(&format!("metadata.name={NAME}")).disable_bookmarks();
-        match send(self.api.watch(&params, version)).await?.boxed().next().await.transpose()? {
-            Some(WatchEvent::Error(status)) => Err(kube::Error::Api(status).into()),
-            _ => Ok(()),
+        let event = async { send(self.api.watch(&params, version)).await.ok()?.boxed().next().await?.ok() };
+        // A Lease that has long been left alone is too old to watch from, so it is polled.
+        if matches!(event.await, None | Some(WatchEvent::Error(_))) {
+            tokio::time::sleep(self.renew_interval() / 2).await;
         }
     }
 

@@ -50,3 +50,21 @@ impl From<kube::Error> for Error {
         }
     }
 }
+
+#[cfg(test)]
+mod cluster {
+    use kube::api::{Api, ApiResource, DynamicObject};
+    use kube::core::GroupVersionKind;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_kind_that_is_not_served_does_not_mean_absent() {
+        let client = sutler_tests::cluster::client().await;
+        for group in ["sutler.dev", "unserved.sutler.dev"] {
+            let unserved = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", "Unserved"));
+            let api = Api::<DynamicObject>::namespaced_with(client.clone(), "default", &unserved);
+            assert!(matches!(send_for("a", api.get("a")).await, Err(Error::Unavailable(_))));
+        }
+    }
+}

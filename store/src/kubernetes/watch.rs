@@ -1,4 +1,4 @@
-//! The change feed: list, then watch from there; after any failure, list again.
+//! The change feed: list, then watch from there; when a watch ends, resume it; when that fails, list again.
 
 use std::time::Duration;
 
@@ -78,5 +78,27 @@ impl Feed {
         };
         (self.position, self.pause) = (Some(position), FIRST_PAUSE);
         Ok(event)
+    }
+}
+
+#[cfg(test)]
+mod cluster {
+    use sutler_tests::cluster::{Namespace, client};
+    use sutler_tests::wait::PATIENCE;
+
+    use super::*;
+    use crate::backend::{Backend, Content};
+
+    #[tokio::test]
+    async fn an_expired_watch_gives_a_reset() {
+        let namespace = Namespace::uncreated();
+        let (backend, _) = crate::kubernetes::open(&client().await, &namespace).await.unwrap();
+        let table = Table::Blob;
+        backend.put(table, "a", Content { summary: Default::default(), sealed: vec![1] }, None).await.unwrap();
+
+        let api = backend.tables[&table].clone();
+        let mut feed = Feed { api, table, position: Some("1".into()), watch: None, pause: FIRST_PAUSE };
+        let event = tokio::time::timeout(PATIENCE, feed.next()).await.unwrap();
+        assert!(matches!(event, Event::Reset(rows) if rows.len() == 1));
     }
 }
