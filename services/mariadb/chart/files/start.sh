@@ -1,0 +1,113 @@
+#!/bin/bash
+# Runs one node: founds or joins the cluster, then watches over the server.
+# shellcheck source-path=SCRIPTDIR
+set -euo pipefail
+
+readonly DATA=/data/mysql SETTINGS=/scratch/my.cnf STATE_PORT=4569
+readonly -a PODS=(mariadb-0 mariadb-1 mariadb-2)
+declare -i server=0
+
+# shellcheck source=data.sh
+source /config/data.sh
+# shellcheck source=election.sh
+source /config/election.sh
+# shellcheck source=writer.sh
+source /config/writer.sh
+
+log() { echo "start.sh: $*" >&2; }
+
+sql() { timeout 10 mariadb --defaults-file="$SETTINGS" --batch --raw --skip-column-names "$@"; }
+
+# Tells the other nodes and the readiness probe how this node stands.
+publish() {
+  local status=503
+  [[ $1 == ready ]] && status=200
+  printf 'HTTP/1.0 %s %s\r\n\r\n' "$status" "$*" >/scratch/state.new
+  mv /scratch/state.new /scratch/state
+}
+
+write_settings() {
+  cat /config/server.cnf - >"$SETTINGS" <<END
+[mysqld]
+wsrep_node_name = $POD
+wsrep_node_address = $POD_IP
+wsrep_node_incoming_address = $POD.$DOMAIN:3306
+wsrep_sst_auth = root:$(</secrets/password)
+[mariadb-client]
+host = 127.0.0.1
+port = 3307
+user = root
+password = $(</secrets/password)
+default-character-set = utf8mb4
+skip-ssl
+END
+}
+
+# Unless it is given --wsrep-new-cluster, the server can only join.
+start_server() {
+  local peers
+  printf -v peers "%s.$DOMAIN," "${PODS[@]:0:$(</config/nodes)}" "$primary"
+  publish starting
+  mariadbd --defaults-file="$SETTINGS" --wsrep-cluster-address="gcomm://${peers%,}" \
+    --wsrep-start-position="$history:$seqno" "$@" &
+  server=$!
+}
+
+stop_server() {
+  publish stopping
+  if ((server)); then
+    kill "$server" 2>/dev/null || true
+    wait "$server" || true
+  fi
+  server=0
+}
+
+# Returns when the node has lost its quorum. Exits when the server dies or hangs, which Kubernetes then shows.
+watch_server() {
+  local component state uuid writer
+  local -i answered=-1 synced=0
+  role=''
+  while kill -0 "$server" 2>/dev/null; do
+    if read -r component state uuid writer < <(sql </config/status.sql 2>/dev/null); then
+      answered=$SECONDS
+      [[ $component == Primary ]] || return 0
+      # A node that has caught up once goes on serving while it gives its data to another.
+      [[ $state == 4 ]] && synced=1
+      if ((synced)) && [[ $state != 1 ]] && follow_writer "$uuid" "$writer"; then publish ready; else publish member; fi
+    elif ((answered >= 0 && SECONDS - answered > 120)); then
+      log "the server has not answered for two minutes"
+      exit 1
+    elif ((answered >= 0 && SECONDS - answered > 15)); then
+      publish silent
+    fi
+    sleep 1 & wait $!
+  done
+  log "the server has stopped"
+  exit 1
+}
+
+trap 'stop_server; exit 0' TERM INT
+publish recovering
+socat "TCP-LISTEN:$STATE_PORT,fork,reuseaddr" 'OPEN:/scratch/state,rdonly!!OPEN:/dev/null,wronly' 2>/dev/null &
+write_settings
+
+# A pod that was deleted by force may still be running on this volume.
+exec 9>/data/lock
+flock 9 & wait $!
+
+while true; do
+  find_position
+  elect
+  if [[ $primary == "$POD" ]]; then
+    log "founding the cluster at $history:$seqno"
+    prepare_to_found
+    start_server --wsrep-new-cluster
+  else
+    log "joining the cluster of $primary"
+    start_server
+  fi
+  watch_server
+  # Stopping sends the clients to the majority, and the election mends a cluster that has none.
+  log "this node is cut off from the majority"
+  stop_server
+done

@@ -1,0 +1,13 @@
+image: ""
+imagePullPolicy: IfNotPresent
+nodes: 1                 # 1 or 3. It may grow, but not shrink.
+memoryMiB: 512
+cpu: 100m                # requested; the limit is `cpuLimit`
+cpuLimit: "2"
+maxConnections: 100
+diskSize: 8Gi
+storageClass: ""
+rootPassword: ""         # letters and digits; set when the first node makes its data
+tls: {ca: "", cert: "", key: ""}
+metrics: {enabled: false, image: ""}
+networkPolicy: {enabled: true, from: []}
