@@ -1,7 +1,14 @@
 //! Expressions, the resource graph, the planner and the provider contract. Nothing here does I/O.
 
+pub mod diff;
 pub mod digest;
+pub mod expr;
+pub mod graph;
 pub mod host;
+pub mod json;
 pub mod kind;
 pub mod model;
 pub mod provider;
+pub mod quantity;
+pub mod secrets;
+pub mod suggest;
