@@ -16,6 +16,7 @@ use kube::{
 };
 use tokio::{io::AsyncWriteExt, process::Command};
 
+pub use crate::control_plane::ControlPlane;
 use crate::random_name;
 
 /// The path of the cluster's kubeconfig.
@@ -41,12 +42,12 @@ pub async fn client() -> Client {
 
 /// Runs kubectl, which must succeed, and returns what it printed.
 pub async fn kubectl(args: impl IntoIterator<Item: AsRef<OsStr>>) -> String {
-    try_kubectl(args).await.unwrap_or_else(|error| panic!("{error}"))
+    succeed(command("kubectl", &kubeconfig()).args(args), "").await
 }
 
 /// Runs Helm, which must succeed, and returns what it printed.
 pub async fn helm(args: impl IntoIterator<Item: AsRef<OsStr>>) -> String {
-    try_helm(args).await.unwrap_or_else(|error| panic!("{error}"))
+    succeed(command("helm", &kubeconfig()).args(args), "").await
 }
 
 pub async fn try_kubectl(args: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<String, String> {
@@ -59,8 +60,7 @@ pub async fn try_helm(args: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<Str
 
 /// Applies YAML or JSON documents with kubectl.
 pub async fn apply(manifest: &str) {
-    let applied = run(command("kubectl", &kubeconfig()).args(["apply", "--server-side", "-f", "-"]), manifest).await;
-    applied.unwrap_or_else(|error| panic!("{error}"));
+    succeed(command("kubectl", &kubeconfig()).args(["apply", "--server-side", "-f", "-"]), manifest).await;
 }
 
 pub(crate) fn command(program: &str, kubeconfig: &Path) -> Command {
@@ -69,7 +69,11 @@ pub(crate) fn command(program: &str, kubeconfig: &Path) -> Command {
     command
 }
 
-pub(crate) async fn run(command: &mut Command, stdin: &str) -> Result<String, String> {
+pub(crate) async fn succeed(command: &mut Command, stdin: &str) -> String {
+    run(command, stdin).await.unwrap_or_else(|error| panic!("{error}"))
+}
+
+async fn run(command: &mut Command, stdin: &str) -> Result<String, String> {
     let name = format!("{:?}", command.as_std());
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     let mut child = command.spawn().unwrap_or_else(|error| panic!("cannot start {name}: {error}"));
@@ -125,8 +129,7 @@ impl Drop for Namespace {
         // On a thread of its own, because the test's runtime cannot be blocked on.
         let name = self.name.clone();
         let _ = std::thread::spawn(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
-            runtime.block_on(async {
+            crate::block_on(async {
                 let _ = Api::<v1::Namespace>::all(client().await).delete(&name, &Default::default()).await;
             });
         })

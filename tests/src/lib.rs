@@ -1,7 +1,9 @@
 //! End-to-end tests and benchmarks, and the kit that they share.
 
 pub mod cluster;
+mod control_plane;
 pub mod provider;
+mod proxy;
 pub mod wait;
 
 use std::{
@@ -11,6 +13,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+pub use proxy::Proxy;
 
 /// The root of the checkout.
 pub fn repo_root() -> PathBuf {
@@ -37,4 +40,9 @@ pub fn free_port() -> u16 {
 /// `PREFIX-` and ten random characters: a DNS label, if the prefix is one.
 pub fn random_name(prefix: &str) -> String {
     format!("{prefix}-{}", &uuid::Uuid::new_v4().simple().to_string()[..10])
+}
+
+/// For threads outside the test's runtime.
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime").block_on(future)
 }
