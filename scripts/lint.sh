@@ -1,0 +1,44 @@
+# shellcheck shell=bash
+# ./dev lint
+
+lint_rust() {
+  if ! cargo fmt --version &>/dev/null || ! cargo clippy --version &>/dev/null; then
+    say "installing rustfmt and clippy"
+    rustup component add rustfmt clippy || return
+  fi
+  cargo fmt --all --check && cargo clippy --locked --workspace --all-targets -- -D warnings
+}
+
+lint_shell() {
+  local file scripts=()
+  while IFS= read -r file; do
+    if [[ $file == *.sh ]] || head -n 1 "$file" | grep -qE '^#!.*[/ ](ba)?sh( |$)'; then scripts+=("$file"); fi
+  done < <(find . \( -path ./target -o -name .git -o -name .dev \) -prune -o -type f \( -name '*.sh' -o -perm -u+x \) -print)
+  shellcheck "${scripts[@]}"
+}
+
+lint_charts() {
+  local chart values status=0
+  while IFS= read -r chart; do
+    chart=${chart%/*}
+    if compgen -G "$chart/ci/*-values.yaml" >/dev/null; then
+      for values in "$chart"/ci/*-values.yaml; do helm lint --strict --quiet "$chart" -f "$values" || status=1; done
+    else
+      helm lint --strict --quiet "$chart" || status=1
+    fi
+  done < <(find services examples deploy -name Chart.yaml 2>/dev/null)
+  return $status
+}
+
+dev_lint() {
+  local check exports failed=
+  (($# == 0)) || usage
+  need shellcheck shellcheck
+  exports=$(tests/tools/kubernetes.sh)
+  eval "$exports"
+  for check in shell charts rust; do
+    say "checking $check"
+    "lint_$check" || failed+=" $check"
+  done
+  [[ -z $failed ]] || die "these checks failed:$failed"
+}
