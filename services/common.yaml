@@ -24,8 +24,6 @@ metadata: {name: address}
 spec:
   let:
     internalHost: "{{params.name}}.{{instance.slug}}.svc"
-    nodePort: "{{eq env.expose.type 'NodePort'}}"
-    loadBalancer: "{{eq env.expose.type 'LoadBalancer'}}"
   resources:
     service:
       object:
@@ -39,8 +37,10 @@ spec:
   outputs:
     internalHost: "{{let.internalHost}}"
     host: >-
-      {{#if let.loadBalancer~}}
+      {{#if (eq env.expose.type 'LoadBalancer')~}}
         {{default resources.service.object.status.loadBalancer.ingress.[0].hostname
                   resources.service.object.status.loadBalancer.ingress.[0].ip}}
-      {{~else if let.nodePort}}{{env.expose.host}}{{else}}{{let.internalHost}}{{/if}}
-    ports: "{{pluck resources.service.object.spec.ports (if let.nodePort 'nodePort' 'port')}}"
+      {{~else if (ne env.expose.type 'NodePort')}}{{let.internalHost}}
+      {{~else if env.expose.host}}{{env.expose.host}}
+      {{~else}}{{fail "the Environment's expose.type is NodePort, so it needs expose.host"}}{{/if}}
+    ports: "{{pluck resources.service.object.spec.ports (ternary (eq env.expose.type 'NodePort') 'nodePort' 'port')}}"

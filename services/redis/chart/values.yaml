@@ -1,0 +1,20 @@
+image: redis
+imagePullPolicy: IfNotPresent
+nodes: 1                    # 1 or 3
+memoryMiB: 256              # for data; the container's limit leaves room for a rewrite's copy of it
+disk: 2Gi
+storageClass: ""
+eviction: noeviction
+adminPassword: change-me    # of the user `sutler`
+passwordsSecret: passwords  # its key `sha256` lists the hashes of the `default` user's passwords
+certificate: null           # {ca, cert, key} turns on TLS
+discovery:                  # what Sentinel clients ask for, and the address that they are told
+  name: redis
+  host: redis
+  port: 6379
+metrics:
+  enabled: false
+  image: oliver006/redis_exporter
+networkPolicy:
+  enabled: true
+  from: []
