@@ -4,6 +4,9 @@ pub mod cluster;
 mod control_plane;
 pub mod provider;
 mod proxy;
+pub mod moto;
+pub mod provider;
+pub mod tofu;
 pub mod wait;
 
 use std::{
