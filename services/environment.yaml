@@ -21,3 +21,10 @@ spec:
     networkPolicy:
       enabled: true                # closes the ports that the servers use among themselves
       from: []                     # NetworkPolicy peers that may reach the other ports, Sutler included; empty is all
+    aws:                           # for the bucket service
+      namePrefix: sutler-          # of buckets and IAM users, so that the login can be confined to them
+      provider: {region: us-east-1, skip_metadata_api_check: true}  # the settings of OpenTofu's AWS provider
+      s3Endpoint: ""               # what applications are told; AWS's own by default
+      checkEvery: 1h
+  secrets:
+    aws: {secretRef: {name: aws-login}}  # the environment of the bucket's runs; read only when a bucket is worked on
