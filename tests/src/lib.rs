@@ -2,10 +2,10 @@
 
 pub mod cluster;
 mod control_plane;
-pub mod provider;
-mod proxy;
 pub mod moto;
 pub mod provider;
+pub mod provider;
+mod proxy;
 pub mod tofu;
 pub mod wait;
 
