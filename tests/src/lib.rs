@@ -4,7 +4,6 @@ pub mod cluster;
 mod control_plane;
 pub mod moto;
 pub mod provider;
-pub mod provider;
 mod proxy;
 pub mod tofu;
 pub mod wait;
