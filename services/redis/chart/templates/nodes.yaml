@@ -15,6 +15,16 @@ spec:
     - {name: metrics, port: 9121}
     {{- end }}
 {{- end }}
+{{- if .Values.metrics.enabled }}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: metrics}
+spec:
+  selector: {sutler.dev/role: master}
+  ports:
+    - {name: metrics, port: 9121}
+{{- end }}
 {{- if gt (int .Values.nodes) 1 }}
 ---
 apiVersion: policy/v1

@@ -1,0 +1,227 @@
+//! The `redis` kind: a user and its passwords, on every node of a running Redis. Redis does not replicate users.
+
+mod nodes;
+mod session;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use sutler_compositions::{
+    digest,
+    host::{Host, Router},
+    kind::{Kind, Placement, Supports, schema_of},
+    provider::{Deletion, Error, Observation, Provider, Request, Result, State},
+};
+use tokio::time::Instant;
+
+use self::{
+    nodes::{Errand, Visit, visit},
+    session::Account,
+};
+use crate::server::{Server, drift_check_delay};
+
+const DEFAULT_PORT: u16 = 6379;
+const DEFAULT_USER: &str = "default";
+const DEFAULT_RULES: &[&str] = &["~*", "&*", "+@all", "-@admin", "-migrate"];
+/// How soon a node that was down is tried again.
+const CATCH_UP_DELAY: Duration = Duration::from_secs(3);
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Spec {
+    server: Server,
+    /// The hosts of the other nodes, which take the same port and login. Any node may be the master.
+    #[serde(default)]
+    other_nodes: Vec<String>,
+    /// The port of a Sentinel on each node that gets the user too.
+    sentinel_port: Option<u16>,
+    /// By default, a name made from the slug.
+    user: Option<String>,
+    /// All that the user may log in with.
+    passwords: Vec<String>,
+    /// ACL rules, one to an item. By default, everything but administration.
+    rules: Option<Vec<String>>,
+    /// The nodes' own configuration defines the user, and gives it these passwords at each start. Sutler only keeps
+    /// the passwords of running nodes current.
+    #[serde(default)]
+    predefined: bool,
+}
+
+/// The user that a request asks for.
+struct User {
+    spec: Spec,
+    name: String,
+    hashes: BTreeSet<String>,
+}
+
+impl User {
+    fn of(request: &Request) -> Result<Self> {
+        let spec: Spec = request.spec()?;
+        let name = spec.user.clone().unwrap_or_else(|| request.name.clone());
+        let hashes = spec.passwords.iter().map(|password| digest::of_bytes(password.as_bytes())).collect();
+        Ok(Self { spec, name, hashes })
+    }
+
+    fn checked(request: &Request) -> Result<Self> {
+        let user = Self::of(request)?;
+        let Self { spec, name, .. } = &user;
+        let fault = if name.is_empty() || name.contains(|c: char| c.is_whitespace() || c == '\0') {
+            format!("{name:?} cannot be the name of a Redis user")
+        } else if name == spec.server.user.as_deref().unwrap_or(DEFAULT_USER) {
+            format!("{name} is the user that Sutler logs in as")
+        } else if spec.passwords.iter().any(String::is_empty) {
+            "a password is empty".to_owned()
+        } else if spec.predefined && spec.rules.is_some() {
+            "a predefined user takes no rules".to_owned()
+        } else {
+            return Ok(user);
+        };
+        Err(Error::permanent(fault))
+    }
+
+    /// The arguments of `ACL SETUSER`. Only hashes are sent, so no log or error of the server can hold a password.
+    fn settings(&self) -> Vec<String> {
+        let mut settings = match &self.spec.rules {
+            _ if self.spec.predefined => Vec::new(),
+            Some(rules) => ["reset", "on"].into_iter().map(String::from).chain(rules.iter().cloned()).collect(),
+            None => ["reset", "on"].iter().chain(DEFAULT_RULES).map(ToString::to_string).collect(),
+        };
+        settings.push("resetpass".into());
+        settings.extend(self.hashes.iter().map(|hash| format!("#{hash}")));
+        settings
+    }
+
+    fn matches(&self, account: &Account, memo: &Memo) -> bool {
+        account.hashes == self.hashes
+            && !account.open_to_all
+            && (self.spec.predefined || memo.rights.contains(&account.rights))
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Memo {
+    /// The name was seen to be free, so a user of that name is ours.
+    claimed: bool,
+    /// The digest of the spec that was last applied.
+    applied: String,
+    /// `Account::rights`, as the servers gave them then.
+    rights: BTreeSet<String>,
+}
+
+fn user_name(spec: &Value, name: &str) -> Value {
+    spec.get("user").filter(|user| !user.is_null()).cloned().unwrap_or_else(|| name.into())
+}
+
+pub fn kind() -> Kind {
+    Kind {
+        name: "redis",
+        schema: schema_of::<Spec>,
+        readable: &["user"],
+        choosers: &["/server/host", "/server/port", "/otherNodes", "/otherNodes/*", "/sentinelPort", "/rules/*"],
+        folders: &[],
+        templated: &[],
+        generated: false,
+        supports: Supports { cluster: true, ..Supports::default() },
+        identity: |spec, name| json!([spec["server"]["host"], user_name(spec, name)]),
+        predict: |spec, name| json!({"user": user_name(spec, name)}),
+        placement: |_| Placement::Elsewhere,
+    }
+}
+
+pub struct RedisUsers {
+    router: Arc<dyn Router>,
+    /// Until when each resource counts as current without another visit.
+    trusted: Mutex<HashMap<String, Instant>>,
+}
+
+impl RedisUsers {
+    pub fn new(router: Arc<dyn Router>) -> Self {
+        Self { router, trusted: Mutex::default() }
+    }
+
+    fn current(&self, request: &Request, user: &User, memo: &Memo, visit: &Visit) -> Observation {
+        let mut delay = CATCH_UP_DELAY;
+        if visit.complete {
+            delay = drift_check_delay(request);
+            self.trusted.lock().insert(request.name.clone(), Instant::now() + delay);
+        }
+        Observation { recheck: Some(delay), ..observation(State::Current, user, memo) }
+    }
+}
+
+fn observation(state: State, user: &User, memo: &Memo) -> Observation {
+    Observation { state, readable: json!({"user": user.name}), memo: json!(memo), ..Observation::default() }
+}
+
+#[async_trait]
+impl Provider for RedisUsers {
+    fn kind(&self) -> Kind {
+        kind()
+    }
+
+    async fn observe(&self, request: &Request, _: &dyn Host) -> Result<Observation> {
+        let user = User::checked(request)?;
+        let mut memo: Memo = request.memo()?;
+        if !memo.claimed && !user.spec.predefined {
+            let visit = visit(&*self.router, request, &user, Errand::Read).await?;
+            if visit.accounts.iter().any(Option::is_some) && !request.permits.adopt {
+                return Err(Error::permanent(format!("the user {} exists, and Sutler did not make it", user.name)));
+            }
+            memo.claimed = true;
+            return Ok(observation(State::Absent, &user, &memo));
+        }
+        if memo.applied != digest::of_json(&request.spec) {
+            return Ok(observation(State::Outdated, &user, &memo));
+        }
+        let left = self.trusted.lock().get(&request.name).map(|until| until.duration_since(Instant::now()));
+        if left.is_some_and(|left| !left.is_zero()) && !request.permits.repair {
+            return Ok(Observation { recheck: left, ..observation(State::Current, &user, &memo) });
+        }
+        let visit = visit(&*self.router, request, &user, Errand::Read).await?;
+        if visit.accounts.iter().all(|account| account.as_ref().is_some_and(|account| user.matches(account, &memo))) {
+            return Ok(self.current(request, &user, &memo, &visit));
+        }
+        self.forget(request).await;
+        // A node that missed a change while it was down is no one's meddling, and is always caught up.
+        let state = match user.spec.predefined {
+            true => State::Outdated,
+            false => State::Drifted(format!("the user {} was changed or removed", user.name)),
+        };
+        Ok(observation(state, &user, &memo))
+    }
+
+    async fn apply(&self, request: &Request, _: &dyn Host) -> Result<Observation> {
+        self.forget(request).await;
+        let user = User::checked(request)?;
+        let visit = visit(&*self.router, request, &user, Errand::Write).await?;
+        let memo = Memo {
+            applied: digest::of_json(&request.spec),
+            rights: visit.accounts.iter().flatten().map(|account| account.rights.clone()).collect(),
+            ..request.memo()?
+        };
+        Ok(self.current(request, &user, &memo, &visit))
+    }
+
+    async fn delete(&self, request: &Request, _: &dyn Host) -> Result<Deletion> {
+        self.forget(request).await;
+        if request.memo::<Memo>()?.claimed {
+            visit(&*self.router, request, &User::of(request)?, Errand::Delete).await?;
+        }
+        Ok(Deletion::Gone)
+    }
+
+    async fn forget(&self, request: &Request) {
+        self.trusted.lock().remove(&request.name);
+    }
+}
