@@ -37,6 +37,13 @@ inspect() {
   [[ ${info[role]} && ${info[rank]} ]]
 }
 
+# See keeper.sh.
+stored_rank() {
+  local rank
+  read -r rank 2>/dev/null </data/rank
+  echo "${rank:-0 0 0}"
+}
+
 is_labelled_master() { [[ $(</config/labels) == *'sutler.dev/role="master"'* ]]; }
 
 # server_settings NAME PORT

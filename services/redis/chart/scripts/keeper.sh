@@ -18,7 +18,7 @@ connected_at=$SECONDS
 ticks_as_master=0
 passwords=$(</config/passwords)
 certificate=
-rank="0 0 0"
+rank=$(stored_rank)
 
 find_nodes() {
   local nodes address
@@ -94,6 +94,7 @@ become_master() {
 # For a replica without a master. One that has been in step since it started is Sentinel's to look after, at first.
 find_master() {
   local overdue=$((SECONDS - connected_at > PATIENCE))
+  rank=$(stored_rank)
   publish_rank
   ((info[slave_priority] == 0 || overdue)) || return
   tell redis CONFIG SET replica-announce-ip "$self"
@@ -182,7 +183,6 @@ reload_certificate() {
 }
 
 trap exit TERM
-[[ ! -s /data/rank ]] || read -r rank </data/rank
 while true; do
   refresh_mounts
   revoke_passwords

@@ -53,12 +53,10 @@ hand_over() {
 
 trap exit TERM
 await_fresh_passwords redis
-rank="0 0 0"
-[[ ! -s /data/rank ]] || read -r rank </data/rank
 {
   tenant_settings redis 6379
   echo "masterauth $REDISCLI_AUTH"
-  echo "proc-title-template \"rank:$rank\""
+  echo "proc-title-template \"rank:$(stored_rank)\""
   if [[ -e /config/metrics-password ]]; then
     echo "user metrics on >$(</config/metrics-password) +ping +info +client|setname +latency|latest" \
       "+latency|histogram +slowlog|len"
