@@ -6,7 +6,7 @@ spec:
   values:
     images:
       redis: docker.io/library/redis:7.2.11-bookworm
-      mariadb: docker.io/library/mariadb:10.11.14-jammy
+      mariadb: docker.io/library/mariadb:10.11.19-jammy
       redisExporter: docker.io/oliver006/redis_exporter:v1.77.0
       mariadbExporter: docker.io/prom/mysqld-exporter:v0.17.2
     imagePullPolicy: IfNotPresent
@@ -21,6 +21,12 @@ spec:
     networkPolicy:
       enabled: true                # closes the ports that the servers use among themselves
       from: []                     # NetworkPolicy peers that may reach the other ports, Sutler included; empty is all
+    postgres:                      # the existing server of the postgres-database service
+      host: ""
+      port: 5432
+      tls: true
+      ca: ""                       # PEM; by default the public authorities are trusted
+      loginDatabase: postgres
     aws:                           # for the bucket service
       namePrefix: sutler-          # of buckets and IAM users, so that the login can be confined to them
       provider: {region: us-east-1, skip_metadata_api_check: true}  # the settings of OpenTofu's AWS provider
@@ -28,3 +34,4 @@ spec:
       checkEvery: 1h
   secrets:
     aws: {secretRef: {name: aws-login}}  # the environment of the bucket's runs; read only when a bucket is worked on
+    postgres: {secretRef: {name: postgres-login}}  # `user` and `password`; read only for postgres-database

@@ -3,15 +3,18 @@
 mod certificate;
 mod redis;
 pub mod server;
+mod sql;
 
 use std::sync::Arc;
 
 use sutler_compositions::{host::Router, kind::Kind, provider::Provider};
 
 pub fn kinds() -> Vec<Kind> {
-    vec![certificate::kind(), redis::kind()]
+    let [mysql, postgres] = sql::kinds();
+    vec![mysql, postgres, certificate::kind(), redis::kind()]
 }
 
 pub fn providers(router: Arc<dyn Router>) -> Vec<Arc<dyn Provider>> {
-    vec![Arc::new(certificate::Certificates), Arc::new(redis::RedisUsers::new(router))]
+    let [mysql, postgres] = sql::providers(&router);
+    vec![mysql, postgres, Arc::new(certificate::Certificates), Arc::new(redis::RedisUsers::new(router))]
 }

@@ -61,7 +61,12 @@ impl Server {
 
 /// For `Observation::recheck`: between one and two periods, differing by resource so that a fleet's checks spread out.
 pub fn drift_check_delay(request: &Request) -> Duration {
+    DRIFT_CHECK_PERIOD + first_drift_check_delay(request)
+}
+
+/// Less than one period, so that frequent restarts neither bunch the checks up nor put them off for ever.
+pub fn first_drift_check_delay(request: &Request) -> Duration {
     let mut hasher = DefaultHasher::new();
     request.name.hash(&mut hasher);
-    DRIFT_CHECK_PERIOD + Duration::from_secs(hasher.finish() % DRIFT_CHECK_PERIOD.as_secs())
+    Duration::from_secs(1 + hasher.finish() % (DRIFT_CHECK_PERIOD.as_secs() - 1))
 }

@@ -5,6 +5,7 @@ mod control_plane;
 pub mod moto;
 pub mod provider;
 mod proxy;
+pub mod sql;
 pub mod tofu;
 pub mod wait;
 

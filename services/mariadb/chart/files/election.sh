@@ -49,6 +49,7 @@ decide() {
 # shellcheck disable=SC2154,SC2034 # data.sh sets the position, and start.sh reads the result.
 elect() {
   local states verdict said=''
+  log "volume: $contents; position: $seqno"
   publish waiting "$contents" "$history" "$seqno" "$SRANDOM"
   while true; do
     states=$(survey)

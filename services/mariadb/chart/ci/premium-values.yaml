@@ -1,0 +1,5 @@
+image: mariadb
+nodes: 3
+rootPassword: example
+tls: {ca: example, cert: example, key: example}
+metrics: {enabled: true, image: exporter}

@@ -1,0 +1,80 @@
+apiVersion: sutler.dev/v1
+kind: Service
+metadata: {name: mariadb}
+spec:
+  description: A private MariaDB, on one node (standard) or three (premium). Order mariadb-database in it, and bind that
+  version: 1.0.0
+  tags: [mariadb, galera]
+  composition: mariadb
+  plans:
+    - name: small-standard
+      description: 1 GiB of memory and 8 GiB of disk on one node
+      values: {nodes: 1, memoryMiB: 1024, cpu: 100m, disk: 8Gi, connections: 200}
+      updatesTo: [small-premium, medium-standard, medium-premium, large-standard, large-premium]
+    - name: medium-standard
+      description: 2 GiB of memory and 32 GiB of disk on one node
+      values: {nodes: 1, memoryMiB: 2048, cpu: 200m, disk: 32Gi, connections: 400}
+      updatesTo: [medium-premium, large-standard, large-premium]
+    - name: large-standard
+      description: 8 GiB of memory and 128 GiB of disk on one node
+      values: {nodes: 1, memoryMiB: 8192, cpu: "1", disk: 128Gi, connections: 1000}
+      updatesTo: [large-premium]
+    - name: small-premium
+      description: 1 GiB of memory and 8 GiB of disk on each of three nodes
+      values: {nodes: 3, memoryMiB: 1024, cpu: 100m, disk: 8Gi, connections: 200}
+      updatesTo: [medium-premium, large-premium]
+    - name: medium-premium
+      description: 2 GiB of memory and 32 GiB of disk on each of three nodes
+      values: {nodes: 3, memoryMiB: 2048, cpu: 200m, disk: 32Gi, connections: 400}
+      updatesTo: [large-premium]
+    - name: large-premium
+      description: 8 GiB of memory and 128 GiB of disk on each of three nodes
+      values: {nodes: 3, memoryMiB: 8192, cpu: "1", disk: 128Gi, connections: 1000}
+---
+apiVersion: sutler.dev/v1
+kind: Composition
+metadata: {name: mariadb}
+spec:
+  let:
+    domain: "mariadb-nodes.{{resources.home.outputs.name}}.svc"
+    exporters:
+      - "http://mariadb-0.{{let.domain}}:9104/metrics"
+      - "http://mariadb-1.{{let.domain}}:9104/metrics"
+      - "http://mariadb-2.{{let.domain}}:9104/metrics"
+  resources:
+    admin: {password: {length: 32}}
+    home: {compose: {composition: namespace}}
+    address:
+      after: [home]
+      compose:
+        composition: address
+        params: {name: mariadb, selector: {sutler.dev/writer: "true"}, ports: [{name: mysql, port: 3306}]}
+    certificate:                   # for clients, and for the nodes among themselves
+      certificate:
+        names: "{{uniq (list resources.address.outputs.host resources.address.outputs.internalHost)}}"
+        validFor: 1825d            # a renewal restarts the nodes
+    server:
+      helm:
+        chart: ./chart
+        namespace: "{{resources.home.outputs.name}}"
+        values:
+          image: "{{env.images.mariadb}}"
+          imagePullPolicy: "{{env.imagePullPolicy}}"
+          nodes: "{{plan.nodes}}"
+          memoryMiB: "{{plan.memoryMiB}}"
+          cpu: "{{plan.cpu}}"
+          maxConnections: "{{plan.connections}}"
+          diskSize: "{{ternary env.diskSize env.diskSize plan.disk}}"
+          storageClass: "{{env.storageClass}}"
+          rootPassword: "{{resources.admin.value}}"
+          tls: {ca: "{{resources.certificate.ca}}", cert: "{{resources.certificate.cert}}", key: "{{resources.certificate.key}}"}
+          metrics: {enabled: "{{env.metrics.enabled}}", image: "{{env.images.mariadbExporter}}"}
+          networkPolicy: "{{env.networkPolicy}}"
+  outputs:
+    host: "{{resources.address.outputs.host}}"
+    port: "{{first resources.address.outputs.ports}}"
+    server:
+      host: "{{resources.address.outputs.internalHost}}"
+      password: "{{resources.admin.value}}"
+      ca: "{{resources.certificate.ca}}"
+    metricsEndpoints: "{{slice let.exporters 0 (ternary env.metrics.enabled plan.nodes 0)}}"
