@@ -12,3 +12,4 @@ pub mod provider;
 pub mod quantity;
 pub mod secrets;
 pub mod suggest;
+pub mod walk;

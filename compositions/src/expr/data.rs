@@ -32,6 +32,11 @@ impl Gap {
         Self::Later { reference: reference.into(), sketch: "?".into() }
     }
 
+    pub fn no_root(root: &str) -> Self {
+        let others = super::ROOTS.into_iter().filter(|other| *other != root);
+        Self::Missing(format!("there is no `{root}` here{}", suggest::hint(root, others)))
+    }
+
     /// For a result that is computed from the unknown value, and so may look quite different.
     pub fn opaque(self) -> Self {
         match self {
@@ -252,7 +257,8 @@ impl Data {
         let (mut here, mut absent) = (self, Absent::Missing);
         for key in path {
             let next = match here {
-                Self::Hole(gap) => return Err((**gap).clone().opaque()),
+                Self::Hole(gap) if matches!(**gap, Gap::Later { .. }) => return Err(Gap::later(name())),
+                Self::Hole(gap) => return Err((**gap).clone()),
                 Self::List(list) => {
                     absent = list.absent;
                     key.parse().ok().and_then(|index: usize| list.items.get(index))

@@ -1,0 +1,309 @@
+//! The planner that render, preview and the reconciler share. It hands out each resource once all that it reads is
+//! settled, and does no I/O. Each part of a Composition is evaluated once, so a walk takes linear time.
+
+mod frame;
+mod guards;
+mod names;
+mod outline;
+mod step;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+};
+
+use serde_json::Value;
+
+use self::{
+    frame::{Frame, Globals, Member},
+    guards::Claims,
+    outline::Outlines,
+};
+pub use self::{
+    names::default_name,
+    outline::{Uses, project, uses},
+};
+pub use crate::expr::evaluate;
+use crate::{
+    expr::{
+        data::{Absent, Data, Gap},
+        eval::Ledger,
+    },
+    graph::Section,
+    json,
+    kind::{Kind, Kinds},
+    model::{Blueprint, Policy},
+    secrets::Secrets,
+};
+
+#[derive(Clone, Default)]
+pub struct Inputs {
+    pub instance: Value,
+    pub params: Value,
+    /// Everything in it counts as secret.
+    pub secrets: Value,
+    /// `{id, outputs}`, or null.
+    pub parent: Value,
+    pub bindings: Value,
+    pub known_secrets: Secrets,
+    /// The roots in which a missing value is known later, for offline use.
+    pub predicted: Vec<&'static str>,
+}
+
+#[derive(Clone)]
+pub enum Known {
+    /// A missing value is waited for, unless under `default` or a condition.
+    Live(Value),
+    /// Any missing value is known later.
+    Predicted(Value),
+}
+
+/// A resource with its expressions evaluated. It has no `Debug`, because its spec may hold secrets.
+#[derive(Clone, PartialEq)]
+pub struct Wanted {
+    /// Such as `server`, `user[key]` or, inside a `compose`, `names/bucket`.
+    pub address: String,
+    pub kind: String,
+    pub spec: Value,
+    pub policy: Policy,
+    pub cluster: Option<Value>,
+    /// A full address.
+    pub moved_from: Option<String>,
+    /// The nearest resources that it reads or comes after. For a binding, only the binding's own.
+    pub depends_on: Vec<String>,
+    /// Every path into its readable values that the blueprint refers to. The empty path means all.
+    pub reads: Vec<Vec<String>>,
+    /// JSON pointers to the parts of the spec that hold `(known later: REFERENCE)`.
+    pub later: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{at}: {message}")]
+pub struct Problem {
+    /// An address, `let.NAME`, `outputs.NAME`, or a key of a binding's answer such as `credentials`.
+    pub at: String,
+    /// With secrets masked.
+    pub message: String,
+}
+
+#[derive(Clone, Default)]
+pub struct Outcome {
+    /// Those that have been resolved so far.
+    pub outputs: Value,
+    /// JSON pointers into `outputs`.
+    pub later: Vec<String>,
+    pub errors: Vec<Problem>,
+    /// For a live value.
+    pub waiting: Vec<Problem>,
+    /// The addresses whose `when` or `forEach` is known only later, each with all that is below it.
+    pub undecided: Vec<String>,
+    /// Every resource was handed out and settled, and the outputs are resolved, perhaps as known later.
+    pub complete: bool,
+    /// Every resource that reads `bindings` has been settled.
+    pub bindings_applied: bool,
+}
+
+/// The root Composition's frame.
+const ROOT: usize = 0;
+
+/// A resource that has been handed out.
+#[derive(Clone)]
+struct Issued<'a> {
+    member: Member,
+    kind: &'a Kind,
+    /// Kept only if it holds a secret.
+    tainted_spec: Option<Value>,
+    settled: bool,
+}
+
+/// What holds up one part of the root Composition.
+#[derive(Clone)]
+struct Trouble {
+    root_node: Option<usize>,
+    waiting: bool,
+    problem: Problem,
+}
+
+#[derive(Clone)]
+pub struct Walk<'a> {
+    outlines: Arc<Outlines<'a>>,
+    kinds: &'a Kinds,
+    globals: Globals,
+    ledger: Ledger,
+    frames: Vec<Frame<'a>>,
+    /// The frames and nodes whose needs are met.
+    due: VecDeque<(usize, usize)>,
+    wanted: Vec<Wanted>,
+    issued: BTreeMap<String, Issued<'a>>,
+    claims: Claims,
+    members: usize,
+    troubles: Vec<Trouble>,
+    undecided: Vec<String>,
+}
+
+impl<'a> Walk<'a> {
+    pub fn instance(blueprint: &'a Blueprint, kinds: &'a Kinds, inputs: Inputs) -> Self {
+        let mut walk = Self::empty(Arc::new(Outlines::new(blueprint)), kinds, Globals::new(blueprint, &inputs));
+        walk.ledger.secrets = inputs.known_secrets;
+        walk.ledger.secrets.add_all(&inputs.secrets);
+        let params = walk.globals.input("params", &inputs.params);
+        match walk.outlines.get(&blueprint.root) {
+            Ok(outline) => walk.open(Frame::root(outline, params)),
+            Err(gap) => walk.report(None, &blueprint.root, &gap),
+        }
+        walk.run();
+        walk
+    }
+
+    /// Goes on to one binding, given as `{id, slug, params, …}`. Only what the binding needs of the instance has to
+    /// be settled. The outcome's outputs are then the binding's answer.
+    pub fn binding(&self, binding: Value, known_secrets: &Secrets) -> Walk<'a> {
+        let mut walk = Self::empty(self.outlines.clone(), self.kinds, self.globals.with_binding(&binding));
+        walk.ledger.secrets = self.ledger.secrets.clone();
+        walk.ledger.secrets.extend(known_secrets);
+        walk.claims = self.claims.clone();
+        let needed = self.frames.first().map(|root| root.outline.needed_by_binding()).unwrap_or_default();
+        let matters = |trouble: &&Trouble| trouble.root_node.is_none_or(|node| needed.contains(&node));
+        walk.troubles = self.troubles.iter().filter(matters).cloned().collect();
+        if let Some(root) = self.frames.first() {
+            walk.open(root.for_binding());
+        }
+        walk.run();
+        walk
+    }
+
+    fn empty(outlines: Arc<Outlines<'a>>, kinds: &'a Kinds, globals: Globals) -> Self {
+        Self {
+            outlines,
+            kinds,
+            globals,
+            ledger: Ledger::default(),
+            frames: Vec::new(),
+            due: VecDeque::new(),
+            wanted: Vec::new(),
+            issued: BTreeMap::new(),
+            claims: Claims::default(),
+            members: 0,
+            troubles: Vec::new(),
+            undecided: Vec::new(),
+        }
+    }
+
+    /// The resources whose dependencies have all been settled. Each is returned once.
+    pub fn advance(&mut self) -> Vec<Wanted> {
+        std::mem::take(&mut self.wanted)
+    }
+
+    /// Give a resource's secrets before settling it, so that what is computed from them is secret too.
+    pub fn add_secrets(&mut self, secrets: &[String]) {
+        secrets.iter().for_each(|secret| self.ledger.secrets.add(secret));
+    }
+
+    /// `None` if the resource has no `readyWhen`.
+    pub fn ready_when(&mut self, address: &str, readable: &Value) -> Option<Result<bool, Problem>> {
+        let member = self.issued.get(address)?.member.clone();
+        Some(match self.is_ready(&member, || Data::resource(readable, Absent::Waiting))? {
+            Err(Gap::Later { .. }) => Ok(false),
+            verdict => verdict.map_err(|gap| self.problem(address, &gap)),
+        })
+    }
+
+    /// A resource that is never settled holds up its dependants, silently. Only the first call for an address counts.
+    pub fn settle(&mut self, address: &str, known: Known) {
+        let Some(issued) = self.issued.get_mut(address).filter(|issued| !issued.settled) else { return };
+        issued.settled = true;
+        let (member, kind, tainted_spec) = (issued.member.clone(), issued.kind, issued.tainted_spec.take());
+        let value = match known {
+            Known::Live(readable) => Data::resource(&readable, Absent::Waiting),
+            Known::Predicted(readable) => {
+                if let Some(spec) = tainted_spec {
+                    self.taint_prediction(kind, &spec, address);
+                }
+                Data::resource(&readable, Absent::Later)
+            }
+        };
+        self.finish_member(&member, value, BTreeSet::from([address.to_owned()]));
+        self.run();
+    }
+
+    /// What would be predicted differently if the spec's secrets were other ones is secret too.
+    fn taint_prediction(&mut self, kind: &Kind, spec: &Value, address: &str) {
+        let name = default_name(&self.globals.slug, address);
+        let secrets = &mut self.ledger.secrets;
+        let mut plain = BTreeSet::new();
+        for value in [(kind.predict)(&secrets.replace(spec), &name), spec.clone()] {
+            json::each_scalar(&value, false, &mut |text| _ = plain.insert(text.to_owned()));
+        }
+        json::each_scalar(&(kind.predict)(spec, &name), false, &mut |text| {
+            if !plain.contains(text) {
+                secrets.add(text);
+            }
+        });
+    }
+
+    /// Grows: every result that is computed from a secret is added.
+    pub fn secrets(&self) -> &Secrets {
+        &self.ledger.secrets
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        let mut outcome = Outcome { undecided: self.undecided.clone(), ..Outcome::default() };
+        for Trouble { waiting, problem, .. } in &self.troubles {
+            if *waiting { &mut outcome.waiting } else { &mut outcome.errors }.push(problem.clone());
+        }
+        let mut outputs = serde_json::Map::new();
+        if let Some(root) = self.frames.first() {
+            for (index, value) in root.values(if root.binding { Section::Answer } else { Section::Outputs }) {
+                let (name, holes) = (root.outline.graph.nodes[index].name, value.holes());
+                if let Some((_, gap)) = holes.iter().find(|(_, gap)| matches!(gap, Gap::Waiting(_))) {
+                    outcome.waiting.push(self.problem(&root.label(index), gap));
+                } else {
+                    outcome.later.extend(holes.iter().map(|(pointer, _)| json::child("", name) + pointer));
+                    outputs.insert(name.to_owned(), value.shown());
+                }
+            }
+            outcome.complete = root.unfinished == 0 && outcome.errors.is_empty() && outcome.waiting.is_empty();
+            outcome.bindings_applied = self.bindings_applied(ROOT);
+        }
+        // The order in which resources became ready must not show in a status.
+        outcome.errors.sort_by(|a, b| a.at.cmp(&b.at));
+        outcome.waiting.sort_by(|a, b| a.at.cmp(&b.at));
+        outcome.undecided.sort();
+        Outcome { outputs: outputs.into(), ..outcome }
+    }
+
+    fn bindings_applied(&self, frame: usize) -> bool {
+        let Frame { outline, slots, .. } = &self.frames[frame];
+        outline.graph.section(Section::Resources).all(|node| {
+            let slot = &slots[node];
+            let inside = || slot.expanded && slot.frames.iter().all(|&inner| self.bindings_applied(inner));
+            slot.value.is_some() || (!outline.reads_bindings[node] && (!outline.composes_bindings[node] || inside()))
+        })
+    }
+
+    fn problem(&self, at: &str, gap: &Gap) -> Problem {
+        Problem { at: at.to_owned(), message: self.ledger.secrets.scrub(&gap.to_string()) }
+    }
+
+    fn report(&mut self, root_node: Option<usize>, at: &str, gap: &Gap) {
+        let problem = self.problem(at, gap);
+        self.troubles.push(Trouble { root_node, waiting: matches!(gap, Gap::Waiting(_)), problem });
+    }
+}
+
+/// Settles everything with `Kind::predict`, for `sutler render` and for refusing an order before any effect.
+pub fn predict(walk: &mut Walk, kinds: &Kinds, slug: &str) -> Vec<Wanted> {
+    let mut all = Vec::new();
+    loop {
+        let batch = walk.advance();
+        if batch.is_empty() {
+            return all;
+        }
+        for wanted in &batch {
+            let name = default_name(slug, &wanted.address);
+            let predicted = kinds.get(&wanted.kind).map(|kind| (kind.predict)(&wanted.spec, &name));
+            walk.settle(&wanted.address, Known::Predicted(predicted.unwrap_or_default()));
+        }
+        all.extend(batch);
+    }
+}
