@@ -1,1 +1,44 @@
-//! Kubernetes objects as resources.
+//! Kubernetes objects as resources, and the parts of that which Helm releases share: connections, watches, drift,
+//! readiness and safe changes.
+
+mod api;
+mod change;
+mod clusters;
+mod diagnosis;
+mod disks;
+mod failure;
+pub mod fields;
+mod inventory;
+mod kubeconfig;
+pub mod masking;
+mod object;
+mod readiness;
+mod reference;
+mod removal;
+mod report;
+mod router;
+mod site;
+mod watch;
+
+use std::sync::Arc;
+
+use sutler_compositions::{kind::Kind, provider::Provider};
+
+pub use crate::{
+    api::{Connection, Live},
+    change::{How, Intent, Step},
+    clusters::Clusters,
+    disks::ClaimSet,
+    inventory::{Inventory, Survey, holds_data},
+    reference::Ref,
+    site::{Manager, Site},
+    watch::Scope,
+};
+
+pub fn kinds() -> Vec<Kind> {
+    vec![object::kind()]
+}
+
+pub fn providers(clusters: Arc<Clusters>) -> Vec<Arc<dyn Provider>> {
+    vec![Arc::new(object::Objects { clusters })]
+}

@@ -1,0 +1,311 @@
+//! Requests to one cluster.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use http::Method;
+use kube::{Client, Config, core::ApiResource};
+use parking_lot::Mutex;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+use sutler_compositions::provider::{Error, Result};
+
+use crate::{
+    Manager, Ref,
+    failure::Failure,
+    fields::{self, items, map_at, text},
+    watch::Watches,
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+/// After a request has hung, others fail at once for this long, so that they do not all hang too.
+const SHUN: Duration = Duration::from_secs(2);
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+pub(crate) type Answer<T> = std::result::Result<T, Failure>;
+
+pub struct Connection {
+    pub(crate) client: Client,
+    pub(crate) config: Config,
+    pub(crate) watches: Watches,
+    /// Such as `cluster "east"`.
+    pub(crate) title: String,
+    /// Forgotten whenever contact is lost, since another cluster may answer next.
+    pub(crate) identity: Arc<Mutex<Option<String>>>,
+    served: Mutex<HashMap<(String, String), Arc<Served>>>,
+    /// Lets one caller of many ask for the identity or for discovery.
+    asking: tokio::sync::Mutex<()>,
+    shunned_until: Mutex<Option<Instant>>,
+}
+
+/// What discovery tells of a kind.
+pub(crate) struct Served {
+    pub resource: ApiResource,
+    pub namespaced: bool,
+    pub has_status: bool,
+    pub crossplane: bool,
+}
+
+/// An object as the cluster has it.
+#[derive(Clone)]
+pub struct Live {
+    /// Without bookkeeping that changes on every write.
+    pub body: Value,
+    pub(crate) version: u64,
+    /// See `fields::mark`.
+    pub(crate) mark: u64,
+}
+
+impl Live {
+    pub(crate) fn new(mut body: Value) -> Self {
+        let sets = Manager::NAMES.iter().filter_map(|manager| fields::applied_by(&body, manager));
+        let mark = fields::mark(sets.map(|set| fields::project(&body, set)));
+        let version = text(&body, "/metadata/resourceVersion").parse().unwrap_or_default();
+        let metadata = map_at(&mut body, &["metadata"]);
+        metadata.retain(|key, _| key != "managedFields" && key != "resourceVersion");
+        if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
+            annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        }
+        Self { body, version, mark }
+    }
+
+    pub fn uid(&self) -> &str {
+        text(&self.body, "/metadata/uid")
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        !self.body["metadata"]["deletionTimestamp"].is_null()
+    }
+}
+
+fn escape(segment: &str) -> String {
+    utf8_percent_encode(segment, ESCAPED).to_string()
+}
+
+fn root(api_version: &str) -> String {
+    match api_version.split_once('/') {
+        Some((group, version)) => format!("/apis/{}/{}", escape(group), escape(version)),
+        None => format!("/api/{}", escape(api_version)),
+    }
+}
+
+impl Served {
+    fn collection(&self, namespace: &str) -> String {
+        let scope = if self.namespaced { format!("/namespaces/{}", escape(namespace)) } else { String::new() };
+        format!("{}{scope}/{}", root(&self.resource.api_version), self.resource.plural)
+    }
+}
+
+fn found<T>(answer: Answer<T>) -> Answer<Option<T>> {
+    match answer {
+        Err(failure) if failure.code() == 404 => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+impl Connection {
+    pub(crate) fn new(mut config: Config, title: String) -> Result<Self> {
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        let client = Client::try_from(config.clone())
+            .map_err(|error| Error::permanent(format!("the login for {title} cannot be used: {error}")))?;
+        Ok(Self {
+            client,
+            config,
+            title,
+            watches: Watches::default(),
+            identity: Arc::default(),
+            served: Mutex::default(),
+            asking: tokio::sync::Mutex::default(),
+            shunned_until: Mutex::default(),
+        })
+    }
+
+    /// Bounds a call, and tells a refusal from a cluster that is away.
+    pub(crate) async fn call<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Answer<T> {
+        let away = |cause: &str| Error::transient(format!("{} cannot be reached: {cause}", self.title)).into();
+        let started = Instant::now();
+        if let Some(until) = self.shunned_until.lock().as_mut() {
+            if started < *until {
+                return Err(away("it does not answer"));
+            }
+            *until = started + CONNECT_TIMEOUT;
+        }
+        let answer = match tokio::time::timeout(REQUEST_TIMEOUT, call).await {
+            Ok(Ok(value)) => Ok(value),
+            Ok(Err(kube::Error::Api(status))) if status.code == 401 => Err(away("it does not accept the login")),
+            Ok(Err(kube::Error::Api(status))) => Err(Failure::Refused(status)),
+            Ok(Err(error)) => {
+                let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+                Err(away(&causes.last().map(ToString::to_string).unwrap_or_default()))
+            }
+            Err(_) => Err(away("it does not answer")),
+        };
+        let lost = matches!(answer, Err(Failure::Other(_)));
+        if lost {
+            *self.identity.lock() = None;
+        }
+        *self.shunned_until.lock() = (lost && started.elapsed() >= CONNECT_TIMEOUT).then(|| Instant::now() + SHUN);
+        answer
+    }
+
+    async fn send(&self, method: Method, url: &str, body: Option<(&str, &Value)>) -> Answer<String> {
+        let request = http::Request::builder().method(method).uri(url);
+        let request = match body {
+            Some((format, body)) => request.header("content-type", format).body(body.to_string().into_bytes()),
+            None => request.body(Vec::new()),
+        };
+        let request = request.map_err(|error| Error::permanent(format!("the request cannot be made: {error}")))?;
+        self.call(self.client.request_text(request)).await
+    }
+
+    async fn json(&self, method: Method, url: &str, body: Option<(&str, &Value)>) -> Answer<Value> {
+        serde_json::from_str(&self.send(method, url, body).await?)
+            .map_err(|_| Error::transient(format!("{} gave an answer that is not JSON", self.title)).into())
+    }
+
+    /// The UID of `kube-system`, which lasts as long as the cluster.
+    pub(crate) async fn identity(&self) -> Result<String> {
+        if let Some(known) = self.identity.lock().clone() {
+            return Ok(known);
+        }
+        let _asking = self.asking.lock().await;
+        if let Some(known) = self.identity.lock().clone() {
+            return Ok(known);
+        }
+        let namespace = self.json(Method::GET, "/api/v1/namespaces/kube-system", None).await?;
+        Ok(self.identity.lock().insert(text(&namespace, "/metadata/uid").to_owned()).clone())
+    }
+
+    pub(crate) async fn served(&self, at: &Ref) -> Result<Option<Arc<Served>>> {
+        let key = (at.api_version.clone(), at.kind.clone());
+        let known = || self.served.lock().get(&key).cloned();
+        if let Some(served) = known() {
+            return Ok(Some(served));
+        }
+        let _asking = self.asking.lock().await;
+        if known().is_none() {
+            let list = found(self.json(Method::GET, &root(&at.api_version), None).await)?.unwrap_or_default();
+            let resources = items(&list, "/resources");
+            for entry in resources.iter().filter(|entry| !text(entry, "/name").contains('/')) {
+                let (kind, plural) = (text(entry, "/kind").to_owned(), text(entry, "/name").to_owned());
+                let status = format!("{plural}/status");
+                let served = Served {
+                    namespaced: entry["namespaced"] == true,
+                    has_status: resources.iter().any(|other| other["name"] == status),
+                    crossplane: items(entry, "/categories")
+                        .iter()
+                        .any(|name| matches!(name.as_str(), Some("claim" | "composite" | "managed"))),
+                    resource: ApiResource {
+                        group: at.group().to_owned(),
+                        version: at.api_version.rsplit('/').next().unwrap_or_default().to_owned(),
+                        api_version: at.api_version.clone(),
+                        kind: kind.clone(),
+                        plural,
+                    },
+                };
+                self.served.lock().insert((at.api_version.clone(), kind), Arc::new(served));
+            }
+        }
+        Ok(known())
+    }
+
+    async fn url(&self, at: &Ref) -> Answer<String> {
+        let Some(served) = self.served(at).await? else {
+            let message = format!("{} has no kind {} in {}", self.title, at.kind, at.api_version);
+            return Err(Failure::Refused(kube::core::Status::failure(&message, "NotFound").with_code(404).boxed()));
+        };
+        if matches!(at.name.as_str(), "" | "." | "..") || at.name.contains(['/', '%']) {
+            return Err(Error::permanent(format!("{:?} is not a valid name for a {}", at.name, at.kind)).into());
+        }
+        if served.namespaced && at.namespace.is_empty() {
+            return Err(Error::permanent(format!("{at} needs a metadata.namespace")).into());
+        }
+        Ok(format!("{}/{}", served.collection(&at.namespace), escape(&at.name)))
+    }
+
+    /// Gives an object a namespace if, and only if, its kind has one.
+    pub async fn place(&self, object: &mut Value, default_namespace: &str) -> Result<()> {
+        let at = Ref::of(object);
+        let namespaced = self.served(&at).await?.is_none_or(|served| served.namespaced);
+        let metadata = map_at(object, &["metadata"]);
+        if !namespaced {
+            metadata.remove("namespace");
+        } else if at.namespace.is_empty() {
+            metadata.insert("namespace".into(), default_namespace.into());
+        }
+        Ok(())
+    }
+
+    pub async fn get(&self, at: &Ref) -> Result<Option<Live>> {
+        let answer = async { self.json(Method::GET, &self.url(at).await?, None).await };
+        Ok(found(answer.await)?.map(Live::new))
+    }
+
+    /// The objects of `like`'s kind in its namespace. `selector` is `labelSelector` or `fieldSelector`, and its text.
+    pub async fn list(&self, like: &Ref, selector: (&str, &str)) -> Result<Vec<Value>> {
+        let Some(served) = self.served(like).await? else { return Ok(Vec::new()) };
+        let url = format!("{}?{}={}", served.collection(&like.namespace), selector.0, escape(selector.1));
+        let Some(Value::Array(mut list)) = self.json(Method::GET, &url, None).await?.get_mut("items").map(Value::take)
+        else {
+            return Ok(Vec::new());
+        };
+        for object in &mut list {
+            let object = map_at(object, &[]);
+            object.insert("apiVersion".into(), like.api_version.as_str().into());
+            object.insert("kind".into(), like.kind.as_str().into());
+        }
+        Ok(list)
+    }
+
+    /// Server-side apply to exactly the object with this UID or, without one, to an object that does not exist.
+    pub(crate) async fn apply(&self, object: &Value, uid: Option<&str>, manager: &str, dry: bool) -> Answer<Value> {
+        let url = self.url(&Ref::of(object)).await?;
+        let url = format!("{url}?fieldManager={manager}&force=true&fieldValidation=Strict{}", dry_run(dry));
+        let mut object = object.clone();
+        // Creation ignores the version, and no existing object has this one.
+        let (key, value) = uid.map_or(("resourceVersion", "1"), |uid| ("uid", uid));
+        map_at(&mut object, &["metadata"]).insert(key.into(), value.into());
+        self.json(Method::PATCH, &url, Some(("application/apply-patch+yaml", &object))).await
+    }
+
+    /// Creates an object that nobody manages afterwards. One that is already there is left as it is.
+    pub async fn ensure(&self, object: &Value) -> Result<()> {
+        match self.apply(object, None, Manager::Sutler.name(), false).await {
+            Err(failure) if failure.code() != 409 => Err(failure.into()),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn merge(&self, at: &Ref, patch: &Value, dry: bool) -> Result<()> {
+        let url = format!("{}?fieldManager={}{}", self.url(at).await?, Manager::Sutler.name(), dry_run(dry));
+        self.send(Method::PATCH, &url, Some(("application/merge-patch+json", patch))).await?;
+        Ok(())
+    }
+
+    /// Deletes exactly the object with this UID. Tells whether it is gone already.
+    pub(crate) async fn delete(&self, at: &Ref, uid: &str, propagation: &str) -> Result<bool> {
+        let options = json!({"preconditions": {"uid": uid}, "propagationPolicy": propagation});
+        let answer =
+            async { self.json(Method::DELETE, &self.url(at).await?, Some(("application/json", &options))).await };
+        match answer.await {
+            Ok(answer) => Ok(answer["kind"] == "Status"),
+            Err(failure) if matches!(failure.code(), 404 | 409) => Ok(failure.code() == 404),
+            Err(failure) => Err(failure.into()),
+        }
+    }
+
+    pub(crate) async fn last_log_line(&self, pod: &Ref, container: &str, previous: bool) -> Option<String> {
+        let url = self.url(pod).await.ok()?;
+        let url = format!("{url}/log?container={}&previous={previous}&tailLines=3", escape(container));
+        let log = self.send(Method::GET, &url, None).await.ok()?;
+        log.lines().map(str::trim).rfind(|line| !line.is_empty()).map(str::to_owned)
+    }
+}
+
+fn dry_run(dry: bool) -> &'static str {
+    if dry { "&dryRun=All" } else { "" }
+}

@@ -1,0 +1,187 @@
+//! Changing an object: find out by a dry run what it takes, and only then do it.
+
+use std::{collections::HashMap, time::Duration};
+
+use serde_json::Value;
+use sutler_compositions::provider::{Error, Result};
+
+use crate::{Inventory, Live, Ref, Site, Survey, disks, failure::Failure, fields, holds_data, masking};
+
+/// How long a change waits for the old object to go, before it is tried again later.
+const DELETION_WAIT: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Intent {
+    Change,
+    /// Putting back what was applied before.
+    Repair,
+}
+
+pub enum How {
+    Create,
+    /// With the applied fields as they are and as they would be.
+    Update {
+        before: Value,
+        after: Value,
+    },
+    /// Enlarge these claims, and make the StatefulSet anew around its running pods.
+    Grow(Vec<(Ref, Value)>),
+    Replace,
+}
+
+pub struct Step {
+    pub at: Ref,
+    /// What to apply: the desired object, with the live values of what has to stay as it is.
+    pub object: Value,
+    pub how: How,
+    uid: Option<String>,
+}
+
+/// The server's words may quote the object.
+fn explain(failure: Failure, object: &Value) -> Error {
+    let error = Error::from(failure);
+    Error { message: format!("{}: {}", Ref::of(object), masking::scrub(&error.message, [object])), ..error }
+}
+
+impl Site<'_> {
+    /// Gives the object's ignored fields the values that they have in `live`.
+    pub fn keep_ignored(&self, object: &mut Value, live: &Value) {
+        fields::keep_ignored(object, live, &self.ignored(&Ref::of(object)));
+    }
+
+    /// The step for an object that is not there. Makes no request.
+    fn creation(&self, mut object: Value) -> Step {
+        disks::label_templates(&mut object, None, &self.request.labels);
+        Step { at: Ref::of(&object), object, how: How::Create, uid: None }
+    }
+
+    /// Asks the server whether it would create the object. Its namespace or kind may still be to come.
+    pub async fn check_creation(&self, step: &Step) -> Result<()> {
+        match self.api.apply(&step.object, None, self.manager.name(), true).await {
+            Err(failure) if matches!(failure.code(), 400 | 422 | 500) => Err(explain(failure, &step.object)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Works out how to bring about `object`, and fails if it cannot or may not be done. Writes nothing.
+    pub async fn plan(&self, mut object: Value, live: Option<&Live>, intent: Intent) -> Result<Step> {
+        let Some(live) = live else { return Ok(self.creation(object)) };
+        let (at, permits) = (Ref::of(&object), self.request.permits);
+        if live.is_terminating() {
+            return Err(Error::transient(format!("{at} is still being deleted")));
+        }
+        self.keep_ignored(&mut object, &live.body);
+        // An ignored map of labels must not take the owner's with it.
+        self.label(&mut object);
+        disks::label_templates(&mut object, Some(&live.body), &self.request.labels);
+        disks::keep_sizes(&mut object, &live.body, permits.rollback || intent == Intent::Repair)?;
+        let growth = self.growth(&object, &live.body).await?;
+        let checked = growth.as_ref().map_or(&object, |growth| &growth.otherwise);
+        let how = match self.api.apply(checked, Some(live.uid()), self.manager.name(), true).await {
+            Ok(result) => {
+                self.refuse_restart(&at, live, &result)?;
+                let set = fields::applied_by(&result, self.manager.name()).unwrap_or(&Value::Null);
+                let [before, after] = [&live.body, &result].map(|side| fields::project(side, set));
+                growth.map_or(How::Update { before, after }, |growth| How::Grow(growth.patches))
+            }
+            Err(failure) => {
+                let fixed = failure.immutable_fields().ok_or_else(|| explain(failure, &object))?;
+                let undoing = (permits.rollback || intent == Intent::Repair) && !holds_data(&live.body);
+                if !(permits.destroy || self.request.policy.disposable || undoing) {
+                    return Err(Error::permanent(format!(
+                        "{at}: this changes an immutable field ({fixed}), so the object would have to be replaced; \
+                         only a disposable resource may be, unless the operator allows it"
+                    )));
+                }
+                How::Replace
+            }
+        };
+        Ok(Step { at, object, how, uid: Some(live.uid().to_owned()) })
+    }
+
+    fn refuse_restart(&self, at: &Ref, live: &Live, result: &Value) -> Result<()> {
+        let changed = fields::differences(&live.body["spec"]["template"], &result["spec"]["template"]);
+        if !self.request.permits.adopt || self.owns(&live.body, false) || at.is_custom() || changed.is_empty() {
+            return Ok(());
+        }
+        let changed = changed.join(", ");
+        Err(Error::permanent(format!("adopting {at} would restart its pods, since its template differs at {changed}")))
+    }
+
+    /// Does what has to come before the apply. Each part can be done again after a crash.
+    pub async fn clear_way(&self, step: &mut Step) -> Result<()> {
+        let propagation = match &step.how {
+            How::Create | How::Update { .. } => return Ok(()),
+            How::Replace => "Background",
+            How::Grow(patches) => {
+                for (claim, patch) in patches {
+                    self.api.merge(claim, patch, false).await?;
+                }
+                "Orphan"
+            }
+        };
+        let uid = step.uid.take().unwrap_or_default();
+        self.api.delete(&step.at, &uid, propagation).await?;
+        let gone = async {
+            while self.api.get(&step.at).await?.is_some_and(|live| live.uid() == uid) {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+            Ok(())
+        };
+        let late = |_| Error::transient(format!("{} is still being deleted, to be made anew", step.at));
+        tokio::time::timeout(DELETION_WAIT, gone).await.map_err(late)?
+    }
+
+    /// Carries out a step, and notes the result as free of drift.
+    pub async fn carry_out(&self, mut step: Step, inventory: &mut Inventory) -> Result<()> {
+        self.clear_way(&mut step).await?;
+        let write = async {
+            match self.api.apply(&step.object, step.uid.as_deref(), self.manager.name(), false).await {
+                Ok(result) => Ok(Live::new(result)),
+                Err(failure) if failure.code() == 409 => Err(match self.api.get(&step.at).await? {
+                    Some(live) if !self.owns(&live.body, false) => self.foreign(&step.at, &live.body),
+                    _ => Error::transient(format!("{} changed while it was being applied", step.at)),
+                }),
+                Err(failure) => Err(explain(failure, &step.object)),
+            }
+        };
+        let live = self.writing(&step.at, write).await?;
+        for tracked in inventory.objects.iter_mut().filter(|tracked| tracked.at == step.at) {
+            (tracked.uid, tracked.mark) = (live.uid().to_owned(), live.mark);
+        }
+        Ok(())
+    }
+
+    /// Checks the survey's suspects against `desired`. Gives each real drift in words,
+    /// with the step that undoes it, and notes the others as harmless.
+    pub async fn drift(
+        &self,
+        inventory: &mut Inventory,
+        survey: &Survey,
+        desired: &[Value],
+    ) -> Result<Vec<(String, Step)>> {
+        let mut drift = Vec::new();
+        let suspects: HashMap<&Ref, usize> = survey.suspects.iter().map(|(at, index)| (at, *index)).collect();
+        for object in desired {
+            let Some(&index) = suspects.get(&Ref::of(object)) else { continue };
+            let live = survey.live[index].as_ref();
+            let step = self.plan(object.clone(), live, Intent::Repair).await?;
+            let what = match &step.how {
+                How::Create => "was deleted".to_owned(),
+                How::Grow(_) | How::Replace => "was replaced".to_owned(),
+                How::Update { before, after } if before == after => {
+                    if let Some(tracked) = inventory.objects.get_mut(index).filter(|tracked| tracked.at == step.at) {
+                        tracked.mark = live.map_or(0, |live| live.mark);
+                    }
+                    continue;
+                }
+                How::Update { before, after } => {
+                    let changed = fields::differences(before, after);
+                    format!("was changed at {}", changed[..changed.len().min(3)].join(", "))
+                }
+            };
+            drift.push((format!("{} {what}", step.at), step));
+        }
+        Ok(drift)
+    }
+}

@@ -1,0 +1,191 @@
+//! Volume claims: those that StatefulSets make, and their sizes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use sutler_compositions::{
+    provider::{Error, Result},
+    quantity::{self, Quantity},
+};
+
+use crate::{
+    Ref, Site,
+    fields::{self, items, map_at, number, text},
+};
+
+const TEMPLATES: &str = "/spec/volumeClaimTemplates";
+const SIZE: &str = "/spec/resources/requests/storage";
+/// On an object whose disks stayed larger than asked, the sizes that were asked. Asking again is no attempt to shrink.
+const ASKED: &str = "sutler.dev/asked-sizes";
+/// Bounds the names that are listed for one StatefulSet.
+const MOST_REPLICAS: i64 = 1000;
+
+/// The claims that one StatefulSet makes: `PREFIX-ORDINAL`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ClaimSet {
+    namespace: String,
+    name: String,
+    prefixes: Vec<String>,
+    first: i64,
+    /// Absent if something else scales it.
+    replicas: Option<i64>,
+}
+
+impl ClaimSet {
+    pub fn of(object: &Value, scaled_by_others: bool) -> Option<Self> {
+        let at = Ref::of(object);
+        let prefixes: Vec<_> = items(object, TEMPLATES).iter().map(|template| prefix(template, &at)).collect();
+        (at.is("StatefulSet") && !prefixes.is_empty()).then(|| Self {
+            namespace: at.namespace,
+            name: at.name,
+            prefixes,
+            first: number(object, "/spec/ordinals/start").unwrap_or(0),
+            replicas: number(object, "/spec/replicas").filter(|_| !scaled_by_others),
+        })
+    }
+
+    pub fn covers(&self, other: &Self) -> bool {
+        self.namespace == other.namespace && other.prefixes.iter().all(|prefix| self.prefixes.contains(prefix))
+    }
+
+    pub(crate) fn maker(&self) -> Ref {
+        Ref::new("apps/v1", "StatefulSet", &self.namespace, &self.name)
+    }
+
+    pub(crate) fn is_scaled_by_others(&self) -> bool {
+        self.replicas.is_none()
+    }
+
+    /// The claims in use. Scaling down by hand is drift, so it frees none.
+    pub(crate) fn names(&self, live: Option<&Value>) -> BTreeSet<String> {
+        let count = self.replicas.or(live.and_then(|live| number(live, "/spec/replicas"))).unwrap_or(0);
+        let ordinals = self.first..self.first.saturating_add(count.min(MOST_REPLICAS));
+        ordinals.flat_map(|ordinal| self.prefixes.iter().map(move |prefix| format!("{prefix}-{ordinal}"))).collect()
+    }
+}
+
+fn prefix(template: &Value, set: &Ref) -> String {
+    format!("{}-{}", text(template, "/metadata/name"), set.name)
+}
+
+fn is_numbered(claim: &Value, prefix: &str) -> bool {
+    let ordinal = text(claim, "/metadata/name").strip_prefix(prefix).and_then(|rest| rest.strip_prefix('-'));
+    ordinal.is_some_and(|ordinal| ordinal.parse::<u32>().is_ok())
+}
+
+pub(crate) fn size(object: &Value, pointer: &str) -> Option<Quantity> {
+    let value = object.pointer(pointer)?;
+    quantity::parse(&value.as_str().map_or_else(|| value.to_string(), str::to_owned)).ok()
+}
+
+/// Whether a claim has less room than it asks for.
+pub(crate) fn is_growing(claim: &Value) -> bool {
+    matches!((size(claim, "/status/capacity/storage"), size(claim, SIZE)), (Some(has), Some(asks)) if has < asks)
+}
+
+/// The claim itself or each claim template, as its pointer in `desired`, with its live counterpart.
+fn disks<'a>(desired: &Value, live: &'a Value) -> Vec<(String, &'a Value)> {
+    let at = Ref::of(desired);
+    if at.is("PersistentVolumeClaim") {
+        return vec![(String::new(), live)];
+    }
+    let templates = items(desired, TEMPLATES).iter().enumerate().filter(|_| at.is("StatefulSet"));
+    let counterpart = |(index, template): (usize, &Value)| {
+        let same = |it: &&Value| it["metadata"]["name"] == template["metadata"]["name"];
+        Some((format!("{TEMPLATES}/{index}"), items(live, TEMPLATES).iter().find(same)?))
+    };
+    templates.filter_map(counterpart).collect()
+}
+
+/// Templates cannot change, so they get the Environment's labels at creation and keep those.
+pub(crate) fn label_templates(desired: &mut Value, live: Option<&Value>, labels: &BTreeMap<String, String>) {
+    let Some(live) = live else {
+        let is_set = Ref::of(desired).is("StatefulSet");
+        let templates = desired.pointer_mut(TEMPLATES).and_then(Value::as_array_mut).filter(|_| is_set);
+        return templates.into_iter().flatten().for_each(|template| fields::add_labels(template, labels));
+    };
+    for (pointer, present) in disks(desired, live).into_iter().filter(|(pointer, _)| !pointer.is_empty()) {
+        let labels = BTreeMap::deserialize(&present["metadata"]["labels"]).unwrap_or_default();
+        desired.pointer_mut(&pointer).into_iter().for_each(|template| fields::add_labels(template, &labels));
+    }
+}
+
+/// Refuses to shrink a disk or, where that is not what anyone asks for (`tolerate`), keeps its size.
+pub(crate) fn keep_sizes(desired: &mut Value, live: &Value, tolerate: bool) -> Result<()> {
+    let (at, disks) = (Ref::of(desired), disks(desired, live));
+    let sizes = disks.iter().filter_map(|(disk, _)| desired.pointer(&format!("{disk}{SIZE}")).cloned());
+    let asked = sizes.collect::<Value>().to_string();
+    for (disk, present) in disks {
+        let pointer = format!("{disk}{SIZE}");
+        if !matches!((size(desired, &pointer), size(present, SIZE)), (Some(new), Some(old)) if new < old) {
+            continue;
+        }
+        let (old, new) = (text(present, SIZE), text(desired, &pointer));
+        if !tolerate && fields::annotation(live, ASKED) != Some(&asked) {
+            return Err(Error::permanent(format!("{at}: a disk cannot shrink, as from {old} to {new}")));
+        }
+        desired.pointer_mut(&pointer).into_iter().for_each(|size| *size = old.into());
+        map_at(desired, &["metadata", "annotations"]).insert(ASKED.into(), asked.as_str().into());
+    }
+    Ok(())
+}
+
+/// A StatefulSet whose templates ask for more room.
+pub(crate) struct Growth {
+    /// The StatefulSet with its old sizes, to check the rest of the change.
+    pub otherwise: Value,
+    /// Each claim that is too small, with the patch that enlarges it.
+    pub patches: Vec<(Ref, Value)>,
+}
+
+impl Site<'_> {
+    /// Every claim that the StatefulSet has made, also for replicas that it no longer has.
+    pub async fn claims_of(&self, set: &ClaimSet) -> Result<Vec<Value>> {
+        let mut claims = self.api.list(&Ref::claim(&set.namespace, ""), ("labelSelector", "")).await?;
+        claims.retain(|claim| set.prefixes.iter().any(|prefix| is_numbered(claim, prefix)));
+        Ok(claims)
+    }
+
+    /// A new StatefulSet would use claims that are already there, and deleting it would take them along.
+    pub async fn refuse_foreign_claims(&self, object: &Value, ours: &[&ClaimSet]) -> Result<()> {
+        let Some(set) = ClaimSet::of(object, false).filter(|_| !self.request.permits.adopt) else { return Ok(()) };
+        let is_ours = |claim: &Value| {
+            let sets = ours.iter().filter(|known| known.namespace == set.namespace);
+            sets.flat_map(|known| &known.prefixes).any(|prefix| is_numbered(claim, prefix))
+        };
+        let claims = self.claims_of(&set).await?;
+        let foreign = claims.iter().find(|claim| !self.owns(claim, is_ours(claim)));
+        foreign.map_or(Ok(()), |claim| Err(self.foreign(&Ref::of(claim), claim)))
+    }
+
+    /// Finds what has to grow, and checks that it can.
+    pub(crate) async fn growth(&self, desired: &Value, live: &Value) -> Result<Option<Growth>> {
+        let Some(set) = ClaimSet::of(desired, false) else { return Ok(None) };
+        let at = Ref::of(desired);
+        let mut growth = None;
+        for (disk, present) in disks(desired, live) {
+            let pointer = format!("{disk}{SIZE}");
+            let wanted = size(desired, &pointer);
+            if wanted <= size(present, SIZE) {
+                continue;
+            }
+            let growth = growth.get_or_insert_with(|| Growth { otherwise: desired.clone(), patches: Vec::new() });
+            growth.otherwise.pointer_mut(&pointer).into_iter().for_each(|size| *size = text(present, SIZE).into());
+            let patch = json!({"spec": {"resources": {"requests": {"storage": desired.pointer(&pointer)}}}});
+            let prefix = prefix(present, &at);
+            for claim in self.claims_of(&set).await? {
+                if is_numbered(&claim, &prefix) && size(&claim, SIZE) < wanted {
+                    let class = text(&claim, "/spec/storageClassName");
+                    let refused = |error: Error| Error {
+                        message: format!("the disks of {at} cannot grow in storage class {class:?}: {error}"),
+                        ..error
+                    };
+                    self.api.merge(&Ref::of(&claim), &patch, true).await.map_err(refused)?;
+                    growth.patches.push((Ref::of(&claim), patch.clone()));
+                }
+            }
+        }
+        Ok(growth)
+    }
+}

@@ -1,0 +1,260 @@
+//! What is remembered of a resource's objects, and how the cluster compares with it.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sutler_compositions::provider::{Error, Result, State};
+
+use crate::{ClaimSet, Live, Ref, Scope, Site, fields, readiness};
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Inventory {
+    /// See `Connection::identity`.
+    pub(crate) cluster: String,
+    /// The name and UID of the namespace that the objects were put in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<(String, String)>,
+    pub(crate) objects: Vec<Tracked>,
+    /// StatefulSets that were dropped. Their claims stay until the resource is deleted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) retired: Vec<ClaimSet>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Tracked {
+    pub at: Ref,
+    /// Empty until it has been seen.
+    pub uid: String,
+    /// The `fields::mark` under which it is known not to have drifted.
+    pub mark: u64,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub data: bool,
+    /// A Job that has done its work, and need not be there any more.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub done: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claims: Option<ClaimSet>,
+    /// The UIDs of a StatefulSet's claims, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub volumes: BTreeMap<String, String>,
+}
+
+/// How the cluster compares with an inventory.
+#[derive(Default)]
+pub struct Survey {
+    /// In the inventory's order.
+    pub(crate) live: Vec<Option<Live>>,
+    /// The StatefulSets' claims that are in use.
+    pub(crate) claims: Vec<Live>,
+    /// The objects that are missing or may have drifted, each with its index in `live`.
+    pub(crate) suspects: Vec<(Ref, usize)>,
+    lost: Option<String>,
+    foreign: Option<Error>,
+}
+
+/// Whether making this object anew would put an empty store in its place. An operator's object that reports a status
+/// may stand for a database.
+pub fn holds_data(object: &Value) -> bool {
+    let at = Ref::of(object);
+    let stores = ["Namespace", "PersistentVolumeClaim", "PersistentVolume", "CustomResourceDefinition"];
+    stores.iter().any(|kind| at.is(kind)) || (at.is_custom() && !object["status"].is_null())
+}
+
+impl Survey {
+    pub fn is_clean(&self) -> bool {
+        self.suspects.is_empty() && self.foreign.is_none()
+    }
+
+    /// The state to report if data is gone.
+    pub fn loss(&self, site: &Site) -> Option<State> {
+        self.lost.clone().map(|what| if site.request.permits.repair { State::Outdated } else { State::Lost(what) })
+    }
+
+    pub fn refuse_foreign(&self) -> Result<()> {
+        self.foreign.clone().map_or(Ok(()), Err)
+    }
+}
+
+impl Inventory {
+    /// Replaces the list of objects, keeping what is known of those that stay.
+    pub fn track(&mut self, site: &Site, desired: &[Value]) {
+        let mut old: HashMap<Ref, Tracked> = self.objects.drain(..).map(|it| (it.at.clone(), it)).collect();
+        for object in desired {
+            let at = Ref::of(object);
+            let mut tracked = old.remove(&at).unwrap_or_default();
+            let scaled_by_others = site.ignored(&at).iter().any(|pointer| pointer == "/spec/replicas");
+            let claims = ClaimSet::of(object, scaled_by_others);
+            self.retired.extend(std::mem::replace(&mut tracked.claims, claims));
+            tracked.done |= readiness::is_spent(object);
+            self.objects.push(Tracked { at, mark: fields::mark([object.clone()]), ..tracked });
+        }
+        site.unsubscribe(&old.values().flat_map(Tracked::watched).collect::<Vec<_>>());
+        self.retired.extend(old.into_values().filter_map(|tracked| tracked.claims));
+        let current: Vec<_> = self.objects.iter().filter_map(|tracked| tracked.claims.as_ref()).collect();
+        self.retired.retain(|old| !current.iter().any(|new| new.covers(old)));
+        self.retired.sort();
+        self.retired.dedup();
+    }
+
+    /// Notes the claims of StatefulSets that may have been made without being tracked.
+    pub fn retire(&mut self, objects: &[Value]) {
+        self.retired.extend(objects.iter().filter_map(|object| ClaimSet::of(object, false)));
+    }
+
+    /// Forgets which object had this name, since it is replaced on purpose.
+    pub fn release(&mut self, at: &Ref) {
+        for tracked in self.objects.iter_mut().filter(|tracked| tracked.at == *at) {
+            tracked.uid.clear();
+            tracked.data = false;
+        }
+    }
+
+    pub fn has_seen(&self, at: &Ref, uid: &str) -> bool {
+        self.objects.iter().any(|tracked| tracked.uid == uid && tracked.at == *at)
+    }
+
+    pub fn claim_sets(&self) -> impl Iterator<Item = &ClaimSet> {
+        self.objects.iter().filter_map(|tracked| tracked.claims.as_ref()).chain(&self.retired)
+    }
+
+    pub fn watched(&self) -> Vec<Ref> {
+        self.objects.iter().flat_map(Tracked::watched).collect()
+    }
+}
+
+impl Tracked {
+    fn watched(&self) -> Vec<Ref> {
+        let expected = self.claims.iter().flat_map(|set| set.names(None));
+        let claims = self.volumes.keys().cloned().chain(expected).map(|name| Ref::claim(&self.at.namespace, &name));
+        claims.chain([self.at.clone()]).collect()
+    }
+}
+
+/// What became of the object that had this UID, if it is no longer there.
+fn fate(live: Option<&Live>, uid: &str) -> Option<&'static str> {
+    match live {
+        _ if uid.is_empty() => None,
+        None => Some("is gone"),
+        Some(live) if live.uid() != uid => Some("was replaced by another of the same name"),
+        Some(live) => live.is_terminating().then_some("is being deleted"),
+    }
+}
+
+impl Site<'_> {
+    /// Looks at every object, and notes in the inventory what is new, unless data is gone: the inventory is the only
+    /// evidence of that. `fresh` bypasses the cache, for after a write by Helm.
+    pub async fn survey(&self, inventory: &mut Inventory, fresh: bool) -> Result<Survey> {
+        let mut updated = inventory.clone();
+        let survey = self.take_stock(&mut updated, fresh).await?;
+        if survey.lost.is_none() {
+            *inventory = updated;
+        }
+        Ok(survey)
+    }
+
+    async fn take_stock(&self, inventory: &mut Inventory, fresh: bool) -> Result<Survey> {
+        let mut survey = Survey::default();
+        let mut vanished = false;
+        for (index, tracked) in inventory.objects.iter_mut().enumerate() {
+            let expected =
+                |live: &Live| !fresh && live.mark == tracked.mark && fate(Some(live), &tracked.uid).is_none();
+            let live = self.look(&tracked.at, Scope::Owned, expected).await?;
+            if let Some(fate) = fate(live.as_ref(), &tracked.uid) {
+                vanished = true;
+                if tracked.data {
+                    survey.lost.get_or_insert(format!("{} {fate}", tracked.at));
+                    (tracked.data, tracked.mark) = (false, 0);
+                }
+            }
+            match &live {
+                Some(live) if !self.may_manage(tracked, live) => {
+                    survey.foreign.get_or_insert(self.foreign(&tracked.at, &live.body));
+                }
+                Some(live) if live.is_terminating() => {}
+                Some(live) => {
+                    let expendable = tracked.at.is_custom() && self.request.policy.disposable;
+                    tracked.uid = live.uid().to_owned();
+                    tracked.data = !expendable && (tracked.data || holds_data(&live.body));
+                    tracked.done = readiness::is_spent(&live.body);
+                    survey.suspects.extend((live.mark != tracked.mark).then(|| (tracked.at.clone(), index)));
+                }
+                None => survey.suspects.extend((!tracked.done).then(|| (tracked.at.clone(), index))),
+            }
+            self.survey_claims(tracked, live.as_ref(), &mut survey).await?;
+            survey.live.push(live);
+        }
+        if vanished && let Some((name, uid)) = &inventory.namespace {
+            let at = Ref::namespace(name);
+            if let Some(fate) = fate(self.api.get(&at).await?.as_ref(), uid) {
+                survey.lost = Some(format!("{at} {fate}"));
+                inventory.namespace = None;
+            }
+        }
+        Ok(survey)
+    }
+
+    fn may_manage(&self, tracked: &Tracked, live: &Live) -> bool {
+        let permits = self.request.permits;
+        let stand_in = permits.repair && !tracked.uid.is_empty();
+        permits.adopt
+            || self.owns(&live.body, live.uid() == tracked.uid || stand_in || self.manager.has_marked(&live.body))
+    }
+
+    async fn survey_claims(&self, tracked: &mut Tracked, set: Option<&Live>, survey: &mut Survey) -> Result<()> {
+        let Some(claims) = &tracked.claims else { return Ok(()) };
+        let mut needed = claims.names(set.map(|set| &set.body));
+        if set.is_none() && claims.is_scaled_by_others() {
+            needed.extend(tracked.volumes.keys().cloned());
+        }
+        for name in needed.iter().chain(tracked.volumes.clone().keys().filter(|name| !needed.contains(*name))) {
+            let at = Ref::claim(&tracked.at.namespace, name);
+            let uid = tracked.volumes.remove(name).unwrap_or_default();
+            let live = self.look(&at, Scope::Any, |live| fate(Some(live), &uid).is_none()).await?;
+            // The garbage collector takes the claims that a deleted StatefulSet owned.
+            let owners = live.iter().flat_map(|live| fields::items(&live.body, "/metadata/ownerReferences"));
+            let doomed = set.is_none() && !uid.is_empty() && owners.into_iter().any(|it| it["kind"] == "StatefulSet");
+            let fate = fate(live.as_ref(), &uid).or(doomed.then_some("is being deleted"));
+            if let Some(fate) = fate.filter(|_| needed.contains(name)) {
+                survey.lost.get_or_insert(format!("{at} of {} {fate}", tracked.at));
+            }
+            match live.filter(|live| !live.is_terminating() && !doomed) {
+                Some(live) => {
+                    tracked.volumes.insert(name.clone(), live.uid().to_owned());
+                    survey.claims.extend(needed.contains(name).then_some(live));
+                }
+                None if !needed.contains(name) => self.unsubscribe(&[at]),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// A survey before a change: fails if data is gone and nobody has accepted that.
+    pub async fn survey_for_change(&self, inventory: &mut Inventory) -> Result<Survey> {
+        let survey = self.take_stock(inventory, true).await?;
+        match survey.loss(self) {
+            Some(State::Lost(what)) => Err(Error::permanent(format!("{what}; `sutler repair` accepts the loss"))),
+            _ => Ok(survey),
+        }
+    }
+
+    /// Notes which namespace of this name the objects go into. Tells whether there is one.
+    pub async fn note_namespace(&self, inventory: &mut Inventory, name: &str) -> Result<bool> {
+        if inventory.namespace.is_none() && !name.is_empty() {
+            let at = Ref::namespace(name);
+            let live = match self.api.watches.peek(&at).filter(|_| !self.request.permits.repair) {
+                Some(live) => Some(live),
+                None => self.api.get(&at).await?,
+            };
+            let Some(live) = live else { return Ok(false) };
+            if live.is_terminating() {
+                return Err(Error::transient(format!("{at} is still being deleted")));
+            }
+            inventory.namespace = Some((name.to_owned(), live.uid().to_owned()));
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,38 @@
+//! Keeps the data of Secrets out of messages and previews.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::Value;
+use sutler_compositions::secrets::{MASK, Secrets};
+
+use crate::Ref;
+
+pub fn decode(value: &Value) -> Option<String> {
+    String::from_utf8(STANDARD.decode(value.as_str()?).ok()?).ok()
+}
+
+/// A Secret's values, both encoded and plain. Nothing for any other object.
+pub fn secrets_in(object: &Value) -> Vec<String> {
+    let data = object["data"].as_object().filter(|_| Ref::of(object).is("Secret"));
+    let forms = |value: &Value| [value.as_str().map(str::to_owned), decode(value)];
+    data.into_iter().flat_map(|data| data.values()).flat_map(forms).flatten().filter(|text| !text.is_empty()).collect()
+}
+
+pub fn scrub<'a>(message: &str, objects: impl IntoIterator<Item = &'a Value>) -> String {
+    let mut secrets = Secrets::default();
+    objects.into_iter().flat_map(secrets_in).for_each(|secret| secrets.add(&secret));
+    secrets.scrub(message)
+}
+
+/// Masks two states of a Secret so that it still shows which keys change.
+pub fn mask_pair(at: &Ref, before: &mut Value, after: &mut Value) {
+    if !at.is("Secret") {
+        return;
+    }
+    for (key, value) in after.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten() {
+        let changed = before["data"].get(key).is_some_and(|old| old != value);
+        *value = if changed { "(another secret)" } else { MASK }.into();
+    }
+    for (_, value) in before.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten() {
+        *value = MASK.into();
+    }
+}

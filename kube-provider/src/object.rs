@@ -1,0 +1,298 @@
+//! The `object` kind.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use base64::{Engine, engine::general_purpose::STANDARD};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use sutler_compositions::{
+    digest,
+    host::Host,
+    kind::{Kind, Placement, Supports, schema_of},
+    provider::{Action, Deletion, Depth, Error, Health, InnerChange, Observation, Provider, Request, Result, State},
+};
+
+use crate::{
+    ClaimSet, Clusters, How, Intent, Inventory, Manager, Ref, Scope, Site, Survey,
+    fields::{self, KNOWN_LATER, map_at},
+    masking,
+};
+
+/// Any Kubernetes object.
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Spec {
+    api_version: String,
+    kind: String,
+    #[serde(default)]
+    metadata: Metadata,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+#[derive(Default, Deserialize, Serialize, JsonSchema)]
+struct Metadata {
+    /// By default, made from the instance's slug and the resource's name.
+    name: Option<String>,
+    namespace: Option<String>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+struct Memo {
+    /// The digest of what was last applied.
+    applied: String,
+    inventory: Inventory,
+}
+
+fn named(spec: &Value, name: &str) -> Value {
+    let mut object = spec.clone();
+    if object["metadata"]["name"].is_null() && (object["metadata"].is_null() || object["metadata"].is_object()) {
+        map_at(&mut object, &["metadata"]).insert("name".into(), name.into());
+    }
+    object
+}
+
+pub(crate) fn kind() -> Kind {
+    Kind {
+        name: "object",
+        schema: schema_of::<Spec>,
+        readable: &["object"],
+        choosers: &["/apiVersion", "/kind", "/metadata/namespace", "/metadata/name"],
+        folders: &[],
+        templated: &[],
+        generated: false,
+        supports: Supports { observe: true, ignore_changes: true, cluster: true },
+        identity: |spec, name| {
+            let at = Ref::of(&named(spec, name));
+            json!({"group": at.group(), "kind": at.kind, "namespace": at.namespace, "name": at.name})
+        },
+        predict: |spec, name| json!({"object": named(spec, name)}),
+        placement: |spec| match Ref::of(spec) {
+            at if at.is("Namespace") => Placement::Namespace(at.name),
+            at if at.namespace.is_empty() => Placement::Elsewhere,
+            at => Placement::Inside(at.namespace),
+        },
+    }
+}
+
+pub(crate) struct Objects {
+    pub clusters: Arc<Clusters>,
+}
+
+/// One call's work on one object.
+struct Call<'a> {
+    site: Site<'a>,
+    memo: Memo,
+    desired: Value,
+    digest: String,
+}
+
+impl Objects {
+    async fn open<'a>(&self, request: &'a Request, host: &dyn Host) -> Result<Call<'a>> {
+        request.spec::<Spec>()?;
+        let mut memo: Memo = request.memo()?;
+        let mut desired = named(&request.spec, &request.name);
+        fields::normalize(&mut desired)?;
+        let site = Site::open(&self.clusters, request, host, Manager::Sutler, &mut memo.inventory).await?;
+        site.api.place(&mut desired, "").await?;
+        site.label(&mut desired);
+        let digest = digest::of_json(&json!([desired, request.policy.ignore_changes]));
+        Ok(Call { site, memo, desired, digest })
+    }
+}
+
+impl Call<'_> {
+    fn is_applied(&self) -> bool {
+        self.memo.applied == self.digest
+    }
+
+    /// The inventory for the present spec.
+    fn inventory(&self) -> Inventory {
+        let mut inventory = self.memo.inventory.clone();
+        if !self.is_applied() {
+            inventory.track(&self.site, std::slice::from_ref(&self.desired));
+            inventory.objects[0].done = false;
+        }
+        inventory
+    }
+
+    async fn report(&self, survey: Survey, state: Option<State>) -> Observation {
+        let mut observation = self.site.report(&survey).await;
+        observation.state = state.unwrap_or(observation.state);
+        observation.parts.clear();
+        observation.readable = json!({"object": survey.into_objects().next().unwrap_or_else(|| self.desired.clone())});
+        observation.memo = json!(self.memo);
+        observation
+    }
+
+    async fn read(&self) -> Result<Observation> {
+        let at = Ref::of(&self.desired);
+        let live = self.site.look(&at, Scope::Any, |_| true).await?;
+        let is_there = live.is_some();
+        let mut survey = Survey::default();
+        survey.live.push(live);
+        let mut observation = self.report(survey, (!is_there).then_some(State::Absent)).await;
+        if !is_there {
+            observation.health = Health::Waiting(format!("{at} does not exist yet"));
+            observation.readable = json!({});
+        }
+        Ok(observation)
+    }
+}
+
+#[async_trait]
+impl Provider for Objects {
+    fn kind(&self) -> Kind {
+        kind()
+    }
+
+    async fn observe(&self, request: &Request, host: &dyn Host) -> Result<Observation> {
+        let mut call = self.open(request, host).await?;
+        if request.policy.observe {
+            return call.read().await;
+        }
+        let mut inventory = call.inventory();
+        let survey = call.site.survey(&mut inventory, false).await?;
+        if let Some(loss) = survey.loss(&call.site) {
+            return Ok(call.report(survey, Some(loss)).await);
+        }
+        survey.refuse_foreign()?;
+        let state = if call.is_applied() {
+            let drift = call.site.drift(&mut inventory, &survey, std::slice::from_ref(&call.desired)).await?;
+            call.memo.inventory = inventory;
+            drift.into_iter().next().map(|(what, _)| State::Drifted(what))
+        } else if let Some(object) = survey.objects().next() {
+            // It was made just before a crash.
+            if call.memo.applied.is_empty() && call.site.owns(object, false) {
+                call.memo.inventory = inventory;
+            }
+            Some(State::Outdated)
+        } else {
+            let ours: Vec<_> = call.memo.inventory.claim_sets().collect();
+            call.site.refuse_foreign_claims(&call.desired, &ours).await?;
+            Some(State::Absent)
+        };
+        Ok(call.report(survey, state).await)
+    }
+
+    async fn apply(&self, request: &Request, host: &dyn Host) -> Result<Observation> {
+        let mut call = self.open(request, host).await?;
+        let (site, at) = (&call.site, Ref::of(&call.desired));
+        let mut inventory = call.inventory();
+        let intent = if call.is_applied() { Intent::Repair } else { Intent::Change };
+        // Creating fails on anything that is there, so the first attempt need not look again.
+        let is_new = call.memo.inventory.objects.is_empty() && !request.permits.adopt;
+        let live = if is_new && site.cached(&at, Scope::Owned).await?.is_none() {
+            None
+        } else {
+            let survey = site.survey_for_change(&mut inventory).await?;
+            survey.refuse_foreign()?;
+            survey.live.into_iter().next().flatten()
+        };
+        if !site.note_namespace(&mut inventory, &at.namespace).await? {
+            return Err(Error::permanent(format!("{at} cannot be made: namespace {} does not exist", at.namespace)));
+        }
+        let step = site.plan(call.desired.clone(), live.as_ref(), intent).await?;
+        if matches!(step.how, How::Replace) {
+            inventory.release(&at);
+            host.checkpoint(json!(Memo { applied: String::new(), inventory: inventory.clone() })).await?;
+        }
+        site.carry_out(step, &mut inventory).await?;
+        inventory.objects[0].done = crate::readiness::is_spent(&call.desired);
+        if live.is_some() {
+            site.free_stuck_pods(&inventory).await?;
+        }
+        let survey = site.survey(&mut inventory, false).await?;
+        let loss = survey.loss(site);
+        call.memo = Memo { applied: call.digest.clone(), inventory };
+        Ok(call.report(survey, loss.or(Some(State::Current))).await)
+    }
+
+    async fn delete(&self, request: &Request, host: &dyn Host) -> Result<Deletion> {
+        // Without a memo no intent was stored, so nothing was made, and the spec may be what was wrong.
+        let call = match self.open(request, host).await {
+            Err(error) if error.permanent && request.memo.is_null() => return Ok(Deletion::Gone),
+            call => call?,
+        };
+        let inventory = call.inventory();
+        if call.memo.inventory.objects.is_empty() {
+            let live = match call.site.api.get(&Ref::of(&call.desired)).await {
+                Err(error) if error.permanent && request.memo.is_null() => None,
+                live => live?,
+            };
+            if !live.is_some_and(|live| call.site.owns(&live.body, false)) {
+                call.site.unsubscribe(&inventory.watched());
+                return Ok(Deletion::Gone);
+            }
+            if ClaimSet::of(&call.desired, false).is_some() {
+                // Once the StatefulSet is gone, only this says that its claims are ours.
+                host.checkpoint(json!(Memo { applied: String::new(), inventory: inventory.clone() })).await?;
+            }
+        }
+        call.site.remove_all(&inventory, &[]).await
+    }
+
+    async fn preview(
+        &self,
+        request: &Request,
+        before: Option<&Value>,
+        depth: Depth,
+        host: &dyn Host,
+    ) -> Result<Vec<InnerChange>> {
+        let unchanged = before == Some(&request.spec);
+        if request.policy.observe || unchanged || request.spec.to_string().contains(KNOWN_LATER) {
+            return Ok(Vec::new());
+        }
+        let Call { site, memo, mut desired, .. } = self.open(request, host).await?;
+        let at = Ref::of(&desired);
+        let live = site.api.get(&at).await?;
+        if let Some(live) = &live
+            && !request.permits.adopt
+            && !site.owns(&live.body, memo.inventory.has_seen(&at, live.uid()))
+        {
+            return Err(site.foreign(&at, &live.body));
+        }
+        if depth == Depth::Guarded {
+            stand_in_for_placeholders(&mut desired, before, live.as_ref().map(|live| &live.body));
+        }
+        let step = site.plan(desired, live.as_ref(), Intent::Change).await?;
+        let (action, mut before, mut after) = match step.how {
+            How::Create => return site.check_creation(&step).await.map(|()| Vec::new()),
+            How::Replace => (Action::Replace, Value::Null, Value::Null),
+            // With no earlier spec to compare with, only this shows what an adoption changes.
+            How::Update { before: old, after } if before.is_none() && depth == Depth::Live && old != after => {
+                (Action::Update, old, after)
+            }
+            How::Update { .. } | How::Grow(_) => return Ok(Vec::new()),
+        };
+        masking::mask_pair(&at, &mut before, &mut after);
+        Ok(vec![InnerChange { name: at.to_string(), action, before, after, destructive: action == Action::Replace }])
+    }
+
+    async fn forget(&self, request: &Request) {
+        let mut watched = request.memo::<Memo>().unwrap_or_default().inventory.watched();
+        watched.push(Ref::of(&named(&request.spec, &request.name)));
+        self.clusters.forget(request, &watched);
+    }
+}
+
+/// A placeholder must not make the dry run see a change, or a value that is not valid.
+fn stand_in_for_placeholders(desired: &mut Value, before: Option<&Value>, live: Option<&Value>) {
+    if let (Some(mut before), Some(live)) = (before.cloned(), live)
+        && fields::normalize(&mut before).is_ok()
+    {
+        fields::restore_unchanged(desired, &before, live);
+    }
+    if Ref::of(desired).is("Secret") {
+        for value in map_at(desired, &["data"]).values_mut() {
+            if let Some(text) = value.as_str().filter(|text| STANDARD.decode(text).is_err()) {
+                *value = STANDARD.encode(text).into();
+            }
+        }
+    }
+}

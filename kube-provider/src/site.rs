@@ -1,0 +1,167 @@
+//! One provider call's view of its cluster.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use serde_json::Value;
+use sutler_compositions::{
+    host::{Host, Waker},
+    provider::{Error, OWNER_LABEL, Request, Result},
+};
+
+use crate::{Clusters, Connection, Inventory, Live, Ref, Scope, fields, watch::Watch};
+
+/// Who applies the objects.
+#[derive(Clone)]
+pub enum Manager {
+    Sutler,
+    Helm { release: String, namespace: String },
+}
+
+impl Manager {
+    pub(crate) const NAMES: [&str; 2] = ["sutler", "helm"];
+
+    pub(crate) fn name(&self) -> &'static str {
+        Self::NAMES[usize::from(matches!(self, Self::Helm { .. }))]
+    }
+
+    /// The annotations by which Helm knows its objects.
+    pub fn annotations(&self) -> Vec<(&'static str, &str)> {
+        match self {
+            Self::Sutler => Vec::new(),
+            Self::Helm { release, namespace } => {
+                vec![("meta.helm.sh/release-name", release), ("meta.helm.sh/release-namespace", namespace)]
+            }
+        }
+    }
+
+    pub fn has_marked(&self, object: &Value) -> bool {
+        let marks = self.annotations();
+        !marks.is_empty() && marks.iter().all(|(key, value)| fields::annotation(object, key) == Some(value))
+    }
+}
+
+pub struct Site<'a> {
+    pub api: Arc<Connection>,
+    pub request: &'a Request,
+    pub manager: Manager,
+    pub(crate) waker: Waker,
+    subscriber: Arc<str>,
+    /// Something was read that no watch follows.
+    pub(crate) unwatched: AtomicBool,
+}
+
+pub(crate) fn subscriber(request: &Request) -> String {
+    format!("{}/{}", request.owner, request.name)
+}
+
+impl<'a> Site<'a> {
+    /// Connects, and ties the inventory to the cluster. Any other cluster is refused from then on.
+    pub async fn open(
+        clusters: &Clusters,
+        request: &'a Request,
+        host: &dyn Host,
+        manager: Manager,
+        inventory: &mut Inventory,
+    ) -> Result<Self> {
+        let api = clusters.connect(&request.cluster).await?;
+        let identity = api.identity().await?;
+        if !inventory.cluster.is_empty() && inventory.cluster != identity {
+            return Err(Error::permanent(format!(
+                "{} is not the one that this was made in (its kube-system has UID {identity}, not {}): \
+                 point the kubeconfig back at the old one",
+                api.title, inventory.cluster
+            )));
+        }
+        inventory.cluster = identity;
+        let subscriber = subscriber(request).into();
+        Ok(Self { api, request, manager, waker: host.waker(), subscriber, unwatched: AtomicBool::new(false) })
+    }
+
+    /// Subscribes to an object. Gives nothing if the cluster lacks its kind.
+    pub(crate) async fn watch(&self, at: &Ref, scope: Scope) -> Result<Option<Arc<Watch>>> {
+        let watch =
+            self.api.served(at).await?.map(|served| {
+                self.api.watches.subscribe(&self.api, &served, scope, at, (&self.subscriber, &self.waker))
+            });
+        if watch.is_none() {
+            self.unwatched.store(true, Ordering::Relaxed);
+        }
+        Ok(watch)
+    }
+
+    async fn recall(&self, watch: &Watch, at: &Ref) -> Option<Live> {
+        if watch.is_following().await {
+            return watch.cached(at);
+        }
+        self.unwatched.store(true, Ordering::Relaxed);
+        None
+    }
+
+    /// Subscribes to an object, and gives what the cache has. Nothing does not mean that it is absent.
+    pub async fn cached(&self, at: &Ref, scope: Scope) -> Result<Option<Live>> {
+        let Some(watch) = self.watch(at, scope).await? else { return Ok(None) };
+        Ok(self.recall(&watch, at).await)
+    }
+
+    /// Subscribes to an object and reads it: from the cache if that shows what is `expected`, else from the cluster.
+    pub async fn look(&self, at: &Ref, scope: Scope, expected: impl Fn(&Live) -> bool) -> Result<Option<Live>> {
+        let Some(watch) = self.watch(at, scope).await? else { return Ok(None) };
+        if let Some(live) = self.recall(&watch, at).await.filter(expected) {
+            return Ok(Some(live));
+        }
+        let epoch = watch.epoch();
+        let live = self.api.get(at).await?;
+        Ok(live.inspect(|live| watch.learn(at, live, epoch, &self.subscriber)))
+    }
+
+    /// Runs a write to an owned object, and caches the result.
+    pub(crate) async fn writing(&self, at: &Ref, write: impl Future<Output = Result<Live>>) -> Result<Live> {
+        let watch = self.watch(at, Scope::Owned).await?.map(|watch| (watch.epoch(), watch));
+        let live = write.await?;
+        if let Some((epoch, watch)) = watch {
+            watch.learn(at, &live, epoch, &self.subscriber);
+        }
+        Ok(live)
+    }
+
+    pub fn unsubscribe(&self, objects: &[Ref]) {
+        self.api.watches.unsubscribe(&self.subscriber, objects);
+    }
+
+    /// Puts the owner's and the Environment's labels on an object.
+    pub fn label(&self, object: &mut Value) {
+        fields::add_labels(object, &self.request.labels);
+        fields::map_at(object, &["metadata", "labels"]).insert(OWNER_LABEL.into(), self.request.owner.as_str().into());
+    }
+
+    /// The owner label decides. Where it is missing, only other evidence (`known`) makes the object ours.
+    pub fn owns(&self, object: &Value, known: bool) -> bool {
+        fields::label(object, OWNER_LABEL).map_or(known, |owner| owner == self.request.owner)
+    }
+
+    pub fn foreign(&self, what: &Ref, object: &Value) -> Error {
+        let place = if what.namespace.is_empty() { String::new() } else { format!(" in namespace {}", what.namespace) };
+        let whose = match fields::label(object, OWNER_LABEL) {
+            Some(_) => "belongs to another instance",
+            None => "Sutler did not make it",
+        };
+        Error::permanent(format!("{what} already exists{place} and {whose}, so it was left untouched"))
+    }
+
+    /// The ignored fields of one object. For a release they start with a kind and a name, each of which may be `*`.
+    pub(crate) fn ignored(&self, at: &Ref) -> Vec<String> {
+        let pointers = &self.request.policy.ignore_changes;
+        let inside = |pointer: &String| {
+            let mut parts = pointer.splitn(4, '/').skip(1);
+            let mut is = |actual: &str| parts.next().is_some_and(|part| part == "*" || part == actual);
+            (is(&at.kind) && is(&at.name)).then(|| parts.next().map(|rest| format!("/{rest}")))?
+        };
+        match self.manager {
+            Manager::Sutler => pointers.clone(),
+            Manager::Helm { .. } => pointers.iter().filter_map(inside).collect(),
+        }
+    }
+}
