@@ -1,0 +1,163 @@
+//! Installing and upgrading: one run of Helm, held between rendering and applying while Sutler checks the objects.
+
+use std::{collections::HashMap, time::Duration};
+
+use serde_json::{Value, json};
+use sutler_compositions::provider::{Error, Health, OWNER_LABEL, Result};
+use sutler_kube_provider::{
+    How, Ref, Scope,
+    fields::{self, map_at},
+    masking,
+};
+
+use crate::{
+    charts::Chart,
+    random,
+    records::{History, STAMP_LABEL, stamp},
+    release::{Memo, Mode, Release, SOURCE_ANNOTATION, tracked},
+    review::Review,
+};
+
+const HOOK_CHECK: Duration = Duration::from_secs(2);
+
+impl Release<'_> {
+    /// Makes a new revision, and gives its objects.
+    pub async fn deploy(&mut self, history: &mut History, chart: &Chart) -> Result<Vec<Value>> {
+        self.prepare_namespace().await?;
+        history.unlock(&self.site).await?;
+        let history = &*history;
+        let revision = history.latest().map_or(0, |record| record.revision()) + 1;
+        let mode = if history.base().is_some() { Mode::Upgrade } else { Mode::Install };
+        let command = self.command(mode, history, chart, &self.values(), self.flags(history, chart, revision));
+        let (mut rendered, paused) = self.provider.helm.render(command).await?;
+        for object in &mut rendered {
+            self.dress(object).await?;
+        }
+
+        let previous = self.objects_of(history.in_effect().collect()).await?;
+        if random::may_matter(&tracked(rendered.clone()), &previous) {
+            let again = self.dry_run(Mode::ServerDryRun, history, chart, &self.values()).await?;
+            random::keep_stored(&mut rendered, again, &previous);
+        }
+        // A first install under Sutler's own name needs no look: Helm refuses objects that lack that name.
+        let is_untried = history.0.is_empty() && self.memo.revision == 0;
+        let thorough = !is_untried || self.spec.name.is_some() || self.request.permits.adopt;
+        let hooks = self.review_hooks(&rendered, history).await?;
+        let mut review = self.review(tracked(rendered.clone()), &previous, thorough).await?;
+        self.refuse_destruction(&review)?;
+        let objects: Vec<Value> = review.steps.iter().map(|step| step.object.clone()).collect();
+        if !is_untried {
+            self.clear_way(&mut review, &objects, &previous, history).await?;
+        }
+
+        let mut revised: HashMap<Ref, &Value> = objects.iter().map(|object| (Ref::of(object), object)).collect();
+        for object in rendered.iter_mut().filter(|object| crate::manifest::hook_events(object).is_none()) {
+            let Some(revised) = revised.remove(&Ref::of(object)) else { continue };
+            let source = fields::annotation(object, SOURCE_ANNOTATION).unwrap_or_default().into();
+            *object = revised.clone();
+            map_at(object, &["metadata", "annotations"]).insert(SOURCE_ANNOTATION.into(), source);
+        }
+        let outcome = tokio::select! {
+            outcome = paused.apply(&rendered) => outcome,
+            failure = self.failed_hook(&hooks) => Err(failure),
+        };
+        if let Err(error) = outcome {
+            // A Helm that was stopped leaves its lock. If this fails too, the next attempt lifts it.
+            if let Ok(mut history) = self.history().await {
+                let _ = history.unlock(&self.site).await;
+            }
+            return Err(Error { message: masking::scrub(&error.message, &rendered), ..error });
+        }
+        self.note_deployed(&chart.digest, revision, &objects);
+        Ok(objects)
+    }
+
+    fn flags(&self, history: &History, chart: &Chart, revision: u64) -> Vec<String> {
+        let stamp = stamp(&self.digest(&chart.digest), revision);
+        let mut labels = self.request.labels.clone();
+        // Helm refuses the labels that it sets itself.
+        labels.retain(|key, _| {
+            !["name", "owner", "status", "version", "createdAt", "modifiedAt"].contains(&key.as_str())
+        });
+        labels.extend([(OWNER_LABEL.to_owned(), self.request.owner.clone()), (STAMP_LABEL.to_owned(), stamp)]);
+        let mut flags: Vec<_> = labels.iter().map(|(key, value)| format!("--labels={key}={value}")).collect();
+        let permits = self.request.permits;
+        // Neither undoing a change nor taking a release over is an upgrade that the chart's hooks are meant for.
+        let is_takeover = permits.adopt && history.foreign(&self.site).is_some();
+        flags.extend((history.base().is_some() && (permits.rollback || is_takeover)).then(|| "--no-hooks".into()));
+        flags.extend(permits.adopt.then(|| "--take-ownership".into()));
+        flags
+    }
+
+    async fn prepare_namespace(&mut self) -> Result<()> {
+        let name = &self.spec.namespace;
+        if self.site.note_namespace(&mut self.memo.inventory, name).await? {
+            return Ok(());
+        }
+        if !self.spec.create_namespace {
+            return Err(Error::permanent(format!(
+                "namespace {name} does not exist: make it with an `object`, or set `createNamespace: true`"
+            )));
+        }
+        let metadata = json!({"name": name, "labels": self.request.labels});
+        self.site.api.ensure(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await?;
+        self.site.note_namespace(&mut self.memo.inventory, name).await.map(drop)
+    }
+
+    fn refuse_destruction(&self, review: &Review) -> Result<()> {
+        let permits = self.request.permits;
+        if review.destructive.is_empty() || permits.destroy || permits.rollback || self.request.policy.disposable {
+            return Ok(());
+        }
+        let names = review.destructive.iter().map(Ref::to_string).collect::<Vec<_>>().join(", ");
+        Err(Error::permanent(format!(
+            "this would remove {names}, which is destructive; only the operator can allow it"
+        )))
+    }
+
+    /// Stores the intent, so that what goes on purpose is never taken for lost, and does what Helm cannot.
+    async fn clear_way(
+        &mut self,
+        review: &mut Review,
+        objects: &[Value],
+        previous: &[Value],
+        history: &History,
+    ) -> Result<()> {
+        let inventory = &mut self.memo.inventory;
+        inventory.retire(previous);
+        inventory.track(&self.site, objects);
+        for step in review.steps.iter().filter(|step| matches!(step.how, How::Replace)) {
+            inventory.release(&step.at);
+        }
+        self.host.checkpoint(json!(Memo { tracking: String::new(), ..self.memo.clone() })).await?;
+        // Helm removes only what its base revision has, and not what a failed one added.
+        let base = self.objects_of(history.base().into_iter().collect()).await?;
+        for at in review.removed.iter().filter(|at| !base.iter().any(|object| Ref::of(object) == **at)) {
+            self.site.remove(at, Scope::Owned, |_| true).await?;
+            self.site.unsubscribe(std::slice::from_ref(at));
+        }
+        for step in &mut review.steps {
+            self.site.clear_way(step).await?;
+        }
+        Ok(())
+    }
+
+    /// Ends once a hook's pod can never run. Helm would wait five minutes for it, and not say why.
+    async fn failed_hook(&self, hooks: &[(Ref, String)]) -> Error {
+        loop {
+            tokio::time::sleep(HOOK_CHECK).await;
+            for (at, old_uid) in hooks.iter().filter(|(at, _)| at.is("Job") || at.is("Pod")) {
+                let Ok(Some(live)) = self.site.api.get(at).await else { continue };
+                // Helm sees a hook that has ended, and follows its policy for deleting it.
+                let has_ended = live.body["status"]["phase"] == "Failed"
+                    || !live.body["status"]["conditions"].is_null() && at.is("Job");
+                if live.uid() != old_uid
+                    && !has_ended
+                    && let Health::Failed(cause) = self.site.api.health(&live.body).await
+                {
+                    return Error::permanent(format!("hook {at}: {cause}"));
+                }
+            }
+        }
+    }
+}

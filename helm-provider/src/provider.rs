@@ -1,0 +1,152 @@
+//! The `helm` kind: which state a release is in, and what that leads to.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::Value;
+use sutler_compositions::{
+    host::Host,
+    kind::Kind,
+    provider::{Deletion, Depth, Health, InnerChange, Observation, Provider, Request, Result, State},
+};
+use sutler_kube_provider::{Clusters, Survey};
+
+use crate::{
+    charts::Charts,
+    program::Helm,
+    records::{History, Record, record_ref},
+    release::{Memo, Release},
+    spec::{self, Spec},
+};
+
+pub struct Releases {
+    pub clusters: Arc<Clusters>,
+    pub charts: Charts,
+    pub helm: Helm,
+}
+
+#[async_trait]
+impl Provider for Releases {
+    fn kind(&self) -> Kind {
+        spec::kind()
+    }
+
+    async fn observe(&self, request: &Request, host: &dyn Host) -> Result<Observation> {
+        Release::open(self, request, host).await?.observe().await
+    }
+
+    async fn apply(&self, request: &Request, host: &dyn Host) -> Result<Observation> {
+        Release::open(self, request, host).await?.apply().await
+    }
+
+    async fn delete(&self, request: &Request, host: &dyn Host) -> Result<Deletion> {
+        match Release::open(self, request, host).await {
+            // Without a memo no intent was stored, so nothing was made, and the spec may be what was wrong.
+            Err(error) if error.permanent && request.memo.is_null() => Ok(Deletion::Gone),
+            release => release?.uninstall().await,
+        }
+    }
+
+    async fn preview(
+        &self,
+        request: &Request,
+        before: Option<&Value>,
+        depth: Depth,
+        host: &dyn Host,
+    ) -> Result<Vec<InnerChange>> {
+        crate::preview::preview(self, request, before, depth, host).await
+    }
+
+    async fn forget(&self, request: &Request) {
+        let (Ok(spec), Ok(memo)) = (request.spec::<Spec>(), request.memo::<Memo>()) else { return };
+        let records = [0, 1].map(|next| record_ref(&spec.namespace, spec.name(request), memo.revision + next));
+        self.clusters.forget(request, &[memo.inventory.watched(), records.into()].concat());
+    }
+}
+
+impl Release<'_> {
+    async fn observe(mut self) -> Result<Observation> {
+        let chart = self.provider.charts.digest(&self.spec, self.host).await?.unwrap_or_default();
+        let is_tracked = self.memo.tracking == self.tracking(&chart);
+        let mut survey = self.site.survey(&mut self.memo.inventory, false).await?;
+        if let Some(loss) = survey.loss(&self.site) {
+            return Ok(self.report(survey, Some(loss)).await);
+        }
+        if is_tracked && self.records_are_untouched(&chart).await? && survey.is_clean() {
+            return Ok(self.report(survey, None).await);
+        }
+        // Read after the objects: an uninstall changes the record first, so it is never taken for drift.
+        let history = self.history().await?;
+        let Some(objects) = self.deployed_objects(&history, &chart).await? else {
+            return Ok(self.report_undeployed(survey, &history, is_tracked).await);
+        };
+        if !is_tracked {
+            survey = self.site.survey(&mut self.memo.inventory, true).await?;
+        }
+        survey.refuse_foreign()?;
+        let drift = self.site.drift(&mut self.memo.inventory, &survey, &objects).await?;
+        let state = survey.loss(&self.site).or(drift.into_iter().next().map(|(what, _)| State::Drifted(what)));
+        Ok(self.report(survey, state).await)
+    }
+
+    /// The release's objects, if its latest revision is deployed from the present spec.
+    async fn deployed_objects(&mut self, history: &History, chart: &str) -> Result<Option<Vec<Value>>> {
+        let digest = self.digest(chart);
+        let Some(record) = history.latest().filter(|record| record.is_deployed_from(&digest)) else { return Ok(None) };
+        let objects = self.objects_of(vec![record]).await?;
+        if self.memo.tracking != self.tracking(chart) || self.memo.revision != record.revision() {
+            self.note_deployed(chart, record.revision(), &objects);
+            self.site.note_namespace(&mut self.memo.inventory, &self.spec.namespace).await?;
+            self.records_are_untouched(chart).await?;
+        }
+        Ok(Some(objects))
+    }
+
+    async fn report_undeployed(&self, survey: Survey, history: &History, was_deployed: bool) -> Observation {
+        let name = &self.name;
+        if history.latest().is_some_and(Record::is_busy) {
+            let observation = self.report(Survey::default(), None).await;
+            let health = Health::Waiting(format!("someone else's Helm is at work on release {name}"));
+            return Observation { health, recheck: Some(std::time::Duration::from_secs(2)), ..observation };
+        }
+        let state = match history.latest().filter(|record| record.status() != "uninstalled") {
+            None if was_deployed => State::Drifted(format!("release {name} was uninstalled")),
+            None => State::Absent,
+            Some(record) if was_deployed && !record.is_by_sutler() => {
+                State::Drifted(format!("release {name} was changed by someone else, in revision {}", record.revision()))
+            }
+            Some(_) => State::Outdated,
+        };
+        self.report(survey, Some(state)).await
+    }
+
+    async fn apply(mut self) -> Result<Observation> {
+        let chart = self.provider.charts.get(&self.spec, self.host, &self.provider.helm, true).await?;
+        let mut history = self.history().await?;
+        let deployed = self.deployed_objects(&history, &chart.digest).await?;
+        let survey = self.site.survey_for_change(&mut self.memo.inventory).await?;
+        let is_first = history.0.is_empty() && self.memo.revision == 0;
+        let (objects, fresh) = match deployed {
+            Some(objects) => {
+                survey.refuse_foreign()?;
+                for (_, step) in self.site.drift(&mut self.memo.inventory, &survey, &objects).await? {
+                    self.site.carry_out(step, &mut self.memo.inventory).await?;
+                }
+                (objects, false)
+            }
+            // What the cache has of a first install's objects cannot be from before it.
+            None => (self.deploy(&mut history, &chart).await?, !is_first || self.request.permits.adopt),
+        };
+        if !is_first {
+            self.site.free_stuck_pods(&self.memo.inventory).await?;
+        }
+        self.records_are_untouched(&chart.digest).await?;
+        let survey = self.site.survey(&mut self.memo.inventory, fresh).await?;
+        // This learns how the server has rewritten values. Real drift shows at the next look.
+        if !self.site.drift(&mut self.memo.inventory, &survey, &objects).await?.is_empty() {
+            self.host.waker()();
+        }
+        let state = survey.loss(&self.site).unwrap_or(State::Current);
+        Ok(self.report(survey, Some(state)).await)
+    }
+}
