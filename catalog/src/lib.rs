@@ -1,1 +1,24 @@
 //! Reads and checks catalog files, and makes revisions of them.
+
+mod check;
+mod fault;
+mod folder;
+pub mod limits;
+mod load;
+mod model;
+pub mod package;
+mod read;
+mod render;
+mod schema;
+mod source;
+
+pub use fault::{Fault, Faults};
+pub use folder::Folder;
+pub use model::{
+    Catalog, Claim, ClusterSource, Environment, PARENT_REFERENCE, Plan, Quota, QuotaScope, Revision, SecretSource,
+    Service, SharedParent,
+};
+pub use read::file_schema::file_schema;
+pub use render::{RenderError, Rendered, RenderedPart, RenderedResource, render};
+pub use schema::{Schema, Violation};
+pub use source::Source;

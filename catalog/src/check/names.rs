@@ -1,0 +1,193 @@
+//! References that are wrong whichever plan uses the Composition.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+use sutler_compositions::expr::{self, ROOTS};
+
+use super::{World, inputs, sites::Site};
+use crate::{
+    SecretSource,
+    load::composition::{Loaded, Member},
+    read::report::{Report, choices, names},
+};
+
+const INSTANCE: [&str; 7] = ["id", "name", "service", "plan", "slug", "owner", "context"];
+const OWNER: [&str; 3] = ["platform", "organization", "space"];
+const BINDING: [&str; 6] = ["id", "slug", "params", "resources", "app", "route"];
+const LISTED_BINDING: [&str; 4] = ["id", "slug", "params", "resources"];
+
+/// A message and a hint.
+pub(super) type Finding = (String, String);
+
+pub(super) fn check(world: World, loaded: &Loaded, report: &mut Report) {
+    let members = loaded.members(true).map(|member| (member.node.key_spot, member)).collect::<BTreeMap<_, _>>();
+    for site in &loaded.sites {
+        let own = site.scope.resource.and_then(|spot| members.get(&spot));
+        if let Err((message, hint)) = (Reader { world, loaded, site }).check(own) {
+            report.fault(site.spot(report), message, hint);
+        }
+    }
+    loaded.members(true).for_each(|member| check_compose_params(world, member, report));
+}
+
+pub(super) fn check_dashboard(sites: &[Site], report: &mut Report) {
+    for site in sites {
+        let found = match site.reference.path.first().map(String::as_str) {
+            Some("instance") => instance(site),
+            Some("plan" | "env") => Ok(()),
+            _ => Err((
+                format!("`{}` cannot be read here", site.name(0)),
+                "a `dashboardUrl` has `instance`, `plan` and `env`".into(),
+            )),
+        };
+        if let Err((message, hint)) = found {
+            report.fault(site.spot(report), message, hint);
+        }
+    }
+}
+
+/// The key at that index of the path, if it is known; `None` if there is none or it is computed.
+pub(super) fn key<'s, 'k>(
+    site: &'s Site,
+    index: usize,
+    known: impl IntoIterator<Item = &'k str>,
+) -> Result<Option<&'s str>, Finding> {
+    let Some(key) = site.reference.path.get(index).filter(|key| *key != "*") else { return Ok(None) };
+    let known: Vec<_> = known.into_iter().collect();
+    if known.contains(&key.as_str()) {
+        return Ok(Some(key));
+    }
+    Err((format!("there is no `{}`", site.name(index)), choices(key, known)))
+}
+
+/// As `key`, without going through the whole map when all is well.
+fn entry<'m, T>(site: &Site, index: usize, map: &'m BTreeMap<String, T>) -> Result<Option<(&'m str, &'m T)>, Finding> {
+    match site.reference.path.get(index).and_then(|key| map.get_key_value(key)) {
+        Some((name, value)) => Ok(Some((name, value))),
+        None => key(site, index, names(map.keys())).map(|_| None),
+    }
+}
+
+fn instance(site: &Site) -> Result<(), Finding> {
+    match key(site, 1, INSTANCE)? {
+        Some("owner") => key(site, 2, OWNER).map(drop),
+        _ => Ok(()),
+    }
+}
+
+struct Reader<'a> {
+    world: World<'a>,
+    loaded: &'a Loaded<'a>,
+    site: &'a Site<'a>,
+}
+
+impl Reader<'_> {
+    fn check(&self, own: Option<&Member>) -> Result<(), Finding> {
+        let Self { world, loaded, site } = *self;
+        let misplaced = |root, hint: &str| Err((format!("`{root}` cannot be read here"), hint.to_owned()));
+        match key(site, 0, ROOTS)? {
+            Some("instance") => instance(site),
+            Some("let") => self.named_value(&loaded.model.lets, 1),
+            Some("outputs") => self.named_value(&loaded.model.outputs, 1),
+            Some("resources") => self.resource(false, 1),
+            Some("parent") => key(site, 1, ["id", "outputs"]).map(drop),
+            Some("secrets") if !world.context.documents.partial => self.secret(),
+            Some("item") if !site.scope.has_item => {
+                misplaced("item", "it belongs to a resource with `forEach`, outside `in`")
+            }
+            Some("self") if !site.scope.has_self => misplaced("self", "it belongs in `readyWhen`"),
+            Some("self") => own.map_or(Ok(()), |own| self.readable(own, 1)),
+            Some("binding") if !site.scope.in_binding => {
+                misplaced("binding", "it belongs under `binding:`; elsewhere, `bindings` lists them all")
+            }
+            Some("binding") => self.binding(1, &BINDING),
+            Some("bindings") if loaded.model.binding.is_some() => self.binding(2, &LISTED_BINDING),
+            Some("bindings") => key(site, 2, LISTED_BINDING).map(drop),
+            _ => Ok(()),
+        }
+    }
+
+    fn named_value(&self, values: &BTreeMap<String, Value>, index: usize) -> Result<(), Finding> {
+        let Some((_, mut value)) = entry(self.site, index, values)?.filter(|_| !self.site.reference.guarded) else {
+            return Ok(());
+        };
+        for index in index + 1.. {
+            let Some(map) = written_keys(value) else { break };
+            let Some(key) = key(self.site, index, names(map.keys()))? else { break };
+            value = &map[key];
+        }
+        Ok(())
+    }
+
+    fn secret(&self) -> Result<(), Finding> {
+        match entry(self.site, 1, &self.world.context.documents.environment.spec.secrets) {
+            _ if self.site.reference.guarded => Ok(()),
+            Ok(Some((_, SecretSource::Env(keys)))) => entry(self.site, 2, keys).map(drop),
+            found => found.map(drop).map_err(|(message, hint)| (format!("{message} in the Environment"), hint)),
+        }
+    }
+
+    fn binding(&self, index: usize, known: &[&'static str]) -> Result<(), Finding> {
+        match (key(self.site, index, known.iter().copied())?, &self.loaded.binding_schema) {
+            (Some("resources"), _) => self.resource(true, index + 1),
+            (Some("params"), Some(schema)) => inputs::parameter(self.site, index + 1, schema),
+            _ => Ok(()),
+        }
+    }
+
+    fn resource(&self, in_binding: bool, index: usize) -> Result<(), Finding> {
+        let name = self.site.reference.path.get(index);
+        let elsewhere = name.filter(|name| self.loaded.resources(!in_binding).contains_key(*name));
+        let found =
+            entry(self.site, index, self.loaded.resources(in_binding)).map_err(|(message, hint)| match elsewhere {
+                Some(name) if in_binding => (message, format!("did you mean `resources.{name}`?")),
+                Some(name) => (message, format!("did you mean `binding.resources.{name}`?")),
+                None => (message, hint),
+            })?;
+        let Some(member) = found.and_then(|(name, _)| self.loaded.member(in_binding, name)) else { return Ok(()) };
+        self.readable(&member, index + 1 + usize::from(member.resource.for_each.is_some()))
+    }
+
+    fn readable(&self, member: &Member, index: usize) -> Result<(), Finding> {
+        if let Some(kind) = self.world.context.kinds.get(&member.resource.kind) {
+            return key(self.site, index, kind.readable.iter().copied()).map(drop);
+        }
+        let Some(composed) = member.composed().and_then(|name| self.world.compositions.get(name)) else {
+            return Ok(());
+        };
+        key(self.site, index, ["outputs"])?;
+        self.named_value(&composed.model.outputs, index + 1)
+    }
+}
+
+/// A map whose keys are all written out.
+fn written_keys(template: &Value) -> Option<&Map<String, Value>> {
+    template.as_object().filter(|map| !map.keys().any(|key| expr::is_template(key)))
+}
+
+/// A `compose` must pass what the Composition reads, and nothing that it does not.
+fn check_compose_params(world: World, member: Member, report: &mut Report) {
+    let Some(composed) = member.composed().and_then(|name| world.compositions.get(name)) else { return };
+    let none = Map::new();
+    let params = &member.resource.spec["params"];
+    let Some(passed) = written_keys(params).or(params.is_null().then_some(&none)) else { return };
+    let sites = composed.sites.iter().filter(|site| !site.scope.in_binding);
+    let mut read = BTreeMap::new();
+    for (name, site) in sites.filter_map(|site| Some((site.first_key_of("params")?, site))) {
+        *read.entry(name).or_insert(false) |= !site.reference.guarded;
+    }
+    let node = member.spec_node().at(["params"]);
+    let mut misspelt = Vec::new();
+    for name in passed.keys().filter(|name| !read.contains_key(name.as_str()) && !read.contains_key("*")) {
+        let message = format!("the Composition `{}` does not read `params.{name}`", composed.name);
+        report.fault(node.at([name]).key_spot, message, choices(name, read.keys().copied()));
+        misspelt.extend(sutler_compositions::suggest::closest(name, read.keys()));
+    }
+    for (name, _) in read.into_iter().filter(|(name, needed)| *needed && *name != "*" && !passed.contains_key(*name)) {
+        if !misspelt.iter().any(|meant| meant == name) {
+            let message = format!("the Composition `{}` needs `params.{name}`", composed.name);
+            report.fault(node.key_spot, message, format!("add `{name}:` to this resource's `params`"));
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! The Environment.
+
+use super::fields;
+use crate::{
+    Environment, SecretSource,
+    read::{
+        Documents,
+        report::{Report, choices},
+    },
+};
+
+pub(super) fn load(documents: &Documents, report: &mut Report) -> Environment {
+    let (spec, node) = (&documents.environment.spec, &documents.environment.node);
+    for (key, value) in &spec.labels {
+        let (prefix, name) = key.split_once('/').unwrap_or(("a", key));
+        let domain = prefix.len() <= 253 && prefix.split('.').all(|part| is_label(part) && !part.contains('_'));
+        let spot = node.at(["labels", key]).key_spot;
+        if !domain || prefix.contains(char::is_uppercase) || !is_label(name) || !(value.is_empty() || is_label(value)) {
+            let hint = "use up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end";
+            report.fault(spot, format!("Kubernetes would refuse the label `{key}: {value}`"), hint);
+        } else if prefix == "sutler.dev" {
+            report.fault(spot, "labels under `sutler.dev/` are Sutler's own", "choose another prefix");
+        }
+    }
+    for (name, source) in &spec.secrets {
+        if matches!(source, SecretSource::File(path) if path.is_relative()) {
+            let hint = "secrets are no part of a catalog: give the path on the machine where Sutler runs";
+            report.fault(node.at(["secrets", name, "file"]).spot, "a secret's `file` must be an absolute path", hint);
+        }
+    }
+    for name in spec.clusters.keys() {
+        fields::known(node.at(["clusters", name, "secret"]), "secret", &spec.secrets, report);
+    }
+    for (quota, (_, node)) in spec.quotas.iter().zip(node.at(["quotas"]).children()).filter(|_| !documents.partial) {
+        node.get("service").into_iter().for_each(|name| fields::known(name, "Service", &documents.services, report));
+        let services =
+            documents.services.iter().filter(|(name, _)| quota.service.as_ref().is_none_or(|only| only == *name));
+        let plans = services.flat_map(|(_, service)| service.spec.plans.iter().flatten());
+        let plans: Vec<_> = plans.filter_map(|plan| plan.name.as_deref()).collect();
+        if let Some(plan) = quota.plan.as_deref().filter(|plan| !plans.is_empty() && !plans.contains(plan)) {
+            report.fault(node.at(["plan"]).spot, format!("there is no plan `{plan}`"), choices(plan, plans));
+        }
+    }
+    Environment {
+        secrets: spec.secrets.clone(),
+        clusters: spec.clusters.clone(),
+        quotas: spec.quotas.clone(),
+        shared_parents: spec.shared_parents.clone(),
+    }
+}
+
+fn is_label(text: &str) -> bool {
+    let end = |letter: char| letter.is_ascii_alphanumeric();
+    let inner = text.chars().all(|letter| end(letter) || "-_.".contains(letter));
+    text.len() <= 63 && text.starts_with(end) && text.ends_with(end) && inner
+}

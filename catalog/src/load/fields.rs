@@ -1,0 +1,86 @@
+//! Rules for fields that occur in several kinds of document.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    Schema,
+    limits::SCHEMA_CHARACTERS,
+    read::{
+        node::{Node, Spot},
+        report::{Report, choices, names},
+    },
+    schema::{lint, segments},
+};
+
+/// The longest name or id that every platform can store.
+pub(super) const NAME_CHARACTERS: usize = 255;
+
+pub(super) fn text(node: Option<&Node>, field: &str, longest: usize, report: &mut Report) {
+    let Some((node, text)) = node.and_then(|node| Some((node, node.text()?))) else { return };
+    if text.trim().is_empty() {
+        report.fault(node.key_spot, format!("`{field}` is blank"), "Cloud Foundry would refuse the whole catalog");
+    } else if text.chars().count() > longest {
+        report.fault(node.key_spot, format!("`{field}` is longer than {longest} characters"), "shorten it");
+    }
+}
+
+pub(super) fn seconds(node: Option<&Node>, report: &mut Report) -> Option<u64> {
+    const CENTURY: u64 = 100 * 365 * 24 * 3600;
+    let (node, text) = (node?, node?.text()?);
+    let seconds = humantime::parse_duration(text).ok().map(|duration| duration.as_secs());
+    let seconds = seconds.filter(|seconds| (1..=CENTURY).contains(seconds));
+    if seconds.is_none() {
+        let message = format!("`{text}` is not a duration between a second and a century");
+        report.fault(node.spot, message, "write a number and a unit, such as `90s`, `20m`, `12h` or `30d`");
+    }
+    seconds
+}
+
+/// Reports a name that the map lacks.
+pub(super) fn known<T>(node: &Node, what: &str, map: &BTreeMap<String, T>, report: &mut Report) {
+    if let Some(name) = node.text().filter(|name| !map.contains_key(*name)) {
+        report.fault(node.spot, format!("there is no {what} `{name}`"), choices(name, names(map.keys())));
+    }
+}
+
+/// `value` is what `node` says, with whatever Sutler adds.
+pub(super) fn schema(value: &serde_json::Value, node: &Node, report: &mut Report) -> Option<Schema> {
+    let spot = |pointer: &str| node.at(segments(pointer)).key_spot;
+    let compiled = Schema::compile(value);
+    let contradictions = compiled.iter().flat_map(Schema::contradictions);
+    for lint in lint::keywords(value).into_iter().chain(contradictions) {
+        report.fault(spot(&lint.pointer), lint.message, lint.hint);
+    }
+    let schema = compiled.map_err(|(pointer, message)| {
+        let hint = match segments(&pointer).last().map(String::as_str) {
+            Some("type") => "the types are string, integer, number, boolean, object, array and null",
+            Some("required") => "`required` is a list of names, beside `properties`",
+            _ => "a schema without `$schema` is read as JSON Schema 2020-12",
+        };
+        report.fault(spot(&pointer), format!("this schema is not valid: {message}"), hint);
+    });
+    let schema = schema.ok()?;
+    let published = [schema.draft4(), schema.draft4_for_update()];
+    if published.iter().any(|published| published.to_string().len() > SCHEMA_CHARACTERS) {
+        let message = format!("as published, this schema is longer than {SCHEMA_CHARACTERS} characters");
+        report.fault(
+            node.key_spot,
+            message,
+            "Cloud Foundry would refuse the whole catalog; each `$ref` counts in full",
+        );
+    }
+    Some(schema)
+}
+
+/// Finds things that must differ and do not.
+#[derive(Default)]
+pub(super) struct Unique(BTreeMap<String, Spot>);
+
+impl Unique {
+    /// `what` says it all, such as "the plan id `x`".
+    pub fn insert(&mut self, what: String, spot: Spot, report: &mut Report) -> bool {
+        let Some(first) = self.0.get(&what) else { return self.0.insert(what, spot).is_none() };
+        report.fault(spot, format!("{what} is used twice"), format!("the other is at {}", report.place(*first)));
+        false
+    }
+}

@@ -1,0 +1,213 @@
+//! Plans, and the revision of each.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use serde_json::{Value, json};
+use sutler_compositions::model::{Blueprint, Composition};
+use uuid::Uuid;
+
+use super::{
+    Context,
+    composition::{ANSWER, Compositions, Loaded},
+    fields::{self, NAME_CHARACTERS, Unique},
+};
+use crate::{
+    PARENT_REFERENCE, Plan, Revision, Schema, Service,
+    check::{Offer, sites::Site},
+    read::{Document, format, node::Node, report::Report},
+};
+
+pub(super) const DESCRIPTION_CHARACTERS: usize = 10_000;
+
+/// Ids are stored by platforms for good, so this must never change.
+pub(super) fn default_id(name: &str) -> String {
+    Uuid::new_v5(&Uuid::NAMESPACE_URL, format!("https://sutler.dev/services/{name}").as_bytes()).to_string()
+}
+
+/// What the plans of one Service have in common.
+pub(super) struct Shared<'a, 'b> {
+    pub context: Context<'a>,
+    pub compositions: &'a Compositions<'a>,
+    pub service: &'b Service,
+    pub document: &'a Document<format::Service>,
+    pub timeout_seconds: Option<u64>,
+    pub dashboard: Vec<Site<'a>>,
+}
+
+impl<'a> Shared<'a, '_> {
+    pub fn load_plans(&self, unique: &mut Unique, offers: &mut Vec<Offer<'a>>, report: &mut Report) -> Vec<Plan> {
+        let nodes = self.document.node.at(["plans"]).children();
+        let written = self.document.spec.plans.iter().flatten().zip(nodes);
+        let written: Vec<_> = written.filter_map(|(plan, (_, node))| Some((plan.name.as_ref()?, plan, node))).collect();
+        let id = |name: &str, plan: &format::Plan| {
+            plan.id.clone().unwrap_or_else(|| default_id(&format!("{}/plans/{name}", self.service.name)))
+        };
+        let ids: BTreeMap<_, _> = written.iter().map(|(name, plan, _)| ((*name).clone(), id(name, plan))).collect();
+        let common = self.parameters(None, report);
+        let mut plans = Vec::new();
+        for (name, plan, node) in written {
+            let id = id(name, plan);
+            _ = unique.insert(
+                format!("in `{}`, the plan name `{name}`", self.service.name),
+                node.at(["name"]).spot,
+                report,
+            ) && unique.insert(format!("the plan id `{id}`"), node.at(["id"]).spot, report);
+            self.check_fields(node, &ids, report);
+            let own = node.get("parameters").filter(|_| plan.parameters.is_some());
+            let (parameters, schema) = own.map_or_else(|| common.clone(), |own| self.parameters(Some(own), report));
+            let root = self.root(node, report);
+            let revision = Arc::new(Revision { plan_id: id.clone(), parameters, ..self.revision(name, plan, root) });
+            let mut metadata = plan.metadata.clone();
+            metadata.extend((!plan.costs.is_empty()).then(|| ("costs".to_owned(), json!(plan.costs))));
+            plans.push(Plan {
+                id,
+                name: name.clone(),
+                description: plan.description.clone().unwrap_or_default(),
+                free: plan.free.unwrap_or(!metadata.contains_key("costs")),
+                metadata,
+                updates_to: plan.updates_to.iter().filter_map(|name| ids.get(name).cloned()).collect(),
+                digest: revision.digest(),
+                revision: revision.clone(),
+            });
+            offers.extend(root.map(|root| Offer { revision, schema, root, dashboard: self.dashboard.clone() }));
+        }
+        plans
+    }
+
+    fn check_fields(&self, node: &Node, ids: &BTreeMap<String, String>, report: &mut Report) {
+        fields::text(node.get("name"), "name", NAME_CHARACTERS, report);
+        fields::text(node.get("id"), "id", NAME_CHARACTERS, report);
+        fields::text(node.get("description"), "description", DESCRIPTION_CHARACTERS, report);
+        for (_, target) in node.get("updatesTo").into_iter().flat_map(Node::children) {
+            fields::known(target, "plan", ids, report);
+        }
+        let documents = self.context.documents;
+        if let Some(cluster) = node.get("cluster").filter(|_| !documents.partial) {
+            fields::known(cluster, "cluster", &documents.environment.spec.clusters, report);
+        }
+        for version in [node, &self.document.node].into_iter().filter_map(|node| node.get("version")) {
+            let invalid = |text: &&str| text.len() > NAME_CHARACTERS || semver::Version::parse(text).is_err();
+            if let Some(text) = version.text().filter(invalid) {
+                report.fault(
+                    version.spot,
+                    format!("`{text}` is not a semantic version"),
+                    "write three numbers, such as 1.0.0",
+                );
+            }
+        }
+    }
+
+    /// The Service's schema with the plan's own merged over it.
+    fn parameters(&self, own: Option<&Node>, report: &mut Report) -> (Value, Option<Schema>) {
+        let mut node = self.document.node.get("parameters").cloned().unwrap_or_default();
+        own.into_iter().for_each(|own| node.overlay(own.clone()));
+        let mut value = node.to_value();
+        if let Some(parent) = &self.document.spec.parent {
+            require_parent(&mut value, &parent.service);
+        }
+        let schema = fields::schema(&value, &node, report);
+        (value, schema)
+    }
+
+    fn root(&self, plan: &Node, report: &mut Report) -> Option<&'a Loaded<'a>> {
+        let Document { spec, node, .. } = self.document;
+        let named = |node: &Node| node.get("composition").filter(|name| name.text().is_some()).cloned();
+        let Some(name) = named(plan).or_else(|| named(node)) else {
+            report.fault(
+                node.key_spot,
+                "a plan has no Composition",
+                "add `composition:` to the Service, or to each plan",
+            );
+            return None;
+        };
+        if !self.context.documents.partial {
+            fields::known(&name, "Composition", &self.context.documents.compositions, report);
+        }
+        let root = self.compositions.get(name.text()?)?;
+        match &root.model.binding {
+            None if spec.bindable == Some(true) => {
+                let message = format!("the Composition `{}` has no `binding`", root.name);
+                report.fault(node.at(["bindable"]).key_spot, message, "add one, or remove `bindable`");
+            }
+            Some(binding) if spec.bindable != Some(false) => {
+                for (written, field, permission) in ANSWER {
+                    let missing = permission.filter(|permission| !spec.requires.iter().any(|has| has == permission));
+                    if let Some(permission) = missing.filter(|_| binding.answer.contains_key(field)) {
+                        let hint = format!("add `requires: [{permission}]` to the Service `{}`", self.service.name);
+                        let spot = root.node.at(["binding", written]).key_spot;
+                        report.fault(
+                            spot,
+                            format!("platforms refuse a binding with `{written}` unless it is declared"),
+                            hint,
+                        );
+                    }
+                }
+            }
+            _ => {}
+        }
+        Some(root)
+    }
+
+    fn revision(&self, name: &str, plan: &format::Plan, root: Option<&Loaded>) -> Revision {
+        let (spec, environment) = (&self.document.spec, &self.context.documents.environment.spec);
+        let mut compositions = BTreeMap::new();
+        let mut folders = BTreeMap::new();
+        let mut sites: Vec<_> = self.dashboard.iter().collect();
+        // Only the plan's own Composition has a binding that counts.
+        let mut pending: Vec<_> = root.into_iter().map(|root| (root, spec.bindable != Some(false))).collect();
+        while let Some((loaded, bound)) = pending.pop() {
+            if compositions.contains_key(loaded.name) {
+                continue;
+            }
+            let binding = loaded.model.binding.clone().filter(|_| bound);
+            compositions.insert(loaded.name.to_owned(), Composition { binding, ..loaded.model.clone() });
+            let used = loaded.folders.iter().filter(|(in_binding, ..)| bound || !in_binding);
+            folders.extend(used.map(|(_, path, digest)| (path.clone(), digest.clone())));
+            sites.extend(loaded.sites.iter().filter(|site| bound || !site.scope.in_binding));
+            let composed = loaded.members(bound).filter_map(|member| self.compositions.get(member.composed()?));
+            pending.extend(composed.map(|composed| (composed, false)));
+        }
+        let read: BTreeSet<_> = sites.iter().filter_map(|site| site.first_key_of("env")).collect();
+        let env = environment.values.iter().filter(|(key, _)| read.contains("*") || read.contains(key.as_str()));
+        Revision {
+            service_id: self.service.id.clone(),
+            service: self.service.name.clone(),
+            plan: name.to_owned(),
+            version: plan.version.clone().or(spec.version.clone()),
+            blueprint: Blueprint {
+                root: root.map(|root| root.name.to_owned()).unwrap_or_default(),
+                compositions,
+                plan: plan.values.clone(),
+                env: env.map(|(key, value)| (key.clone(), value.clone())).collect(),
+                labels: environment.labels.clone(),
+            },
+            parent: spec.parent.as_ref().map(|parent| parent.service.clone()),
+            cluster: plan.cluster.clone(),
+            dashboard_url: spec.dashboard_url.clone().map(Value::from),
+            timeout_seconds: self.timeout_seconds,
+            folders,
+            ..Revision::default()
+        }
+    }
+}
+
+/// Adds `parent_reference`, keeping what the author has said about it. A malformed schema is left for its own fault.
+fn require_parent(schema: &mut Value, service: &str) -> Option<()> {
+    if schema.is_null() {
+        *schema = json!({});
+    }
+    let schema = schema.as_object_mut()?;
+    let required = schema.entry("required").or_insert(json!([])).as_array_mut()?;
+    if !required.iter().any(|name| name == PARENT_REFERENCE) {
+        required.push(PARENT_REFERENCE.into());
+    }
+    let properties = schema.entry("properties").or_insert(json!({})).as_object_mut()?;
+    let reference = properties.entry(PARENT_REFERENCE).or_insert(json!({})).as_object_mut()?;
+    reference.entry("description").or_insert(format!("The id of the {service} instance that this belongs to").into());
+    let rules = [("type", json!("string")), ("minLength", json!(1)), ("immutable", json!(true))];
+    reference.extend(rules.map(|(keyword, value)| (keyword.to_owned(), value)));
+    Some(())
+}

@@ -1,0 +1,103 @@
+//! Services, held to all that Cloud Foundry demands of a catalog.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Context,
+    composition::Compositions,
+    fields::{self, NAME_CHARACTERS, Unique},
+    plan::{self, DESCRIPTION_CHARACTERS, default_id},
+};
+use crate::{
+    Claim, Service,
+    check::{Offer, sites},
+    read::{Document, Documents, format, report::Report},
+};
+
+const CLAIM_GROUP: &str = "services.sutler.dev";
+const TAG_CHARACTERS: usize = 2048;
+
+pub(super) fn load_all<'a>(
+    context: Context<'a>,
+    compositions: &'a Compositions<'a>,
+    report: &mut Report,
+) -> (Vec<Service>, Vec<Offer<'a>>) {
+    let mut unique = Unique::default();
+    let mut offers = Vec::new();
+    let mut services = Vec::new();
+    for (name, document) in &context.documents.services {
+        let mut service = describe(name, document, &mut unique, report);
+        check_parent(name, context.documents, report);
+        let shared = plan::Shared {
+            context,
+            compositions,
+            service: &service,
+            document,
+            timeout_seconds: fields::seconds(document.node.get("timeout"), report),
+            dashboard: sites::of_dashboard(&document.node, report),
+        };
+        service.plans = shared.load_plans(&mut unique, &mut offers, report);
+        services.push(service);
+    }
+    (services, offers)
+}
+
+fn describe(name: &str, document: &Document<format::Service>, unique: &mut Unique, report: &mut Report) -> Service {
+    let Document { spec, node, .. } = document;
+    fields::text(Some(&document.name), "name", NAME_CHARACTERS, report);
+    fields::text(node.get("id"), "id", NAME_CHARACTERS, report);
+    fields::text(node.get("description"), "description", DESCRIPTION_CHARACTERS, report);
+    let id = spec.id.clone().unwrap_or_else(|| default_id(name));
+    unique.insert(format!("the service id `{id}`"), node.get("id").unwrap_or(&document.name).spot, report);
+    if spec.tags.iter().map(|tag| tag.chars().count()).sum::<usize>() > TAG_CHARACTERS {
+        let message = format!("the tags are longer than {TAG_CHARACTERS} characters in all");
+        report.fault(node.at(["tags"]).key_spot, message, "Cloud Foundry would refuse the whole catalog");
+    }
+    if spec.plans.as_ref().is_some_and(Vec::is_empty) {
+        let hint = "add one, such as `- {name: default, description: …}`";
+        report.fault(node.at(["plans"]).key_spot, format!("the Service `{name}` has no plan"), hint);
+    }
+    let mut metadata = spec.metadata.clone();
+    metadata.extend(spec.shareable.map(|shareable| ("shareable".to_owned(), shareable.into())));
+    let claim = spec.claim.as_ref().map(|claim| Claim {
+        group: claim.group.clone().unwrap_or_else(|| CLAIM_GROUP.into()),
+        kind: claim.kind.clone(),
+        plural: claim.plural.clone().unwrap_or_else(|| plural(&claim.kind.to_lowercase())),
+    });
+    if let Some(Claim { group, kind, plural }) = &claim {
+        let spot = node.at(["claim"]).key_spot;
+        _ = unique.insert(format!("the claim `{kind}.{group}`"), spot, report)
+            && unique.insert(format!("the claim `{plural}.{group}`"), spot, report);
+    }
+    Service {
+        id,
+        name: name.to_owned(),
+        description: spec.description.clone().unwrap_or_default(),
+        tags: spec.tags.clone(),
+        metadata,
+        requires: spec.requires.clone(),
+        plans: Vec::new(),
+        automatic_rollout: spec.rollout == format::Rollout::Automatic,
+        claim,
+    }
+}
+
+fn plural(noun: &str) -> String {
+    match noun.strip_suffix('y') {
+        Some(stem) if !stem.ends_with(['a', 'e', 'i', 'o', 'u']) => format!("{stem}ies"),
+        _ if ["s", "x", "z", "ch", "sh"].iter().any(|end| noun.ends_with(end)) => format!("{noun}es"),
+        _ => format!("{noun}s"),
+    }
+}
+
+fn check_parent(name: &str, documents: &Documents, report: &mut Report) {
+    let parent = |name: &str| documents.services.get(name)?.node.get("parent")?.get("service");
+    let Some(first) = parent(name).filter(|_| !documents.partial) else { return };
+    fields::known(first, "Service", &documents.services, report);
+    let mut seen = BTreeSet::new();
+    let ancestors = std::iter::successors(first.text(), |name| parent(name)?.text());
+    if ancestors.take_while(|ancestor| seen.insert(*ancestor)).any(|ancestor| ancestor == name) {
+        let hint = "no first instance could ever be ordered";
+        report.fault(first.spot, format!("the Service `{name}` is its own ancestor"), hint);
+    }
+}

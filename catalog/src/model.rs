@@ -1,0 +1,179 @@
+//! A catalog that has been read and found free of faults.
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use sutler_compositions::{
+    digest,
+    model::{BindingTemplate, Blueprint},
+};
+
+use crate::Folder;
+
+/// The parameter that names an instance's parent.
+pub const PARENT_REFERENCE: &str = "parent_reference";
+
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    /// Sorted by name.
+    pub services: Vec<Service>,
+    pub environment: Environment,
+    pub(crate) folders: BTreeMap<String, Folder>,
+}
+
+impl Catalog {
+    pub fn service(&self, id_or_name: &str) -> Option<&Service> {
+        let by_name = || self.services.iter().find(|service| service.name == id_or_name);
+        self.services.iter().find(|service| service.id == id_or_name).or_else(by_name)
+    }
+
+    /// A chart or module, by a digest from `Revision::folders`.
+    pub fn folder(&self, digest: &str) -> Option<&Folder> {
+        self.folders.get(digest)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Service {
+    pub id: String,
+    pub name: String,
+    pub description: String,
+    pub tags: Vec<String>,
+    /// As OSB publishes it, `shareable` included.
+    pub metadata: Map<String, Value>,
+    pub requires: Vec<String>,
+    pub plans: Vec<Plan>,
+    pub automatic_rollout: bool,
+    pub claim: Option<Claim>,
+}
+
+impl Service {
+    pub fn plan(&self, id_or_name: &str) -> Option<&Plan> {
+        let by_name = || self.plans.iter().find(|plan| plan.name == id_or_name);
+        self.plans.iter().find(|plan| plan.id == id_or_name).or_else(by_name)
+    }
+}
+
+/// The custom resource that orders a Service.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub group: String,
+    pub kind: String,
+    pub plural: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    pub id: String,
+    pub name: String,
+    pub description: String,
+    pub free: bool,
+    /// As OSB publishes it, `costs` included.
+    pub metadata: Map<String, Value>,
+    /// Plan ids.
+    pub updates_to: Vec<String>,
+    pub revision: Arc<Revision>,
+    /// Of the revision.
+    pub digest: String,
+}
+
+/// Immutable and stored. Holds all that bind, update and delete need after the plan has left the catalog.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Revision {
+    pub service_id: String,
+    pub service: String,
+    pub plan_id: String,
+    pub plan: String,
+    pub version: Option<String>,
+    pub blueprint: Blueprint,
+    /// JSON Schema, for `Schema::new`.
+    pub parameters: Value,
+    /// The name of the service that `parent_reference` must be an instance of.
+    pub parent: Option<String>,
+    pub cluster: Option<String>,
+    /// A template over `instance`, `plan` and `env`.
+    pub dashboard_url: Option<Value>,
+    pub timeout_seconds: Option<u64>,
+    /// The digests of its charts and modules, by `./path` from the catalog's root.
+    pub folders: BTreeMap<String, String>,
+}
+
+impl Revision {
+    pub fn digest(&self) -> String {
+        digest::of_json(&json!(self))
+    }
+
+    /// Absent if the plan cannot be bound.
+    pub fn binding(&self) -> Option<&BindingTemplate> {
+        self.blueprint.compositions.get(&self.blueprint.root)?.binding.as_ref()
+    }
+}
+
+/// What is read at use and never pinned. The Environment's values and labels are in each `Blueprint`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Environment {
+    pub secrets: BTreeMap<String, SecretSource>,
+    pub clusters: BTreeMap<String, ClusterSource>,
+    pub quotas: Vec<Quota>,
+    pub shared_parents: Vec<SharedParent>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub enum SecretSource {
+    /// A Kubernetes Secret, by default in Sutler's own namespace.
+    #[serde(rename = "secretRef")]
+    Secret { namespace: Option<String>, name: String },
+    /// A folder with a file for each key, or one file, whose key is its name.
+    File(PathBuf),
+    /// For each key, the environment variable that holds it.
+    Env(BTreeMap<String, String>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ClusterSource {
+    /// One of the Environment's secrets.
+    pub secret: String,
+    /// Its key that holds the kubeconfig.
+    #[serde(default = "kubeconfig")]
+    pub key: String,
+}
+
+fn kubeconfig() -> String {
+    "kubeconfig".into()
+}
+
+/// A limit on the number of instances. Each filter is a name; one that is absent matches all.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Quota {
+    pub per: QuotaScope,
+    pub platform: Option<String>,
+    pub organization: Option<String>,
+    pub space: Option<String>,
+    pub service: Option<String>,
+    pub plan: Option<String>,
+    pub limit: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("enum" = ["organization", "team", "space"]))]
+pub enum QuotaScope {
+    #[default]
+    #[serde(alias = "team")]
+    Organization,
+    Space,
+}
+
+/// An instance that every tenant may use as a parent.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SharedParent {
+    pub platform: String,
+    pub id: String,
+}

@@ -1,0 +1,257 @@
+//! Catalog files as people write them. The comments on fields are what editors show.
+//!
+//! Every field has a default, so that a document with a fault can still be checked further; `required` is stated to
+//! the schema alone.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::{ClusterSource, Quota, SecretSource, SharedParent};
+
+/// What users see and order.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("required" = ["description", "plans"]))]
+pub(crate) struct Service {
+    /// Never change it. The default is a UUID made from the name.
+    pub id: Option<String>,
+    /// One line for the marketplace.
+    pub description: Option<String>,
+    /// A semantic version. Raising it offers an upgrade to existing instances.
+    pub version: Option<String>,
+    /// The Composition that builds it, unless a plan names another.
+    pub composition: Option<String>,
+    /// A JSON Schema of what users may set.
+    pub parameters: Option<Map<String, Value>>,
+    /// At least one.
+    pub plans: Option<Vec<Plan>>,
+    pub tags: Vec<String>,
+    /// Published as it is, for example `displayName`.
+    pub metadata: Map<String, Value>,
+    /// The permissions that its bindings need from the platform.
+    #[schemars(extend("items" = {"type": "string", "enum": ["syslog_drain", "route_forwarding", "volume_mount"]}))]
+    pub requires: Vec<String>,
+    /// Whether an instance may be shared with other spaces.
+    pub shareable: Option<bool>,
+    /// A template over `instance`, `plan` and `env`.
+    pub dashboard_url: Option<String>,
+    /// Each instance lives in an instance of another service.
+    pub parent: Option<Parent>,
+    /// Whether existing instances move to a new revision by themselves.
+    pub rollout: Rollout,
+    /// Offers the service as a Kubernetes custom resource.
+    pub claim: Option<Claim>,
+    /// How long an operation may take, such as `20m`.
+    pub timeout: Option<String>,
+    /// By default, a plan can be bound if its Composition has a `binding`.
+    pub bindable: Option<bool>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(extend("required" = ["service"]))]
+pub(crate) struct Parent {
+    /// The name of the parent's Service.
+    pub service: String,
+}
+
+#[derive(Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Rollout {
+    #[default]
+    Manual,
+    Automatic,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(extend("required" = ["kind"]))]
+pub(crate) struct Claim {
+    /// Such as `Redis`.
+    #[schemars(regex(pattern = "^[A-Z][A-Za-z0-9]{0,58}$"))]
+    pub kind: String,
+    /// By default `services.sutler.dev`.
+    #[schemars(regex(pattern = r"^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)+$"))]
+    pub group: Option<String>,
+    /// By default the English plural of the kind, in lower case.
+    #[schemars(regex(pattern = "^[a-z]([a-z0-9-]{0,61}[a-z0-9])?$"))]
+    pub plural: Option<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("required" = ["name", "description"]))]
+pub(crate) struct Plan {
+    /// What users type to order it.
+    pub name: Option<String>,
+    /// Never change it. The default is a UUID made from the names of the service and the plan.
+    pub id: Option<String>,
+    /// One line for the marketplace.
+    pub description: Option<String>,
+    /// `plan` in expressions.
+    pub values: Map<String, Value>,
+    /// The names of the plans that an instance may change to.
+    pub updates_to: Vec<String>,
+    /// Instead of the Service's.
+    pub composition: Option<String>,
+    /// One of the Environment's clusters.
+    pub cluster: Option<String>,
+    /// Instead of the Service's.
+    pub version: Option<String>,
+    /// Merged over the Service's schema; `null` removes a key.
+    pub parameters: Option<Map<String, Value>>,
+    /// Published as it is, for example `bullets`.
+    pub metadata: Map<String, Value>,
+    pub costs: Vec<Cost>,
+    /// By default, a plan without `costs` is free.
+    pub free: Option<bool>,
+}
+
+#[derive(Default, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(extend("required" = ["amount", "unit"]))]
+pub(crate) struct Cost {
+    /// By currency, such as `{usd: 9.5}`.
+    #[schemars(with = "BTreeMap<String, f64>")]
+    pub amount: Map<String, Value>,
+    /// Such as `MONTHLY`.
+    pub unit: String,
+}
+
+/// How a service, or a part of one, is built.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Composition {
+    /// Named values, to write a thing once.
+    #[serde(rename = "let")]
+    pub lets: BTreeMap<String, Value>,
+    pub resources: BTreeMap<String, Option<Resource>>,
+    /// What bindings, child instances and enclosing Compositions may read.
+    pub outputs: BTreeMap<String, Value>,
+    pub binding: Option<Binding>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct Binding {
+    /// A JSON Schema of `binding.params`.
+    pub parameters: Option<Map<String, Value>>,
+    /// Made for each binding, and read as `binding.resources`.
+    pub resources: BTreeMap<String, Option<Resource>>,
+    #[schemars(with = "Option<Map<String, Value>>", extend("x-sutler-template" = true))]
+    pub credentials: Option<Value>,
+    /// Where an application connects to.
+    #[schemars(with = "Option<Vec<Endpoint>>", extend("x-sutler-template" = true))]
+    pub endpoints: Option<Value>,
+    /// Needs `requires: [syslog_drain]` in the Service.
+    #[schemars(with = "Option<String>")]
+    pub syslog_drain_url: Option<Value>,
+    /// Needs `requires: [route_forwarding]` in the Service.
+    #[schemars(with = "Option<String>")]
+    pub route_service_url: Option<Value>,
+    /// Needs `requires: [volume_mount]` in the Service.
+    #[schemars(with = "Option<Vec<Map<String, Value>>>", extend("x-sutler-template" = true))]
+    pub volume_mounts: Option<Value>,
+    /// How long a binding lasts, such as `90d`. By default, for ever.
+    pub expires_after: Option<String>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+#[expect(dead_code, reason = "only its schema is used: the fields are templates")]
+struct Endpoint {
+    host: String,
+    /// Such as `["443", "9000-9010"]`.
+    ports: Vec<String>,
+    #[schemars(extend("enum" = ["tcp", "udp", "all"]))]
+    protocol: Option<String>,
+}
+
+/// One kind with its settings, and any of the options.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Resource {
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub kinds: BTreeMap<String, Value>,
+    /// It is made only if this is true.
+    #[schemars(with = "Option<bool>", extend("x-sutler-template" = true))]
+    pub when: Option<Value>,
+    /// Makes one for each `item`.
+    pub for_each: Option<ForEach>,
+    /// Resources to wait for, beyond those that it reads.
+    pub after: Vec<String>,
+    /// A condition on `self`.
+    #[schemars(with = "Option<bool>", extend("x-sutler-template" = true))]
+    pub ready_when: Option<Value>,
+    /// The name of one of the Environment's clusters, or `{kubeconfig: TEXT}`.
+    #[schemars(with = "Option<Cluster>", extend("x-sutler-template" = true))]
+    pub cluster: Option<Value>,
+    /// A data source: read, never written.
+    pub observe: bool,
+    /// JSON pointers to fields that are set at creation and then left alone.
+    pub ignore_changes: Vec<String>,
+    /// The name that it had before.
+    pub moved_from: Option<String>,
+    pub on_delete: OnDelete,
+    /// A change may remove or replace it.
+    pub disposable: bool,
+}
+
+#[derive(JsonSchema)]
+#[schemars(untagged, deny_unknown_fields)]
+#[expect(dead_code, reason = "only its schema is used: the fields are templates")]
+enum Cluster {
+    Named(String),
+    Given { kubeconfig: String },
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(extend("required" = ["in"]))]
+pub(crate) struct ForEach {
+    /// The list or map to go through. Of a map, each `item` has `key` and `value`.
+    #[serde(rename = "in")]
+    pub items: Value,
+    /// What tells one item from the others for good, such as `"{{item.name}}"`. By default the item
+    /// itself, or its key in the map.
+    pub key: Value,
+}
+
+#[derive(Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum OnDelete {
+    #[default]
+    Delete,
+    Keep,
+}
+
+/// Another Composition, whose `outputs` can be read.
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+#[expect(dead_code, reason = "only its schema is used: the fields are templates")]
+pub(crate) struct Compose {
+    /// Its name.
+    composition: String,
+    /// Its `params`.
+    params: Option<Map<String, Value>>,
+}
+
+/// What differs between sites.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct Environment {
+    /// `env` in expressions.
+    pub values: Map<String, Value>,
+    /// Put on everything that Sutler creates.
+    pub labels: BTreeMap<String, String>,
+    /// `secrets` in expressions. They are read at each use, and never stored in a revision.
+    pub secrets: BTreeMap<String, SecretSource>,
+    /// Other Kubernetes clusters, for `cluster`.
+    pub clusters: BTreeMap<String, ClusterSource>,
+    pub quotas: Vec<Quota>,
+    pub shared_parents: Vec<SharedParent>,
+}

@@ -1,0 +1,154 @@
+//! What an order would make, worked out offline by the same planner that carries orders out.
+
+pub(crate) mod example;
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+use sutler_compositions::{
+    kind::Kinds,
+    model::Policy,
+    secrets::Secrets,
+    walk::{self, Walk},
+};
+
+use crate::{Catalog, PARENT_REFERENCE, Revision, Schema, Violation, read::report::choices};
+
+/// Secrets are masked. A value that is known only later reads `(known later: REFERENCE)`.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rendered {
+    pub service: String,
+    pub plan: String,
+    /// With defaults filled in.
+    pub params: Value,
+    #[serde(flatten)]
+    pub instance: RenderedPart,
+    /// For one example binding, whose `outputs` are what a bind returns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub binding: Option<RenderedPart>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RenderedPart {
+    /// In an order in which they could be made.
+    pub resources: Vec<RenderedResource>,
+    pub outputs: Value,
+    /// Resources whose `when` or `forEach` is known only later.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub undecided: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RenderedResource {
+    pub address: String,
+    pub kind: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub depends_on: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<Value>,
+    #[serde(flatten)]
+    pub policy: Policy,
+    pub spec: Value,
+    /// JSON pointers to the values in `spec` that are known only later.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub later: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RenderError {
+    #[error("there is no {what} `{name}`; {hint}")]
+    Unknown { what: &'static str, name: String, hint: String },
+    #[error("the parameters are not valid:{}", lines(.0))]
+    Parameters(Vec<Violation>),
+    #[error("such an order would fail:{}", lines(.0))]
+    Evaluation(Vec<String>),
+}
+
+fn lines(items: &[impl std::fmt::Display]) -> String {
+    items.iter().map(|item| format!("\n  {item}")).collect()
+}
+
+/// `service` and `plan` are names or ids.
+pub fn render(
+    catalog: &Catalog,
+    kinds: &Kinds,
+    service: &str,
+    plan: &str,
+    params: &Map<String, Value>,
+) -> Result<Rendered, RenderError> {
+    let revision = find(catalog, service, plan)?;
+    let compile = |schema: &Value| Schema::new(schema).map_err(|error| RenderError::Evaluation(vec![error]));
+    let schema = compile(&revision.parameters)?;
+    let mut params = params.clone();
+    if revision.parent.is_some() {
+        params.entry(PARENT_REFERENCE).or_insert(example::PARENT_ID.into());
+    }
+    let params = schema.resolve(&params).map_err(RenderError::Parameters)?;
+    let known_secrets = schema.secrets(&params);
+    let params = Value::Object(params);
+    let shown_params = known_secrets.mask(&params);
+    let mut inputs = walk::Inputs { known_secrets, ..example::inputs(revision, params) };
+
+    let mut binding = None;
+    if let Some(template) = revision.binding() {
+        let schema = compile(template.parameters.as_ref().unwrap_or(&Value::Null))?;
+        inputs.predicted.extend(schema.resolve(&Map::new()).is_err().then_some("binding"));
+        let defaults = schema.defaults();
+        let secrets = defaults.as_object().map(|params| schema.secrets(params)).unwrap_or_default();
+        binding = Some((example::binding(defaults), secrets));
+    }
+    let mut walk = Walk::instance(&revision.blueprint, kinds, inputs);
+    let instance = predict(&mut walk, kinds, example::SLUG, revision)?;
+    let binding = binding.map(|(binding, secrets): (Value, Secrets)| {
+        predict(&mut walk.binding(binding, &secrets), kinds, example::BINDING_SLUG, revision)
+    });
+    Ok(Rendered {
+        service: revision.service.clone(),
+        plan: revision.plan.clone(),
+        params: shown_params,
+        instance,
+        binding: binding.transpose()?,
+    })
+}
+
+fn find<'a>(catalog: &'a Catalog, service: &str, plan: &str) -> Result<&'a Revision, RenderError> {
+    let unknown = |what, name: &str, known: Vec<&str>| RenderError::Unknown {
+        what,
+        name: name.into(),
+        hint: choices(name, known),
+    };
+    let services = || catalog.services.iter().map(|service| service.name.as_str()).collect();
+    let service = catalog.service(service).ok_or_else(|| unknown("service", service, services()))?;
+    let plans = || service.plans.iter().map(|plan| plan.name.as_str()).collect();
+    Ok(&service.plan(plan).ok_or_else(|| unknown("plan", plan, plans()))?.revision)
+}
+
+fn predict(walk: &mut Walk, kinds: &Kinds, slug: &str, revision: &Revision) -> Result<RenderedPart, RenderError> {
+    let wanted = walk::predict(walk, kinds, slug);
+    let outcome = walk.outcome();
+    if !outcome.errors.is_empty() {
+        let errors = outcome.errors.iter().map(|problem| format!("{}: {}", problem.at, problem.message));
+        return Err(RenderError::Evaluation(errors.collect()));
+    }
+    let secrets = walk.secrets();
+    let resources = wanted.into_iter().map(|wanted| {
+        let on_cluster = kinds.get(&wanted.kind).is_some_and(|kind| kind.supports.cluster);
+        let cluster = wanted.cluster.or(revision.cluster.clone().filter(|_| on_cluster).map(Value::from));
+        RenderedResource {
+            address: secrets.scrub(&wanted.address),
+            kind: wanted.kind,
+            depends_on: wanted.depends_on.iter().map(|address| secrets.scrub(address)).collect(),
+            cluster: cluster.map(|cluster| secrets.mask(&cluster)),
+            policy: wanted.policy,
+            spec: secrets.mask(&wanted.spec),
+            later: wanted.later,
+        }
+    });
+    Ok(RenderedPart {
+        resources: resources.collect(),
+        outputs: secrets.mask(&outcome.outputs),
+        undecided: outcome.undecided,
+    })
+}
