@@ -33,7 +33,7 @@ pub struct SqlServer {
 }
 
 impl SqlServer {
-    /// In PostgreSQL this is no superuser: it has CREATEDB and CREATEROLE.
+    /// No superuser: it has about the rights that the kinds' manuals ask for.
     pub const ADMIN: &str = "keeper";
     pub const PASSWORD: &str = "keepers-password";
 
@@ -41,8 +41,11 @@ impl SqlServer {
         let (home, ca) = prepare_home();
         let (port, path) = (free_port(), home.path().display());
         let (admin, password) = (Self::ADMIN, Self::PASSWORD);
-        let setup =
-            format!("CREATE USER {admin} IDENTIFIED BY '{password}';\nGRANT ALL ON *.* TO {admin} WITH GRANT OPTION;");
+        let setup = format!(
+            "CREATE USER {admin} IDENTIFIED BY '{password}';
+                 GRANT CREATE USER, PROCESS, CONNECTION ADMIN, SELECT ON *.* TO {admin} WITH GRANT OPTION;
+                 GRANT ALL ON `%`.* TO {admin} WITH GRANT OPTION;"
+        );
         fs::write(home.path().join("setup.sql"), setup).expect("a set-up script");
         let common = format!("--no-defaults --datadir={path}/data --innodb-log-file-size=4M --skip-name-resolve");
         finish(command(&home, "mariadb-install-db", &format!("{common} --skip-test-db"))).await;

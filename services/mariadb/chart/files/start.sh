@@ -64,13 +64,16 @@ stop_server() {
 
 # Returns when the node has lost its quorum. Exits when the server dies or hangs, which Kubernetes then shows.
 watch_server() {
-  local component state uuid writer
+  local status component state uuid writer
   local -i answered=-1 synced=0
   role=''
   while kill -0 "$server" 2>/dev/null; do
-    if read -r component state uuid writer < <(sql </config/status.sql 2>/dev/null); then
+    if status=$(sql </config/status.sql 2>/dev/null); then
+      read -r component state uuid writer <<<"$status"
       answered=$SECONDS
       [[ $component == Primary ]] || return 0
+      # A writer that was replaced during a short absence still has clients.
+      [[ $role != writer || $writer == "$uuid" ]] || return 0
       # A node that has caught up once goes on serving while it gives its data to another.
       [[ $state == 4 ]] && synced=1
       if ((synced)) && [[ $state != 1 ]] && follow_writer "$uuid" "$writer"; then publish ready; else publish member; fi
@@ -108,6 +111,6 @@ while true; do
   fi
   watch_server
   # Stopping sends the clients to the majority, and the election mends a cluster that has none.
-  log "this node is cut off from the majority"
+  log "this node was cut off from the majority"
   stop_server
 done

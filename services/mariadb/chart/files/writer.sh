@@ -82,8 +82,11 @@ follow_writer() {
     log "this node is the writer"
     take_over_events || true
   else
-    # A request of an earlier writer may have arrived late.
-    ((SECONDS - labelled_at < 20)) || label_writer || labelled_at=$SECONDS
+    # A request of an earlier writer may have arrived late. The read fails on a node that has been replaced unawares.
+    if ((SECONDS - labelled_at >= 20)); then
+      labelled_at=$SECONDS
+      [[ $(sql -e 'SET wsrep_sync_wait = 1; SELECT node FROM galera.writer') != "$own" ]] || label_writer || true
+    fi
     ((SECONDS - events_noted_at < 3)) || note_enabled_events || true
   fi
 }

@@ -56,9 +56,8 @@ wsrep_sst_method = mariabackup
 wsrep_auto_increment_control = OFF
 # pc.recovery is off because the start script alone decides who founds a cluster.
 wsrep_provider_options = "pc.recovery=false;pc.wait_prim_timeout=PT15S;gcache.size=128M;socket.ssl=yes;socket.ssl_ca=/secrets/ca.crt;socket.ssl_cert=/secrets/tls.crt;socket.ssl_key=/secrets/tls.key"
-# Tables of other engines would not be replicated. Without NO_ENGINE_SUBSTITUTION, they are made as InnoDB.
+# Tables of other engines would not be replicated.
 enforce_storage_engine = InnoDB
-sql_mode = STRICT_TRANS_TABLES,ERROR_FOR_DIVISION_BY_ZERO,NO_AUTO_CREATE_USER
 
 [sst]
 # Both ends check the other's certificate against the CA. Unlike ssl-mode, this needs no openssl program.
