@@ -92,6 +92,7 @@ impl Finder {
                 Body::Form(Form::Required) if index == 0 => Place { guarded: true, ..value },
                 Body::Form(Form::Required) => hidden,
                 Body::Form(Form::Lookup) if index > 0 => hidden,
+                Body::Test(_) if helper.name == "length" => Place { shallow: true, ..hidden },
                 Body::Test(_) | Body::Hash(_) => hidden,
                 _ => value,
             };

@@ -1,0 +1,7 @@
+mod expressions;
+mod guards;
+mod properties;
+mod references;
+mod support;
+mod values;
+mod walk;
