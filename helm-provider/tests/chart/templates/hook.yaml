@@ -1,0 +1,19 @@
+{{- with .Values.hook }}
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: hook
+  annotations: {helm.sh/hook: "post-install,post-upgrade"}
+spec:
+  backoffLimit: 0
+  template:
+    spec:
+      restartPolicy: Never
+      {{- include "pod" (dict "image" $.Values.image "script" .) | nindent 6 }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: farewell
+  annotations: {helm.sh/hook: pre-delete}
+{{- end }}

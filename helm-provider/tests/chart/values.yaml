@@ -1,0 +1,7 @@
+greeting: hello
+password: first-password
+random: false
+extra: false
+hook: ""
+image: localhost/redis
+store: {enabled: false, replicas: 0, size: 1Mi, class: null, serviceName: store}

@@ -1,0 +1,90 @@
+//! A private registry and a private repository, both on loopback.
+
+use std::process::Stdio;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::json;
+use sutler_compositions::provider::State;
+use sutler_tests::{cluster, wait::eventually};
+use tempfile::TempDir;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+};
+
+use super::{CHART, Rig};
+
+const PASSWORD: &str = "planted-login";
+/// The bcrypt hash of `PASSWORD`.
+const HTPASSWD: &str = "user:$2b$04$pdLdwxjZBtcNNaL5fXpyEecVB6KKFGanmZ.zSyi39oGJiX2R/OD9y";
+
+async fn packaged() -> TempDir {
+    let dir = TempDir::new().unwrap();
+    cluster::helm(["package", CHART, "-d", dir.path().to_str().unwrap()]).await;
+    dir
+}
+
+/// Installs from the source, then shows that the pin is enough once the source is gone.
+async fn install_then_do_without(mut rig: Rig, source: impl Sized) {
+    rig.request.spec["version"] = "^1".into();
+    rig.request.spec["login"] = json!({"username": "user", "password": "wrong"});
+    assert!(rig.refusal().await.starts_with("cannot download chart"));
+    rig.request.spec["login"]["password"] = PASSWORD.into();
+    rig.converge().await.unwrap();
+    assert_eq!(rig.host.pins().len(), 1);
+    assert!(!rig.runner.0.lock().concat().concat().contains(PASSWORD));
+
+    drop(source);
+    rig.restart().await;
+    rig.runs();
+    assert_eq!(rig.observe().await.state, State::Current);
+    rig.values()["greeting"] = "offline".into();
+    rig.converge().await.unwrap();
+    assert_eq!(rig.runs(), ["upgrade"]);
+}
+
+#[tokio::test]
+async fn a_chart_comes_from_a_private_registry() {
+    let (mut rig, dir) = (Rig::new(json!({})).await, packaged().await);
+    let address = TcpListener::bind("127.0.0.1:0").await.unwrap().local_addr().unwrap();
+    let path = |name: &str| dir.path().join(name).to_str().unwrap().to_owned();
+    let config = json!({"version": "0.1", "storage": {"inmemory": {}}, "http": {"addr": address.to_string()},
+        "auth": {"htpasswd": {"realm": "test", "path": path("htpasswd")}}});
+    std::fs::write(path("htpasswd"), HTPASSWD).unwrap();
+    std::fs::write(path("config.yml"), config.to_string()).unwrap();
+    let mut command = tokio::process::Command::new("docker-registry");
+    command.args(["serve", &path("config.yml")]).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
+    let registry = command.spawn().expect("docker-registry is installed");
+    eventually("the registry listens", || TcpStream::connect(address)).await;
+    let url = format!("oci://{address}/charts");
+    cluster::helm(["push", &path("sample-1.0.0.tgz"), &url, "--plain-http", "--username=user", "--password", PASSWORD])
+        .await;
+
+    rig.request.spec["chart"] = format!("{url}/sample").into();
+    rig.request.spec["plainHttp"] = true.into();
+    install_then_do_without(rig, registry).await;
+}
+
+#[tokio::test]
+async fn a_chart_comes_from_a_private_repository() {
+    let (mut rig, dir) = (Rig::new(json!({})).await, packaged().await);
+    cluster::helm(["repo", "index", dir.path().to_str().unwrap()]).await;
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    rig.request.spec["repo"] = format!("http://{}", listener.local_addr().unwrap()).into();
+    rig.request.spec["chart"] = "sample".into();
+    let mut server = tokio::task::JoinSet::new();
+    server.spawn(async move {
+        while let Ok((mut socket, _)) = listener.accept().await {
+            let mut head = String::new();
+            while !head.ends_with("\r\n\r\n") {
+                head.push(socket.read_u8().await.unwrap().into());
+            }
+            let file = std::fs::read(dir.path().join(&head.split(' ').nth(1).unwrap()[1..])).ok();
+            let file = file.filter(|_| head.contains(&STANDARD.encode(format!("user:{PASSWORD}"))));
+            let status = if file.is_some() { "200 OK" } else { "401 Unauthorized" };
+            let head = format!("HTTP/1.1 {status}\r\nConnection: close\r\n\r\n");
+            socket.write_all(&[head.into_bytes(), file.unwrap_or_default()].concat()).await.unwrap();
+        }
+    });
+    install_then_do_without(rig, server).await;
+}
