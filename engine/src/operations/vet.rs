@@ -1,0 +1,96 @@
+//! Checks that an order and an update share, all made before anything is stored.
+
+use serde_json::{Map, Value, json};
+use sutler_catalog::Plan;
+use sutler_compositions::walk::{self, Inputs, Walk};
+
+use crate::{
+    Engine, Error, Result,
+    record::{Instance, Spec},
+    shelf::Pinned,
+};
+
+const LONGEST_ID: usize = 1024;
+const LARGEST_INPUT: usize = 256 * 1024;
+
+pub(super) fn check_id(what: &str, id: &str) -> Result<()> {
+    if (1..=LONGEST_ID).contains(&id.len()) {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!("{what} must be from 1 to {LONGEST_ID} bytes long")))
+}
+
+/// Keeps a record within what the stores take, however many updates add to it.
+pub(super) fn check_size(params: &Map<String, Value>, rest: &Value) -> Result<()> {
+    if json!([params, rest]).to_string().len() <= LARGEST_INPUT {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!("parameters and context may take {} KiB together", LARGEST_INPUT / 1024)))
+}
+
+pub(super) fn check_version(plan: &Plan, asked: Option<&str>) -> Result<()> {
+    match (asked, plan.revision.version.as_deref()) {
+        (Some(asked), offered) if Some(asked) != offered => Err(Error::VersionConflict(format!(
+            "version {asked} was asked for, but the catalog has {} for plan {}",
+            offered.unwrap_or("none"),
+            plan.name
+        ))),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn check_service(spec: &Spec, named: Option<&String>) -> Result<()> {
+    match named.filter(|named| ![&spec.service_id, &spec.service].contains(named)) {
+        Some(other) => Err(Error::Invalid(format!("the instance is of service {}, not '{other}'", spec.service))),
+        None => Ok(()),
+    }
+}
+
+impl Spec {
+    pub(crate) fn new(pinned: &Pinned, updates_to: &[String], params: Map<String, Value>, context: Value) -> Self {
+        let revision = &pinned.revision;
+        Self {
+            service_id: revision.service_id.clone(),
+            service: revision.service.clone(),
+            plan_id: revision.plan_id.clone(),
+            plan: revision.plan.clone(),
+            updates_to: updates_to.to_vec(),
+            revision: pinned.digest.clone(),
+            version: revision.version.clone(),
+            params,
+            context,
+            dashboard_url: None,
+        }
+    }
+}
+
+impl Engine {
+    /// Evaluates offline what the spec would make, so that input which cannot work is refused at once. Completes
+    /// the spec with its dashboard's address.
+    pub(super) fn vet(&self, instance: &Instance, mut spec: Spec, pinned: &Pinned) -> Result<Spec> {
+        check_size(&spec.params, &spec.context)?;
+        let params = pinned.schema.resolve(&spec.params).map_err(Error::Parameters)?;
+        let blueprint = &pinned.revision.blueprint;
+        let inputs = Inputs {
+            instance: instance.scope(&spec),
+            known_secrets: pinned.schema.secrets(&params),
+            params: params.into(),
+            secrets: json!({}),
+            parent: instance.parent.as_ref().map(|parent| json!({"id": parent.id})).into(),
+            bindings: json!([]),
+            predicted: vec!["secrets", "parent"],
+        };
+        let mut walk = Walk::instance(blueprint, &self.kinds, inputs);
+        walk::predict(&mut walk, &self.kinds, &instance.work.slug);
+        if let Some(problem) = walk.outcome().errors.first() {
+            return Err(Error::Invalid(format!("{}: {}", problem.at, problem.message)));
+        }
+        if let Some(template) = &pinned.revision.dashboard_url {
+            let scope = json!({"instance": instance.scope(&spec), "plan": blueprint.plan, "env": blueprint.env});
+            let url =
+                walk::evaluate(template, &scope).map_err(|cause| Error::Invalid(format!("dashboardUrl: {cause}")))?;
+            spec.dashboard_url = url.as_str().map(str::to_owned);
+        }
+        Ok(spec)
+    }
+}
