@@ -52,6 +52,7 @@ impl Target {
         let pods = api.list(&Ref::new("v1", "Pod", &self.namespace, ""), ("labelSelector", &selector)).await?;
         let answers = |pod: &&Value| match &self.pod {
             Some(name) => pod["spec"]["hostname"] == *name || pod["metadata"]["name"] == *name,
+            None if service["spec"]["publishNotReadyAddresses"] == true => !pod["status"]["podIP"].is_null(),
             None => readiness::holds(pod, "Ready", "True").is_some() && pod["metadata"]["deletionTimestamp"].is_null(),
         };
         let pod = pods.iter().find(answers).ok_or_else(|| unreachable("has no pod that is ready for this"))?;
