@@ -117,14 +117,9 @@ impl Charts {
 
 /// The login goes in Helm's own settings files, inside the run's folder.
 async fn download(spec: &Spec, helm: &Helm) -> Result<Vec<u8>> {
-    let scratch = helm.scratch()?;
-    let run = async |args: Vec<String>| {
-        let failed =
-            |error: Error| Error { message: format!("cannot download chart {}: {error}", spec.chart), ..error };
-        helm.run(Command { args, values: String::new(), cluster: None, lane: Lane::Dry }, &scratch)
-            .await
-            .map_err(failed)
-    };
+    let mut scratch = helm.scratch(Lane::Dry).await?;
+    let command = |args| Command { args, values: String::new(), cluster: None };
+    let failed = |error: Error| Error { message: format!("cannot download chart {}: {error}", spec.chart), ..error };
     let mut args = vec!["pull".to_owned(), "--destination=download".into(), "--registry-config=logins.json".into()];
     args.extend(spec.version.iter().map(|version| format!("--version={version}")));
     args.extend(spec.plain_http.then(|| "--plain-http".into()));
@@ -154,13 +149,13 @@ async fn download(spec: &Spec, helm: &Helm) -> Result<Vec<u8>> {
                 "caFile": spec.ca_cert.as_ref().map(|_| "ca.pem"),
             });
             scratch.write("repositories.yaml", &crate::manifest::json(&json!({"repositories": [repository]})))?;
-            run(vec!["repo".into(), "update".into()]).await?;
+            helm.run(command(vec!["repo".into(), "update".into()]), &mut scratch).await.map_err(failed)?;
             format!("source/{}", spec.chart)
         }
     };
     let folder = scratch.path().join("download");
     fs::create_dir(&folder).map_err(disk_error)?;
-    run([args, vec!["--".into(), reference]].concat()).await?;
+    helm.run(command([args, vec!["--".into(), reference]].concat()), &mut scratch).await.map_err(failed)?;
     let archive = fs::read_dir(folder).map_err(disk_error)?.next();
     let archive = archive.ok_or_else(|| Error::permanent(format!("Helm downloaded nothing for {}", spec.chart)))?;
     archive.and_then(|archive| fs::read(archive.path())).map_err(disk_error)

@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use serde_json::{Value, json};
 use sutler_compositions::provider::{Error, Health, OWNER_LABEL, Result};
 use sutler_kube_provider::{
-    How, Ref, Scope,
+    Intent, Ref, Scope,
     fields::{self, map_at},
     masking,
 };
@@ -29,7 +29,7 @@ impl Release<'_> {
         let revision = history.latest().map_or(0, |record| record.revision()) + 1;
         let mode = if history.base().is_some() { Mode::Upgrade } else { Mode::Install };
         let command = self.command(mode, history, chart, &self.values(), self.flags(history, chart, revision));
-        let (mut rendered, paused) = self.provider.helm.render(command).await?;
+        let (mut rendered, paused) = self.provider.helm.render(command, self.lane()).await?;
         for object in &mut rendered {
             self.dress(object).await?;
         }
@@ -40,10 +40,10 @@ impl Release<'_> {
             random::keep_stored(&mut rendered, again, &previous);
         }
         // A first install under Sutler's own name needs no look: Helm refuses objects that lack that name.
-        let is_untried = history.0.is_empty() && self.memo.revision == 0;
+        let is_untried = self.is_untried(history);
         let thorough = !is_untried || self.spec.name.is_some() || self.request.permits.adopt;
         let hooks = self.review_hooks(&rendered, history).await?;
-        let mut review = self.review(tracked(rendered.clone()), &previous, thorough).await?;
+        let mut review = self.review(tracked(rendered.clone()), &previous, Intent::Change, thorough).await?;
         self.refuse_destruction(&review)?;
         let objects: Vec<Value> = review.steps.iter().map(|step| step.object.clone()).collect();
         if !is_untried {
@@ -72,6 +72,11 @@ impl Release<'_> {
         Ok(objects)
     }
 
+    /// Whether nothing of the release can exist yet.
+    pub fn is_untried(&self, history: &History) -> bool {
+        history.0.is_empty() && self.memo.revision == 0
+    }
+
     fn flags(&self, history: &History, chart: &Chart, revision: u64) -> Vec<String> {
         let stamp = stamp(&self.digest(&chart.digest), revision);
         let mut labels = self.request.labels.clone();
@@ -85,6 +90,7 @@ impl Release<'_> {
         // Neither undoing a change nor taking a release over is an upgrade that the chart's hooks are meant for.
         let is_takeover = permits.adopt && history.foreign(&self.site).is_some();
         flags.extend((history.base().is_some() && (permits.rollback || is_takeover)).then(|| "--no-hooks".into()));
+        flags.extend((permits.adopt || !self.is_untried(history)).then(|| "--force-conflicts".into()));
         flags.extend(permits.adopt.then(|| "--take-ownership".into()));
         flags
     }
@@ -126,8 +132,8 @@ impl Release<'_> {
         let inventory = &mut self.memo.inventory;
         inventory.retire(previous);
         inventory.track(&self.site, objects);
-        for step in review.steps.iter().filter(|step| matches!(step.how, How::Replace)) {
-            inventory.release(&step.at);
+        for step in &review.steps {
+            inventory.expect_remake(&self.site, step);
         }
         self.host.checkpoint(json!(Memo { tracking: String::new(), ..self.memo.clone() })).await?;
         // Helm removes only what its base revision has, and not what a failed one added.

@@ -14,6 +14,8 @@ pub fn parse(yaml: &str) -> Result<Vec<Value>> {
         legacy_octal_numbers: true,
         non_finite_float_policy: NonFiniteFloatPolicy::AsString,
         ignore_binary_tag_for_string: true,
+        // Schemas in custom resource definitions nest deeply.
+        budget: serde_saphyr::budget! { max_depth: 100, max_documents: 10_000 },
         // An excerpt could show a secret.
         with_snippet: false,
     };

@@ -6,7 +6,7 @@ use sutler_compositions::{
     provider::{Action, Depth, InnerChange, Request, Result},
 };
 use sutler_kube_provider::{
-    How, Ref,
+    How, Intent, Ref,
     fields::{self, KNOWN_LATER, differences},
     masking,
 };
@@ -35,13 +35,23 @@ pub async fn preview(
     depth: Depth,
     host: &dyn Host,
 ) -> Result<Vec<InnerChange>> {
-    if request.spec.to_string().contains(KNOWN_LATER) {
-        return Ok(if before.is_some() {
-            known_later("they depend on values that are not there yet")
-        } else {
-            Vec::new()
-        });
+    let changes = look_inside(provider, request, before, depth, host).await;
+    match changes {
+        // The chart may have stumbled over the text that stands for the value.
+        Err(error) if error.permanent && request.spec.to_string().contains(KNOWN_LATER) => {
+            Ok(known_later("they depend on values that are not there yet"))
+        }
+        changes => changes,
     }
+}
+
+async fn look_inside(
+    provider: &Releases,
+    request: &Request,
+    before: Option<&Value>,
+    depth: Depth,
+    host: &dyn Host,
+) -> Result<Vec<InnerChange>> {
     let release = Release::open(provider, request, host).await?;
     let Some(chart) = release.chart_to_preview(before, depth).await? else {
         return Ok(known_later("the chart needs a login, which only a live preview has"));
@@ -103,7 +113,9 @@ impl Release<'_> {
             }
             object
         };
-        let review = self.review(objects.into_iter().map(without_placeholders).collect(), &stored, true).await?;
+        let review = self
+            .review(objects.into_iter().map(without_placeholders).collect(), &stored, Intent::Preview, true)
+            .await?;
 
         let mut changes = Vec::new();
         let mut note = |at: &Ref, action, mut before: Value, mut after: Value| {
@@ -123,8 +135,11 @@ impl Release<'_> {
                 before = shown.clone();
                 self.site.keep_ignored(&mut before, &after);
             }
-            match step.how {
-                How::Replace => note(&step.at, Action::Replace, before, after),
+            match &step.how {
+                How::Replace(fields) => {
+                    after["(immutable fields that change)"] = fields.as_str().into();
+                    note(&step.at, Action::Replace, before, after);
+                }
                 How::Create if before.is_null() => note(&step.at, Action::Create, before, after),
                 _ if before != after => note(&step.at, Action::Update, before, after),
                 _ => {}
@@ -147,7 +162,8 @@ impl Release<'_> {
     ) -> Result<Vec<Value>> {
         let mut objects = self.dry_run(Mode::Offline, history, chart, &self.values()).await?;
         let Some(base) = history.base() else { return Ok(objects) };
-        let pairs = placeholders(&base.release()?["config"], before.map_or(&Value::Null, |before| &before["values"]));
+        let (real, guarded) = (&base.release()?["config"], before.map_or(&Value::Null, |before| &before["values"]));
+        let pairs = placeholders(real, guarded);
         stored.iter_mut().for_each(|object| substitute(object, &pairs));
         let stored = by_ref(stored);
         if objects.iter().all(|object| stored.get(&Ref::of(object)).is_none_or(|old| *old == object)) {
@@ -159,6 +175,14 @@ impl Release<'_> {
         varied.dedup();
         let mut wrapped = json!({"values": self.values()});
         substitute(&mut wrapped, &varied);
+        // Secrets that are numbers, or too short to be searched for, are varied where they stand.
+        for pointer in differences(real, guarded) {
+            match wrapped["values"].pointer_mut(&pointer).filter(|value| Some(&**value) == guarded.pointer(&pointer)) {
+                Some(Value::String(text)) => text.push('x'),
+                Some(Value::Number(number)) => *number = number.as_i64().unwrap_or(0).saturating_add(1).into(),
+                _ => {}
+            }
+        }
         let again = self.dry_run(Mode::Offline, history, chart, &wrapped["values"]).await?;
         let again = by_ref(&again);
         let mut checksums = Vec::new();

@@ -19,7 +19,7 @@ use tempfile::TempDir;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::unix::pipe,
-    sync::Semaphore,
+    sync::{OwnedSemaphorePermit, Semaphore},
     task::JoinSet,
 };
 
@@ -60,13 +60,13 @@ const PASSING: [&str; 16] = [
 pub enum Lane {
     Ordinary,
     Urgent,
-    /// Dry runs, which a run in another lane may be waiting for.
+    /// Dry runs and downloads, which a run in another lane may be waiting for.
     Dry,
 }
 
 struct Slots {
-    busy: Semaphore,
-    running: Semaphore,
+    busy: Arc<Semaphore>,
+    running: Arc<Semaphore>,
 }
 
 #[derive(Clone)]
@@ -76,8 +76,22 @@ pub struct Helm {
     lanes: Arc<[Slots; 3]>,
 }
 
-/// A private folder for one run. Whatever is secret goes here, and goes with it.
-pub struct Scratch(TempDir);
+/// A turn in the pool, with a private folder. Whatever is secret goes there, and goes with it.
+pub struct Scratch {
+    dir: TempDir,
+    busy: Option<OwnedSemaphorePermit>,
+    _running: Option<OwnedSemaphorePermit>,
+}
+
+/// Removes what a crash of the whole machine left behind. Younger folders may be another process's.
+fn sweep(runs: &Path) {
+    for entry in fs::read_dir(runs).into_iter().flatten().flatten() {
+        let age = entry.metadata().and_then(|it| it.modified()).ok().and_then(|then| then.elapsed().ok());
+        if age.is_some_and(|age| age > 2 * LONGEST_RUN) {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+}
 
 pub fn disk_error(error: io::Error) -> Error {
     Error::transient(format!("Helm's working folder cannot be used: {error}"))
@@ -85,7 +99,7 @@ pub fn disk_error(error: io::Error) -> Error {
 
 impl Scratch {
     pub fn path(&self) -> &Path {
-        self.0.path()
+        self.dir.path()
     }
 
     pub fn write(&self, name: &str, contents: &str) -> Result<()> {
@@ -105,7 +119,6 @@ pub struct Command {
     pub values: String,
     /// Without one, Helm can reach no cluster.
     pub cluster: Option<Arc<Connection>>,
-    pub lane: Lane,
 }
 
 /// A Helm that has rendered the chart and has changed nothing yet. Dropping this stops it.
@@ -117,21 +130,27 @@ pub struct Paused {
 impl Helm {
     pub fn new(runner: Arc<dyn Runner>, dir: PathBuf) -> Self {
         let cores = std::thread::available_parallelism().map_or(2, usize::from);
-        let slots = |busy: usize| Slots { busy: Semaphore::new(busy), running: Semaphore::new(MOST_RUNS_IN_A_LANE) };
+        let slots = |busy: usize| Slots {
+            busy: Semaphore::new(busy).into(),
+            running: Semaphore::new(MOST_RUNS_IN_A_LANE).into(),
+        };
+        sweep(&dir.join("runs"));
         Self { runner, dir, lanes: Arc::new([slots(2 * cores), slots(cores), slots(cores)]) }
     }
 
-    pub fn scratch(&self) -> Result<Scratch> {
+    /// Waits for a turn.
+    pub async fn scratch(&self, lane: Lane) -> Result<Scratch> {
+        let slots = &self.lanes[lane as usize];
+        let running = slots.running.clone().acquire_owned().await.ok();
+        let busy = slots.busy.clone().acquire_owned().await.ok();
         let runs = self.dir.join("runs");
         fs::create_dir_all(&runs).map_err(disk_error)?;
         let private = fs::Permissions::from_mode(0o700);
-        tempfile::Builder::new().prefix("run").permissions(private).tempdir_in(runs).map(Scratch).map_err(disk_error)
+        let dir = tempfile::Builder::new().prefix("run").permissions(private).tempdir_in(runs).map_err(disk_error)?;
+        Ok(Scratch { dir, busy, _running: running })
     }
 
-    pub async fn run(&self, command: Command, scratch: &Scratch) -> Result<()> {
-        let slots = &self.lanes[command.lane as usize];
-        let _running = slots.running.acquire().await;
-        let busy = slots.busy.acquire().await;
+    pub async fn run(&self, command: Command, scratch: &mut Scratch) -> Result<()> {
         let env = self.environment(&command, scratch)?;
         let mut run = self.runner.run(Program {
             command: ["helm".to_owned()].into_iter().chain(command.args).collect(),
@@ -144,7 +163,7 @@ impl Helm {
         let output = match tokio::time::timeout(BUSY, &mut run).await {
             Ok(output) => output?,
             Err(_) => {
-                drop(busy);
+                scratch.busy = None;
                 tokio::time::timeout(LONGEST_RUN, run).await.map_err(|_| Error::transient("Helm did not finish"))??
             }
         };
@@ -184,8 +203,8 @@ impl Helm {
     }
 
     /// Starts Helm, and holds it at the point where it has rendered these objects.
-    pub async fn render(&self, mut command: Command) -> Result<(Vec<Value>, Paused)> {
-        let scratch = self.scratch()?;
+    pub async fn render(&self, mut command: Command, lane: Lane) -> Result<(Vec<Value>, Paused)> {
+        let mut scratch = self.scratch(lane).await?;
         fs::create_dir_all(scratch.path().join("plugins/sutler")).map_err(disk_error)?;
         scratch.write("plugins/sutler/plugin.yaml", PLUGIN)?;
         scratch.write("plugins/sutler/relay.sh", include_str!("relay.sh"))?;
@@ -193,7 +212,7 @@ impl Helm {
         let answer = scratch.pipe("revised").and_then(pipe::Sender::from_file).map_err(disk_error)?;
         command.args.insert(1, "--post-renderer=sutler".into());
         let (helm, mut task) = (self.clone(), JoinSet::new());
-        task.spawn(async move { helm.run(command, &scratch).await });
+        task.spawn(async move { helm.run(command, &mut scratch).await });
         let (mut rendered, mut yaml) = (BufReader::new(rendered), Vec::new());
         tokio::select! {
             read = rendered.read_until(0, &mut yaml) => read.map_err(disk_error)?,

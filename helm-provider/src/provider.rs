@@ -125,7 +125,7 @@ impl Release<'_> {
         let mut history = self.history().await?;
         let deployed = self.deployed_objects(&history, &chart.digest).await?;
         let survey = self.site.survey_for_change(&mut self.memo.inventory).await?;
-        let is_first = history.0.is_empty() && self.memo.revision == 0;
+        let is_first = self.is_untried(&history);
         let (objects, fresh) = match deployed {
             Some(objects) => {
                 survey.refuse_foreign()?;

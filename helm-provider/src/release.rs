@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use sutler_compositions::{
     digest,
     host::Host,
-    provider::{Observation, Request, Result, State},
+    provider::{Health, Observation, Request, Result, State},
 };
 use sutler_kube_provider::{
     Inventory, Manager, Ref, Scope, Site, Survey,
@@ -37,6 +37,7 @@ pub struct Memo {
     /// A digest of the Environment's labels.
     pub labels: String,
     pub inventory: Inventory,
+    pub has_been_ready: bool,
     /// Hook objects, noted before Helm's records are deleted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hooks: Vec<Ref>,
@@ -159,8 +160,8 @@ impl<'a> Release<'a> {
         let is_upgrade = history.base().is_some();
         let can_upgrade = is_upgrade && !history.0.iter().any(Record::is_unfinished);
         let words: &[&str] = match mode {
-            Mode::Install => &["install", "--server-side=true", "--force-conflicts", "--replace"],
-            Mode::Upgrade => &["upgrade", "--server-side=true", "--force-conflicts", "--reset-values"],
+            Mode::Install => &["install", "--server-side=true", "--replace"],
+            Mode::Upgrade => &["upgrade", "--server-side=true", "--reset-values"],
             Mode::ServerDryRun if can_upgrade => &["upgrade", "--dry-run=server", "--reset-values"],
             Mode::ServerDryRun if is_upgrade => &["template", "--dry-run=server", "--is-upgrade"],
             Mode::ServerDryRun => &["template", "--dry-run=server"],
@@ -178,7 +179,6 @@ impl<'a> Release<'a> {
             args,
             values: manifest::json(values),
             cluster: (!matches!(mode, Mode::Offline)).then(|| self.site.api.clone()),
-            lane: if matches!(mode, Mode::Install | Mode::Upgrade) { self.lane() } else { Lane::Dry },
         }
     }
 
@@ -193,7 +193,7 @@ impl<'a> Release<'a> {
     /// What the chart renders, dressed. Helm goes no further.
     pub async fn dry_run(&self, mode: Mode, history: &History, chart: &Chart, values: &Value) -> Result<Vec<Value>> {
         let (mut objects, _) =
-            self.provider.helm.render(self.command(mode, history, chart, values, Vec::new())).await?;
+            self.provider.helm.render(self.command(mode, history, chart, values, Vec::new()), Lane::Dry).await?;
         for object in &mut objects {
             self.dress(object).await?;
         }
@@ -210,7 +210,10 @@ impl<'a> Release<'a> {
         observation.state = state.unwrap_or(observation.state);
         observation.readable = json!({"name": self.name, "namespace": self.spec.namespace});
         observation.readable["objects"] = objects.into_iter().collect();
+        let is_ready =
+            observation.state == State::Current && observation.health == Health::Ready && self.memo.revision > 0;
         observation.memo = json!(self.memo);
+        observation.memo["has_been_ready"] = (self.memo.has_been_ready || is_ready).into();
         observation
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 use sutler_compositions::provider::Result;
-use sutler_kube_provider::{ClaimSet, How, Intent, Live, Ref, Step, fields, holds_data};
+use sutler_kube_provider::{ClaimSet, How, Intent, Live, Ref, Step, fields, is_precious};
 
 use crate::{manifest, records::History, release::Release};
 
@@ -18,21 +18,24 @@ pub struct Review {
     pub destructive: Vec<Ref>,
 }
 
-fn is_precious(object: &Value) -> bool {
-    Ref::of(object).is("StatefulSet") || holds_data(object)
-}
-
 impl Release<'_> {
     /// `previous` are the objects of the revisions in effect. Fails on anything foreign, immutable or invalid.
-    pub async fn review(&self, objects: Vec<Value>, previous: &[Value], thorough: bool) -> Result<Review> {
+    pub async fn review(
+        &self,
+        objects: Vec<Value>,
+        previous: &[Value],
+        intent: Intent,
+        thorough: bool,
+    ) -> Result<Review> {
         let (site, mut review) = (&self.site, Review::default());
         let listed: HashSet<Ref> = previous.iter().map(Ref::of).collect();
         let earlier_sets: Vec<_> = previous.iter().filter_map(|object| ClaimSet::of(object, false)).collect();
         let our_sets: Vec<_> = self.memo.inventory.claim_sets().chain(&earlier_sets).collect();
-        for object in objects {
+        for mut object in objects {
+            self.memo.inventory.restore_held(&mut object);
             let at = Ref::of(&object);
             let live = if thorough { self.our_object(&at, listed.contains(&at)).await? } else { None };
-            let step = site.plan(object, live.as_ref(), Intent::Change).await?;
+            let step = site.plan(object, live.as_ref(), intent).await?;
             match (&step.how, &live) {
                 (How::Create, _) => {
                     site.refuse_foreign_claims(&step.object, &our_sets).await?;
@@ -40,7 +43,7 @@ impl Release<'_> {
                         site.check_creation(&step).await?;
                     }
                 }
-                (How::Replace, Some(live)) if is_precious(&live.body) => review.destructive.push(at),
+                (How::Replace(_), Some(live)) if is_precious(&live.body) => review.destructive.push(at),
                 _ => {}
             }
             review.steps.push(step);
@@ -58,9 +61,10 @@ impl Release<'_> {
 
     async fn our_object(&self, at: &Ref, is_listed: bool) -> Result<Option<Live>> {
         let Some(live) = self.site.api.get(at).await? else { return Ok(None) };
-        let known =
-            (is_listed && self.site.manager.has_marked(&live.body)) || self.memo.inventory.has_seen(at, live.uid());
-        if self.site.owns(&live.body, known) || self.request.permits.adopt {
+        let (is_marked, is_seen) =
+            (self.site.manager.has_marked(&live.body), self.memo.inventory.has_seen(at, live.uid()));
+        // The owner label alone could be that of another resource of the same instance.
+        if ((is_marked || is_seen) && self.site.owns(&live.body, is_listed || is_seen)) || self.request.permits.adopt {
             return Ok(Some(live));
         }
         Err(self.site.foreign(at, &live.body))

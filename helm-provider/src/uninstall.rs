@@ -22,9 +22,8 @@ impl Release<'_> {
             // Helm drops the records, which until now were the list of what there is to delete.
             self.host.checkpoint(json!(self.memo)).await?;
             let args = vec!["uninstall".into(), format!("--namespace={}", self.spec.namespace), self.name.clone()];
-            let command =
-                Command { args, values: String::new(), cluster: Some(self.site.api.clone()), lane: self.lane() };
-            self.provider.helm.run(command, &self.provider.helm.scratch()?).await?;
+            let command = Command { args, values: String::new(), cluster: Some(self.site.api.clone()) };
+            self.provider.helm.run(command, &mut self.provider.helm.scratch(self.lane()).await?).await?;
         }
         let deletion = self.site.remove_all(&self.memo.inventory, &self.memo.hooks).await?;
         if deletion == Deletion::Gone {
@@ -40,9 +39,7 @@ impl Release<'_> {
     async fn has_delete_hooks(&self, history: &History) -> Result<bool> {
         let Some(latest) = history.latest() else { return Ok(false) };
         let is_for_deletion = |hook: &_| manifest::hook_events(hook).is_some_and(|events| events.contains("-delete"));
-        if (history.base().is_none() && latest.status() != "uninstalling")
-            || !latest.hooks()?.iter().any(is_for_deletion)
-        {
+        if !self.memo.has_been_ready || !latest.hooks()?.iter().any(is_for_deletion) {
             return Ok(false);
         }
         Ok(self.site.api.get(&Ref::namespace(&self.spec.namespace)).await?.is_some_and(|live| !live.is_terminating()))

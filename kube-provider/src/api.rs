@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -40,6 +43,7 @@ pub struct Connection {
     /// Lets one caller of many ask for the identity or for discovery.
     asking: tokio::sync::Mutex<()>,
     shunned_until: Mutex<Option<Instant>>,
+    requests: AtomicU64,
 }
 
 /// What discovery tells of a kind.
@@ -121,11 +125,17 @@ impl Connection {
             served: Mutex::default(),
             asking: tokio::sync::Mutex::default(),
             shunned_until: Mutex::default(),
+            requests: AtomicU64::default(),
         })
     }
 
+    /// How many requests have been made, not counting watches.
+    pub fn requests(&self) -> u64 {
+        self.requests.load(Ordering::Relaxed)
+    }
+
     /// Bounds a call, and tells a refusal from a cluster that is away.
-    pub(crate) async fn call<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Answer<T> {
+    async fn call<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Answer<T> {
         let away = |cause: &str| Error::transient(format!("{} cannot be reached: {cause}", self.title)).into();
         let started = Instant::now();
         if let Some(until) = self.shunned_until.lock().as_mut() {
@@ -134,6 +144,7 @@ impl Connection {
             }
             *until = started + CONNECT_TIMEOUT;
         }
+        self.requests.fetch_add(1, Ordering::Relaxed);
         let answer = match tokio::time::timeout(REQUEST_TIMEOUT, call).await {
             Ok(Ok(value)) => Ok(value),
             Ok(Err(kube::Error::Api(status))) if status.code == 401 => Err(away("it does not accept the login")),

@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use serde_json::Value;
 use sutler_compositions::provider::{Error, Result};
 
-use crate::{Inventory, Live, Ref, Site, Survey, disks, failure::Failure, fields, holds_data, masking};
+use crate::{Inventory, Live, Ref, Site, Survey, disks, failure::Failure, fields, holds_data, is_precious, masking};
 
 /// How long a change waits for the old object to go, before it is tried again later.
 const DELETION_WAIT: Duration = Duration::from_secs(20);
@@ -15,6 +15,8 @@ pub enum Intent {
     Change,
     /// Putting back what was applied before.
     Repair,
+    /// Showing a change. Replacing what holds data is then no error, but something to ask the operator.
+    Preview,
 }
 
 pub enum How {
@@ -26,7 +28,8 @@ pub enum How {
     },
     /// Enlarge these claims, and make the StatefulSet anew around its running pods.
     Grow(Vec<(Ref, Value)>),
-    Replace,
+    /// Because of these immutable fields.
+    Replace(String),
 }
 
 pub struct Step {
@@ -86,14 +89,17 @@ impl Site<'_> {
             }
             Err(failure) => {
                 let fixed = failure.immutable_fields().ok_or_else(|| explain(failure, &object))?;
-                let undoing = (permits.rollback || intent == Intent::Repair) && !holds_data(&live.body);
-                if !(permits.destroy || self.request.policy.disposable || undoing) {
+                let takes_claims = live.body["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete";
+                let undoing =
+                    (permits.rollback || intent == Intent::Repair) && !holds_data(&live.body) && !takes_claims;
+                let asking = intent == Intent::Preview && is_precious(&live.body);
+                if !(permits.destroy || self.request.policy.disposable || undoing || asking) {
                     return Err(Error::permanent(format!(
                         "{at}: this changes an immutable field ({fixed}), so the object would have to be replaced; \
                          only a disposable resource may be, unless the operator allows it"
                     )));
                 }
-                How::Replace
+                How::Replace(fixed)
             }
         };
         Ok(Step { at, object, how, uid: Some(live.uid().to_owned()) })
@@ -112,7 +118,7 @@ impl Site<'_> {
     pub async fn clear_way(&self, step: &mut Step) -> Result<()> {
         let propagation = match &step.how {
             How::Create | How::Update { .. } => return Ok(()),
-            How::Replace => "Background",
+            How::Replace(_) => "Background",
             How::Grow(patches) => {
                 for (claim, patch) in patches {
                     self.api.merge(claim, patch, false).await?;
@@ -168,7 +174,7 @@ impl Site<'_> {
             let step = self.plan(object.clone(), live, Intent::Repair).await?;
             let what = match &step.how {
                 How::Create => "was deleted".to_owned(),
-                How::Grow(_) | How::Replace => "was replaced".to_owned(),
+                How::Grow(_) | How::Replace(_) => "was replaced".to_owned(),
                 How::Update { before, after } if before == after => {
                     if let Some(tracked) = inventory.objects.get_mut(index).filter(|tracked| tracked.at == step.at) {
                         tracked.mark = live.map_or(0, |live| live.mark);

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sutler_compositions::provider::{Error, Result, State};
 
-use crate::{ClaimSet, Live, Ref, Scope, Site, fields, readiness};
+use crate::{ClaimSet, How, Live, Ref, Scope, Site, Step, fields, readiness};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -40,6 +40,9 @@ pub(crate) struct Tracked {
     /// The UIDs of a StatefulSet's claims, by name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub volumes: BTreeMap<String, String>,
+    /// The values of ignored fields, by pointer, while the object is away to be made anew.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub held: BTreeMap<String, Value>,
 }
 
 /// How the cluster compares with an inventory.
@@ -61,6 +64,11 @@ pub fn holds_data(object: &Value) -> bool {
     let at = Ref::of(object);
     let stores = ["Namespace", "PersistentVolumeClaim", "PersistentVolume", "CustomResourceDefinition"];
     stores.iter().any(|kind| at.is(kind)) || (at.is_custom() && !object["status"].is_null())
+}
+
+/// Whether removing or replacing this object is destructive.
+pub fn is_precious(object: &Value) -> bool {
+    Ref::of(object).is("StatefulSet") || holds_data(object)
 }
 
 impl Survey {
@@ -104,11 +112,28 @@ impl Inventory {
         self.retired.extend(objects.iter().filter_map(|object| ClaimSet::of(object, false)));
     }
 
-    /// Forgets which object had this name, since it is replaced on purpose.
-    pub fn release(&mut self, at: &Ref) {
-        for tracked in self.objects.iter_mut().filter(|tracked| tracked.at == *at) {
-            tracked.uid.clear();
-            tracked.data = false;
+    /// Prepares for a step that deletes its object on purpose, and tells whether it is one. Store the inventory first.
+    pub fn expect_remake(&mut self, site: &Site, step: &Step) -> bool {
+        let is_remade = matches!(step.how, How::Grow(_) | How::Replace(_));
+        for tracked in self.objects.iter_mut().filter(|tracked| is_remade && tracked.at == step.at) {
+            let with_value = |pointer: String| step.object.pointer(&pointer).map(|value| (pointer, value.clone()));
+            tracked.held = site.ignored(&step.at).into_iter().filter_map(with_value).collect();
+            if matches!(step.how, How::Replace(_)) {
+                tracked.uid.clear();
+                tracked.volumes.clear();
+                tracked.data = false;
+            }
+        }
+        is_remade
+    }
+
+    /// Gives back the ignored fields of an object whose remaking was cut off.
+    pub fn restore_held(&self, object: &mut Value) {
+        let at = Ref::of(object);
+        for (pointer, value) in
+            self.objects.iter().filter(|it| !it.held.is_empty() && it.at == at).flat_map(|it| &it.held)
+        {
+            object.pointer_mut(pointer).into_iter().for_each(|field| *field = value.clone());
         }
     }
 
@@ -177,6 +202,7 @@ impl Site<'_> {
                 Some(live) => {
                     let expendable = tracked.at.is_custom() && self.request.policy.disposable;
                     tracked.uid = live.uid().to_owned();
+                    tracked.held.clear();
                     tracked.data = !expendable && (tracked.data || holds_data(&live.body));
                     tracked.done = readiness::is_spent(&live.body);
                     survey.suspects.extend((live.mark != tracked.mark).then(|| (tracked.at.clone(), index)));

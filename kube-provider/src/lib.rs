@@ -29,7 +29,7 @@ pub use crate::{
     change::{How, Intent, Step},
     clusters::Clusters,
     disks::ClaimSet,
-    inventory::{Inventory, Survey, holds_data},
+    inventory::{Inventory, Survey, holds_data, is_precious},
     reference::Ref,
     site::{Manager, Site},
     watch::Scope,

@@ -197,9 +197,10 @@ impl Provider for Objects {
         if !site.note_namespace(&mut inventory, &at.namespace).await? {
             return Err(Error::permanent(format!("{at} cannot be made: namespace {} does not exist", at.namespace)));
         }
-        let step = site.plan(call.desired.clone(), live.as_ref(), intent).await?;
-        if matches!(step.how, How::Replace) {
-            inventory.release(&at);
+        let mut desired = call.desired.clone();
+        inventory.restore_held(&mut desired);
+        let step = site.plan(desired, live.as_ref(), intent).await?;
+        if inventory.expect_remake(site, &step) {
             host.checkpoint(json!(Memo { applied: String::new(), inventory: inventory.clone() })).await?;
         }
         site.carry_out(step, &mut inventory).await?;
@@ -263,7 +264,7 @@ impl Provider for Objects {
         let step = site.plan(desired, live.as_ref(), Intent::Change).await?;
         let (action, mut before, mut after) = match step.how {
             How::Create => return site.check_creation(&step).await.map(|()| Vec::new()),
-            How::Replace => (Action::Replace, Value::Null, Value::Null),
+            How::Replace(_) => (Action::Replace, Value::Null, Value::Null),
             // With no earlier spec to compare with, only this shows what an adoption changes.
             How::Update { before: old, after } if before.is_none() && depth == Depth::Live && old != after => {
                 (Action::Update, old, after)

@@ -28,6 +28,12 @@ impl Site<'_> {
             observation.secrets.extend(masking::secrets_in(object));
             observation.parts.push(Part { name, health });
         }
+        for (at, _) in survey.suspects.iter().filter(|(_, index)| survey.live[*index].is_none()) {
+            if observation.health == Health::Ready {
+                observation.health = Health::Waiting(format!("{at} does not exist"));
+            }
+            observation.parts.push(Part { name: at.to_string(), health: Health::Waiting("it does not exist".into()) });
+        }
         if observation.health != Health::Ready || self.unwatched.load(Ordering::Relaxed) {
             observation.recheck = Some(self.recheck());
         }

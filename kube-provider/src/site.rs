@@ -145,7 +145,7 @@ impl<'a> Site<'a> {
     pub fn foreign(&self, what: &Ref, object: &Value) -> Error {
         let place = if what.namespace.is_empty() { String::new() } else { format!(" in namespace {}", what.namespace) };
         let whose = match fields::label(object, OWNER_LABEL) {
-            Some(_) => "belongs to another instance",
+            Some(_) => "belongs to another instance or resource",
             None => "Sutler did not make it",
         };
         Error::permanent(format!("{what} already exists{place} and {whose}, so it was left untouched"))

@@ -3,7 +3,7 @@ apiVersion: batch/v1
 kind: Job
 metadata:
   name: hook
-  annotations: {helm.sh/hook: "post-install,post-upgrade"}
+  annotations: {helm.sh/hook: {{ $.Values.hookEvents | quote }}}
 spec:
   backoffLimit: 0
   template:

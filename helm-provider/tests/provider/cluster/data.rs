@@ -26,6 +26,11 @@ async fn data_goes_only_with_a_permit_and_its_loss_waits_for_a_repair() {
     assert_eq!(rig.history().await, ["deployed"]);
 
     rig.request.spec = good.clone();
+    rig.values()["store"]["serviceName"] = "other".into();
+    let replacement = rig.preview(&good, Depth::Guarded).await.unwrap().pop().unwrap();
+    assert!(replacement.action == Action::Replace && replacement.destructive);
+
+    rig.request.spec = good.clone();
     rig.helm("uninstall", &[]).await;
     rig.kubectl("delete pvc data-store-0").await;
     assert!(matches!(rig.next_state().await, State::Lost(what) if what.contains("data-store-0")));
@@ -63,6 +68,20 @@ async fn disks_grow_around_running_pods_and_stay_grown_after_a_rollback() {
     let waiting = Health::Waiting("its volume has not grown yet".into());
     assert!(growing.parts.iter().any(|part| part.name.ends_with("data-store-0") && part.health == waiting));
     rig.kubectl(r#"patch pvc data-store-0 --subresource=status -p {"status":{"capacity":{"storage":"2Mi"}}}"#).await;
+    rig.converge().await.unwrap();
+
+    // This one fails between deleting the StatefulSet and making it again.
+    rig.request.policy.ignore_changes = vec!["/StatefulSet/store/spec/replicas".into()];
+    let good = rig.values().clone();
+    rig.values()["store"]["size"] = "3Mi".into();
+    rig.values()["store"]["replicas"] = 0.into();
+    rig.values()["hook"] = "false".into();
+    rig.values()["hookEvents"] = "pre-upgrade".into();
+    assert!(rig.refusal().await.contains("pre-upgrade"));
+    assert_eq!(rig.kubectl("get statefulset -o name").await, "");
+    rig.kubectl(r#"patch pvc data-store-0 --subresource=status -p {"status":{"capacity":{"storage":"3Mi"}}}"#).await;
+    *rig.values() = good;
+    rig.values()["store"]["replicas"] = 0.into();
     rig.converge().await.unwrap();
 
     rig.values()["store"]["size"] = "1Mi".into();

@@ -97,21 +97,25 @@ async fn a_foreign_release_is_untouched_until_it_is_adopted_without_a_restart() 
 }
 
 #[tokio::test]
-async fn a_killed_install_is_finished_and_its_hooks_are_cleaned_up() {
-    let mut rig = Rig::new(json!({"hook": "sleep 600"})).await;
-    rig.observe().await;
-    tokio::select! {
-        _ = provider::apply(&*rig.provider, &rig.request, &rig.host) => panic!("the hook was not waited for"),
-        () = eventually("the hook runs", || async { !rig.kubectl("get job -o name").await.is_empty() }) => {}
+async fn a_killed_run_is_finished_and_its_hooks_are_cleaned_up() {
+    let mut rig = Rig::new(json!({})).await;
+    for pending in ["pending-install", "pending-upgrade"] {
+        rig.values()["hook"] = "sleep 600".into();
+        rig.kubectl("delete job hook --ignore-not-found").await;
+        rig.observe().await;
+        tokio::select! {
+            _ = provider::apply(&*rig.provider, &rig.request, &rig.host) => panic!("the hook was not waited for"),
+            () = eventually("the hook runs", || async { !rig.kubectl("get job -o name").await.is_empty() }) => {}
+        }
+        assert_eq!(rig.history().await.last().unwrap(), pending);
+        rig.restart().await;
+        rig.values()["hook"] = "true".into();
+        rig.converge().await.unwrap();
     }
-    assert_eq!(rig.history().await, ["pending-install"]);
-    rig.restart().await;
-    rig.values()["hook"] = "true".into();
-    rig.converge().await.unwrap();
-    assert_eq!(rig.history().await, ["failed", "deployed"]);
+    assert_eq!(rig.history().await, ["failed", "superseded", "failed", "deployed"]);
     rig.destroy().await;
     assert_eq!(rig.leftovers().await, [""; 0]);
-    assert_eq!(rig.runs(), ["install", "install", "uninstall"]);
+    assert_eq!(rig.runs(), ["install", "install", "upgrade", "upgrade", "uninstall"]);
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@ mod data;
 mod lifecycle;
 mod previews;
 mod remote;
+mod scale;
 
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use sutler_compositions::{
     host::{Output, Program, Runner},
     provider::{Depth, InnerChange, Observation, Provider, Request, Result, State},
 };
-use sutler_kube_provider::Clusters;
+use sutler_kube_provider::{Clusters, Connection};
 use sutler_tests::{
     cluster::{self, Namespace},
     provider::{self, DirectRunner, MemoryHost},
@@ -36,6 +37,7 @@ impl Runner for Recorder {
 /// One release of the sample chart in a namespace of its own.
 struct Rig {
     provider: Arc<dyn Provider>,
+    api: Arc<Connection>,
     runner: Arc<Recorder>,
     request: Request,
     host: MemoryHost,
@@ -43,9 +45,10 @@ struct Rig {
     cache: TempDir,
 }
 
-async fn start(runner: &Arc<Recorder>, cache: &TempDir) -> Arc<dyn Provider> {
+async fn start(runner: &Arc<Recorder>, cache: &TempDir) -> (Arc<dyn Provider>, Arc<Connection>) {
     let clusters = Clusters::new(Some(cluster::config().await), "default".into(), false);
-    sutler_helm_provider::providers(clusters, runner.clone(), cache.path().into()).remove(0)
+    let api = clusters.connect(&Default::default()).await.unwrap();
+    (sutler_helm_provider::providers(clusters, runner.clone(), cache.path().into()).remove(0), api)
 }
 
 impl Rig {
@@ -53,12 +56,13 @@ impl Rig {
         let (namespace, runner, cache) = (Namespace::new().await, Arc::default(), TempDir::new().unwrap());
         let request = provider::request(json!({"chart": "./chart", "namespace": namespace.name(), "values": values}));
         let host = MemoryHost::new().with_folder("./chart", CHART);
-        Self { provider: start(&runner, &cache).await, runner, request, host, namespace, cache }
+        let (provider, api) = start(&runner, &cache).await;
+        Self { provider, api, runner, request, host, namespace, cache }
     }
 
     async fn restart(&mut self) {
         self.cache = TempDir::new().unwrap();
-        self.provider = start(&self.runner, &self.cache).await;
+        (self.provider, self.api) = start(&self.runner, &self.cache).await;
     }
 
     fn values(&mut self) -> &mut Value {

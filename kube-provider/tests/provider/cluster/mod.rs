@@ -1,4 +1,6 @@
 mod objects;
+mod operators;
+mod outages;
 mod workloads;
 
 use std::sync::Arc;

@@ -45,10 +45,11 @@ async fn a_bad_image_fails_and_the_way_back_frees_the_stuck_pod() {
 }
 
 #[tokio::test]
-async fn a_crash_is_told_with_its_last_words() {
+async fn a_crash_loop_fails_with_its_last_words() {
     let mut spec = workload("Deployment", "echo no config found; exit 3");
     spec["spec"]["minReadySeconds"] = 30.into();
-    waits_because(&Rig::new(spec).await, "exited with code 3 (Error): no config found").await;
+    let failure = Rig::new(spec).await.refusal().await;
+    assert!(failure.contains("exited with code 3 (Error): no config found"), "{failure}");
 }
 
 #[tokio::test]
