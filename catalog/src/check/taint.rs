@@ -1,7 +1,11 @@
 //! Keeps text that tenants choose freely out of the fields that pick a kind, namespace, chart, module, cluster or
 //! program. It searches backwards from each such field.
 
-use std::{collections::HashSet, rc::Rc};
+use std::{
+    collections::{BTreeMap, HashSet, btree_map::Range},
+    ops::Bound,
+    rc::Rc,
+};
 
 use serde_json::Value;
 use sutler_compositions::expr;
@@ -105,7 +109,7 @@ impl<'a> Search<'a> {
         for reference in expr::references(text).into_iter().flatten().filter(|reference| reference.flows) {
             let mut path = [&reference.path, rest].concat();
             path.truncate(DEPTH);
-            let members = place.frame.callers().chain(place.member.iter().filter(|_| path[0] == "item"));
+            let members = place.frame.callers().chain(place.member.iter().filter(|_| step(&path).0 == "item"));
             let chain = members.map(|member| (member.in_binding, member.name)).collect();
             if self.seen.insert((&place.frame.offer.revision.plan_id, chain, path.clone())) {
                 self.pending.push((place.clone(), path));
@@ -132,8 +136,7 @@ impl<'a> Search<'a> {
             },
             ("let" | "outputs", (name, below)) => {
                 let values = if root == "let" { &frame.loaded.model.lets } else { &frame.loaded.model.outputs };
-                let picked = values.iter().filter(|(key, _)| name == "*" || name == *key);
-                picked.for_each(|(_, value)| self.template(&here, value, below));
+                pick(values, name).for_each(|(_, value)| self.template(&here, value, below));
             }
             ("item", _) => {
                 let items = &place.member?.resource.for_each.as_ref()?.items;
@@ -177,8 +180,9 @@ impl<'a> Search<'a> {
 
     fn resources(&mut self, frame: &Rc<Frame<'a>>, in_binding: bool, path: &[String]) {
         let (name, below) = step(path);
-        let members = frame.loaded.members(true).filter(|member| member.in_binding == in_binding);
-        for member in members.filter(|member| name == "*" || name == member.name) {
+        for member in
+            pick(frame.loaded.resources(in_binding), name).filter_map(|(name, _)| frame.loaded.member(in_binding, name))
+        {
             let place = Place { frame: frame.clone(), member: Some(member) };
             let mut rest = below;
             if let Some(each) = &member.resource.for_each {
@@ -195,6 +199,12 @@ impl<'a> Search<'a> {
             }
         }
     }
+}
+
+/// The entry of that name, or all for `*`.
+fn pick<'m, T>(map: &'m BTreeMap<String, T>, name: &str) -> Range<'m, String, T> {
+    let bound = if name == "*" { Bound::Unbounded } else { Bound::Included(name) };
+    map.range::<str, _>((bound, bound))
 }
 
 /// The first key and the rest. An empty path reads every key.

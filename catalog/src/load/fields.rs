@@ -55,6 +55,7 @@ pub(super) fn schema(value: &serde_json::Value, node: &Node, report: &mut Report
         let hint = match segments(&pointer).last().map(String::as_str) {
             Some("type") => "the types are string, integer, number, boolean, object, array and null",
             Some("required") => "`required` is a list of names, beside `properties`",
+            _ if message.contains("`$ref`") => "copy what it stands for under `$defs`",
             _ => "a schema without `$schema` is read as JSON Schema 2020-12",
         };
         report.fault(spot(&pointer), format!("this schema is not valid: {message}"), hint);

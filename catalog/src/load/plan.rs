@@ -114,7 +114,8 @@ impl<'a> Shared<'a, '_> {
 
     fn root(&self, plan: &Node, report: &mut Report) -> Option<&'a Loaded<'a>> {
         let Document { spec, node, .. } = self.document;
-        let named = |node: &Node| node.get("composition").filter(|name| name.text().is_some()).cloned();
+        let named =
+            |node: &Node| node.get("composition").filter(|name| name.text().is_some() || name.is_broken()).cloned();
         let Some(name) = named(plan).or_else(|| named(node)) else {
             report.fault(
                 node.key_spot,

@@ -125,9 +125,11 @@ impl<'a> Walker<'a> {
             self.node(node, properties.get(key).unwrap_or(others), Place { name: &format!("`{key}`"), ..place });
         }
         if !place.template && properties.is_object() {
-            map.retain(|_, node| {
-                !node.is_broken() && !matches!(&node.body, Body::List(items) if items.iter().any(Node::is_broken))
-            });
+            for node in map.values_mut() {
+                if node.is_broken() || matches!(&node.body, Body::List(items) if items.iter().any(Node::is_broken)) {
+                    node.body = Body::Refused;
+                }
+            }
         }
     }
 
@@ -202,6 +204,9 @@ fn scalar_fault(value: &Value, schema: &Value) -> Option<(String, String)> {
         return None;
     }
     let message = requirement(&jsonschema::validator_for(&rules.into()).ok()?.validate(value).err()?);
+    if let Some(about) = schema["description"].as_str().filter(|_| schema.get("pattern").is_some()) {
+        return Some((message, about.replace('\n', " ")));
+    }
     let close = value.as_str().and_then(|text| suggest::closest(text, list(schema, "enum").filter_map(Value::as_str)));
     Some((message, close.map_or(format!("this is {value}"), |close| format!("did you mean `{close}`?"))))
 }
@@ -220,7 +225,7 @@ fn type_of(node: &Node) -> &'static str {
 
 fn fits(node: &Node, types: &[&str]) -> bool {
     let own = type_of(node);
-    let unsettled = matches!(node.body, Body::Broken | Body::Plain(_));
+    let unsettled = node.is_broken() || matches!(node.body, Body::Plain(_));
     unsettled || types.is_empty() || types.contains(&own) || (own == "integer" && types.contains(&"number"))
 }
 

@@ -70,10 +70,10 @@ pub(crate) enum Rollout {
 #[serde(default, deny_unknown_fields)]
 #[schemars(extend("required" = ["kind"]))]
 pub(crate) struct Claim {
-    /// Such as `Redis`.
+    /// Letters and digits, starting with a capital, such as `Redis`.
     #[schemars(regex(pattern = "^[A-Z][A-Za-z0-9]{0,58}$"))]
     pub kind: String,
-    /// By default `services.sutler.dev`.
+    /// A domain name, by default `services.sutler.dev`.
     #[schemars(regex(pattern = r"^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)+$"))]
     pub group: Option<String>,
     /// By default the English plural of the kind, in lower case.

@@ -77,9 +77,15 @@ pub(crate) fn documents(source: &Source, kinds: &Kinds, report: &mut Report) -> 
     all
 }
 
-fn lay_over(base: &mut Node, over: Node) {
+fn lay_over(base: &mut Node, mut over: Node) {
     fn spec(node: &mut Node) -> Option<&mut Node> {
         if let Body::Map(map) = &mut node.body { map.get_mut("spec") } else { None }
+    }
+    // A section whose entries are all commented out says nothing. It must not remove the catalog's quotas, say.
+    match spec(&mut over).map(|spec| &mut spec.body) {
+        Some(Body::Map(sections)) => sections.retain(|_, section| !matches!(section.body, Body::Scalar(Value::Null))),
+        Some(empty @ Body::Scalar(Value::Null)) => *empty = Body::Map(BTreeMap::new()),
+        _ => {}
     }
     // A secret has one source, so the overlay's replaces it whole.
     if let Some(Body::Map(replaced)) = over.get("spec").and_then(|spec| spec.get("secrets")).map(|node| &node.body)

@@ -26,6 +26,8 @@ pub(crate) enum Body {
     /// Its fault has been reported.
     #[default]
     Broken,
+    /// The same for a typed field, which is then read as if it were absent.
+    Refused,
     Scalar(Value),
     /// Unquoted, and not plainly text: what it means depends on what is expected there.
     Plain(String),
@@ -71,7 +73,7 @@ impl Node {
     }
 
     pub fn is_broken(&self) -> bool {
-        matches!(self.body, Body::Broken)
+        matches!(self.body, Body::Broken | Body::Refused)
     }
 
     pub fn text(&self) -> Option<&str> {
@@ -84,11 +86,14 @@ impl Node {
 
     pub fn to_value(&self) -> Value {
         match &self.body {
-            Body::Broken => Value::Null,
+            Body::Broken | Body::Refused => Value::Null,
             Body::Scalar(value) => value.clone(),
             Body::Plain(text) => text.as_str().into(),
             Body::List(items) => items.iter().map(Node::to_value).collect(),
-            Body::Map(map) => Value::Object(map.iter().map(|(key, node)| (key.clone(), node.to_value())).collect()),
+            Body::Map(map) => {
+                let kept = map.iter().filter(|(_, node)| !matches!(node.body, Body::Refused));
+                Value::Object(kept.map(|(key, node)| (key.clone(), node.to_value())).collect())
+            }
         }
     }
 

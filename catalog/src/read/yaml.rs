@@ -38,8 +38,15 @@ pub(crate) fn parse(name: &str, bytes: &[u8], usage: &mut Usage, report: &mut Re
     };
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let file = report.add_file(name, &text);
-    let mut builder =
-        Builder { parser: Parser::new_from_str(&text), file, anchors: HashMap::new(), deepest: 0, usage, report };
+    let mut builder = Builder {
+        parser: Parser::new_from_str(&text),
+        file,
+        anchors: HashMap::new(),
+        deepest: 0,
+        unquoted: None,
+        usage,
+        report,
+    };
     let mut documents = Vec::new();
     loop {
         match builder.next()? {
@@ -57,6 +64,8 @@ struct Builder<'a> {
     /// Each with what a copy of it costs, and its height.
     anchors: HashMap<usize, (Node, Usage, usize)>,
     deepest: usize,
+    /// The line of the last unquoted expression, which may also throw the parser off.
+    unquoted: Option<usize>,
     usage: &'a mut Usage,
     report: &'a mut Report,
 }
@@ -75,6 +84,7 @@ impl<'a> Builder<'a> {
                 }
                 Ok(next) if next.0.is_node() => return Some(next),
                 Ok(_) => {}
+                Err(error) if self.unquoted == Some(error.marker().line()) => return None,
                 Err(error) => {
                     let spot = self.spot(error.marker());
                     let hint = match self.report.line(spot) {
@@ -179,7 +189,10 @@ impl<'a> Builder<'a> {
                     broken = true;
                     match key.body {
                         Body::Broken => {}
-                        Body::Map(_) => self.report.fault(spot, "this expression is not in quotes", QUOTE_IT),
+                        Body::Map(_) => {
+                            self.unquoted = Some(spot.line);
+                            self.report.fault(spot, "this expression is not in quotes", QUOTE_IT);
+                        }
                         _ => self.report.fault(key.spot, "a key must be text", "put it in quotes"),
                     }
                 }

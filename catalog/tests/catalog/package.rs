@@ -1,0 +1,135 @@
+//! Against a real registry on loopback: Debian's `docker-registry`.
+
+use std::{
+    fs,
+    io::{BufRead, BufReader},
+    os::unix::fs::PermissionsExt,
+    process::{Child, Command, Stdio},
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::json;
+use sutler_catalog::{Source, package::Registries};
+use tempfile::TempDir;
+
+use crate::{CACHE, source};
+
+/// `tester`, with the password `open sesame`.
+const HTPASSWD: &str = "tester:$2b$04$abcdefghijklmnopqrstuu/LVz6MZlItEy42I2juLihZ66HnQx/cy\n";
+
+struct Registry {
+    process: Child,
+    address: String,
+    /// Also serves as Docker's configuration folder.
+    dir: TempDir,
+}
+
+impl Registry {
+    fn start(with_login: bool) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let path = |name| dir.path().join(name);
+        let mut config = json!({
+            "version": 0.1,
+            "log": {"accesslog": {"disabled": true}},
+            "storage": {"filesystem": {"rootdirectory": path("data")}},
+            "http": {"addr": "127.0.0.1:0"},
+        });
+        if with_login {
+            fs::write(path("htpasswd"), HTPASSWD).unwrap();
+            config["auth"] = json!({"htpasswd": {"realm": "test", "path": path("htpasswd")}});
+        }
+        fs::write(path("registry.yml"), config.to_string()).unwrap();
+        let mut command = Command::new("docker-registry");
+        command.arg("serve").arg(path("registry.yml")).stderr(Stdio::piped());
+        let mut process = command.spawn().expect("these tests need Debian's docker-registry");
+        let mut log = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
+        let address = log.find_map(|line| Some(line.split_once("listening on ")?.1.split('"').next()?.to_owned()));
+        std::thread::spawn(move || log.count());
+        Self { process, address: address.expect("the registry did not start"), dir }
+    }
+
+    fn client(&self) -> Registries {
+        Registries::with_docker_config(self.dir.path())
+    }
+
+    fn configure(&self, docker: serde_json::Value) {
+        fs::write(self.dir.path().join("config.json"), docker.to_string()).unwrap();
+    }
+}
+
+impl Drop for Registry {
+    fn drop(&mut self) {
+        _ = self.process.kill();
+        _ = self.process.wait();
+    }
+}
+
+#[tokio::test]
+async fn a_catalog_makes_the_round_trip() {
+    let mut registry = Registry::start(false);
+    let (client, name) = (registry.client(), format!("oci://{}/team/catalog", registry.address));
+    let tag = format!("{name}:1");
+    let first = client.push(&source(CACHE), &tag).await.unwrap();
+    assert_eq!(client.push(&source(CACHE), &format!("{name}:again")).await.unwrap(), first);
+    assert_eq!(client.resolve(&tag).await.unwrap(), first);
+
+    let edited = source(&CACHE.replace("redis:7", "redis:8"));
+    let second = client.push(&edited, &tag).await.unwrap();
+    assert_eq!(client.pull(&tag).await.unwrap(), (edited, second));
+    let (pinned, digest) = client.pull(&format!("{name}@{first}")).await.unwrap();
+    assert_eq!(digest, first);
+    let out = registry.dir.path().join("out");
+    pinned.write(&out).unwrap();
+    assert_eq!(Source::read(&out, None).unwrap(), source(CACHE));
+    assert!(pinned.write(&out).unwrap_err().to_string().contains("is not empty"));
+
+    assert!(client.pull(&format!("{name}:2")).await.unwrap_err().message.contains("manifest unknown"));
+    assert!(client.push(&pinned, "oci://catalog:1").await.unwrap_err().message.contains("names no registry"));
+    registry.process.kill().unwrap();
+    registry.process.wait().unwrap();
+    assert!(client.resolve(&tag).await.unwrap_err().message.contains("cannot be reached"));
+}
+
+#[tokio::test]
+async fn dockers_logins_are_used() {
+    let registry = Registry::start(true);
+    let (client, tag) = (registry.client(), format!("{}/catalog:1", registry.address));
+    let log_in = |login: &str| {
+        let server = format!("http://{}/v1/", registry.address);
+        registry.configure(json!({"auths": {server: {"auth": BASE64_STANDARD.encode(login)}}}));
+    };
+    let refusal = client.push(&source(CACHE), &tag).await.unwrap_err();
+    assert!(refusal.message.contains("docker login"), "{refusal}");
+    log_in("tester:open sesame");
+    let digest = client.push(&source(CACHE), &tag).await.unwrap();
+    assert_eq!(client.resolve(&tag).await.unwrap(), digest);
+    assert_eq!(client.pull(&tag).await.unwrap(), (source(CACHE), digest));
+    log_in("tester:wrong");
+    assert!(client.pull(&tag).await.unwrap_err().message.contains("docker login"));
+}
+
+/// The environment is the whole process's, so the test runs a copy of itself that has the helper on its `PATH`.
+#[tokio::test]
+async fn a_credential_helper_is_asked() {
+    const REFERENCE: &str = "SUTLER_TEST_PACKAGE";
+    if let Ok(tag) = std::env::var(REFERENCE) {
+        sutler_catalog::package::push(&source(CACHE), &tag).await.unwrap();
+        return;
+    }
+    let registry = Registry::start(true);
+    let (dir, address) = (registry.dir.path(), &registry.address);
+    let helper = dir.join("docker-credential-test");
+    let login = json!({"Username": "tester", "Secret": "open sesame"});
+    fs::write(&helper, format!("#!/bin/sh\nread -r server\n[ \"$1 $server\" = 'get {address}' ] && echo '{login}'\n"))
+        .unwrap();
+    fs::set_permissions(&helper, fs::Permissions::from_mode(0o755)).unwrap();
+    registry.configure(json!({"credHelpers": {address: "test"}}));
+    let tag = format!("{address}/catalog:1");
+    let mut copy = Command::new(std::env::current_exe().unwrap());
+    copy.arg("a_credential_helper_is_asked").env(REFERENCE, &tag).env("PATH", dir).env("DOCKER_CONFIG", dir);
+    let output = copy.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+
+    registry.configure(json!({"auths": {address: {"username": "tester", "password": "open sesame"}}}));
+    assert_eq!(registry.client().pull(&tag).await.unwrap().0, source(CACHE));
+}
