@@ -272,6 +272,16 @@ impl<'a> Walk<'a> {
         Outcome { outputs: outputs.into(), ..outcome }
     }
 
+    /// Whether a resource that was handed out may depend on `bindings`. Inside a `compose`, they may come as `params`.
+    pub fn may_read_bindings(&self, address: &str) -> bool {
+        let Some(Issued { member, .. }) = self.issued.get(address) else { return false };
+        let passes_them_on = |frame: &Frame| {
+            frame.slots.iter().zip(&frame.outline.reads_bindings).any(|(slot, &reads)| reads && !slot.frames.is_empty())
+        };
+        self.frames[member.frame].outline.reads_bindings[member.node]
+            || (member.frame != ROOT && self.frames.iter().any(passes_them_on))
+    }
+
     fn bindings_applied(&self, frame: usize) -> bool {
         let Frame { outline, slots, .. } = &self.frames[frame];
         outline.graph.section(Section::Resources).all(|node| {

@@ -150,6 +150,14 @@ impl Pass<'_> {
         });
         if health == Health::Ready {
             walk.settle(&wanted.address, Known::Live(seen.readable));
+        } else if seen.state == State::Current
+            && !self.operation.is_running()
+            && !walk.may_read_bindings(&wanted.address)
+        {
+            // It is merely degraded, such as by a pod that is down. That must not hold up binds, unbinds and repairs.
+            if let Some(readable) = claim.stored.and_then(|stored| stored.readable.clone()) {
+                walk.settle(&wanted.address, Known::Live(readable));
+            }
         }
     }
 
