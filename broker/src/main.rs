@@ -1,1 +1,28 @@
-fn main() {}
+//! The `sutler` program: every way in, and the wiring. It translates; the rules are the engine's.
+
+mod app;
+mod auth;
+mod catalog_feed;
+mod cli;
+mod environment;
+mod logging;
+mod osb;
+mod server;
+mod wiring;
+
+use std::process::ExitCode;
+
+/// The hidden subcommand under which child programs run.
+const SUPERVISE: &str = "supervise";
+
+fn main() -> ExitCode {
+    // There is one supervisor for each child program, so it does without a runtime.
+    if std::env::args_os().nth(1).is_some_and(|word| word == SUPERVISE) {
+        return sutler_process_provider::supervise_main();
+    }
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    cli::run().unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,5 +1,6 @@
 //! End-to-end tests and benchmarks, and the kit that they share.
 
+pub mod broker;
 pub mod cluster;
 mod control_plane;
 pub mod moto;
@@ -15,6 +16,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use broker::{Broker, Store};
 use parking_lot::Mutex;
 pub use proxy::Proxy;
 

@@ -15,6 +15,8 @@ use crate::{
 pub struct BindOrder {
     /// If given, the id or name of the instance's service.
     pub service: Option<String>,
+    /// If given, the id or name of one of that service's plans.
+    pub plan: Option<String>,
     pub parameters: Map<String, Value>,
     pub app: Option<String>,
     pub route: Option<String>,
@@ -83,6 +85,7 @@ impl Engine {
         vet::check_size(&order.parameters, &json!([order.app, order.route, order.attributes]))?;
         let (spec, work) = (&instance.spec, &instance.work);
         vet::check_service(spec, order.service.as_ref())?;
+        vet::check_plan(&self.catalog(), spec, order.plan.as_ref())?;
         let pinned = self.shelf.get(&spec.revision).await?;
         let Some(template) = pinned.revision.binding() else { return Err(self.not_bindable(instance)) };
         instance.must_be_active()?;

@@ -36,6 +36,16 @@ impl Engine {
         polled.ok_or_else(|| subject.not_found())
     }
 
+    /// What `poll` would say, if it can be told without asking the store.
+    pub fn poll_memory(&self, caller: &Caller, subject: &Subject, token: Option<&str>) -> Option<Progress> {
+        let token = Token::parse(token?)?;
+        let of = |work: &Work| (work.knows(&token) && work.is_visible_to(caller)).then(|| work.progress_at(&token));
+        match subject {
+            Subject::Instance(instance) => of(&self.instances.cached(&instance.key())?.work),
+            Subject::Binding(binding) => of(&self.bindings.cached(&binding.key())?.work),
+        }
+    }
+
     /// Returns when the operation has ended, or tells how it stands after `patience`.
     pub async fn wait(&self, receipt: &Receipt, patience: Duration) -> Polled {
         let polled = match &receipt.subject {
@@ -62,13 +72,7 @@ async fn poll<T: Row>(
     caller: Option<&Caller>,
     token: Option<Token>,
 ) -> Result<Option<Polled>> {
-    let has_caught_up = |work: &Work| {
-        work.admitted
-            && token
-                .as_ref()
-                .is_some_and(|token| token.slug == work.slug && token.generation <= work.operation.generation)
-    };
-    let row = match table.cached(key).filter(|row| has_caught_up(row.work())) {
+    let row = match table.cached(key).filter(|row| token.as_ref().is_some_and(|token| row.work().knows(token))) {
         Some(row) => Some(row),
         None => table.fresh(key).await?,
     };
@@ -78,10 +82,7 @@ async fn poll<T: Row>(
     }
     Ok(match (work, token) {
         (Some(work), None) => Some(Polled::Is(work.progress())),
-        (Some(work), Some(token)) if token.slug == work.slug => {
-            let asked = work.past.iter().find(|past| past.generation == token.generation);
-            Some(Polled::Is(work.progress_of(asked.unwrap_or(&work.operation))))
-        }
+        (Some(work), Some(token)) if token.slug == work.slug => Some(Polled::Is(work.progress_at(&token))),
         (_, Some(token)) if token.kind.removes() => Some(Polled::Gone),
         (_, Some(token)) => table.tombstone(key).filter(|gone| !gone.established).map(|_| {
             Polled::Is(Progress {
@@ -95,4 +96,16 @@ async fn poll<T: Row>(
         }),
         (None, None) => table.tombstone(key).filter(|gone| gone.admitted).map(|_| Polled::Gone),
     })
+}
+
+impl Work {
+    /// Whether this copy of the record has caught up with the token's operation.
+    fn knows(&self, token: &Token) -> bool {
+        self.admitted && token.slug == self.slug && token.generation <= self.operation.generation
+    }
+
+    fn progress_at(&self, token: &Token) -> Progress {
+        let asked = self.past.iter().find(|past| past.generation == token.generation);
+        self.progress_of(asked.unwrap_or(&self.operation))
+    }
 }

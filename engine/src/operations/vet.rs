@@ -1,7 +1,7 @@
 //! Checks that an order and an update share, all made before anything is stored.
 
 use serde_json::{Map, Value, json};
-use sutler_catalog::Plan;
+use sutler_catalog::{Catalog, Plan};
 use sutler_compositions::walk::{self, Inputs, Walk};
 
 use crate::{
@@ -12,6 +12,8 @@ use crate::{
 
 const LONGEST_ID: usize = 1024;
 const LARGEST_INPUT: usize = 256 * 1024;
+/// Records nest input further, and one that is too deep could be written but never read.
+const DEEPEST_INPUT: usize = 32;
 
 pub(super) fn check_id(what: &str, id: &str) -> Result<()> {
     if (1..=LONGEST_ID).contains(&id.len()) {
@@ -22,10 +24,22 @@ pub(super) fn check_id(what: &str, id: &str) -> Result<()> {
 
 /// Keeps a record within what the stores take, however many updates add to it.
 pub(super) fn check_size(params: &Map<String, Value>, rest: &Value) -> Result<()> {
-    if json!([params, rest]).to_string().len() <= LARGEST_INPUT {
+    let input = json!([params, rest]);
+    if depth(&input) > DEEPEST_INPUT + 1 {
+        return Err(Error::Invalid(format!("parameters and context may be nested {DEEPEST_INPUT} levels deep")));
+    }
+    if input.to_string().len() <= LARGEST_INPUT {
         return Ok(());
     }
     Err(Error::Invalid(format!("parameters and context may take {} KiB together", LARGEST_INPUT / 1024)))
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
 }
 
 pub(super) fn check_version(plan: &Plan, asked: Option<&str>) -> Result<()> {
@@ -42,6 +56,15 @@ pub(super) fn check_version(plan: &Plan, asked: Option<&str>) -> Result<()> {
 pub(super) fn check_service(spec: &Spec, named: Option<&String>) -> Result<()> {
     match named.filter(|named| ![&spec.service_id, &spec.service].contains(named)) {
         Some(other) => Err(Error::Invalid(format!("the instance is of service {}, not '{other}'", spec.service))),
+        None => Ok(()),
+    }
+}
+
+/// Any plan of the service will do: a platform that gave up on polling a plan change still names the old one.
+pub(super) fn check_plan(catalog: &Catalog, spec: &Spec, named: Option<&String>) -> Result<()> {
+    let is_offered = |plan: &str| catalog.service(&spec.service_id).is_some_and(|service| service.plan(plan).is_some());
+    match named.filter(|named| ![&spec.plan_id, &spec.plan].contains(named) && !is_offered(named)) {
+        Some(other) => Err(Error::Invalid(format!("service {} has no plan '{other}'", spec.service))),
         None => Ok(()),
     }
 }

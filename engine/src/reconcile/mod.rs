@@ -28,10 +28,12 @@ use crate::{Engine, Subject};
 const HOUSEKEEPING: Duration = Duration::from_secs(3600);
 
 impl Engine {
-    /// Starts no more passes, gives the running ones `grace` to end, and hands leadership on.
-    pub async fn stop(&self, grace: Duration) {
+    /// Starts no more passes, gives the running ones `grace` to end, and hands leadership on once
+    /// `programs_ended` says that their child programs have too.
+    pub async fn stop(&self, grace: Duration, programs_ended: impl Future<Output = ()>) {
         self.stopping.send_replace(Some(grace));
         self.stopped.cancelled().await;
+        programs_ended.await;
         self.leadership.resign().await;
     }
 

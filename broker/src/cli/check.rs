@@ -1,0 +1,52 @@
+//! `sutler check`
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use serde_json::json;
+use sutler_catalog::{Catalog, Faults, Source};
+
+use super::output::{Output, count};
+use crate::wiring;
+
+/// A catalog on disk.
+#[derive(clap::Args)]
+pub struct CatalogDir {
+    /// The catalog's folder
+    dir: PathBuf,
+    /// An Environment to lay over the catalog's own
+    #[arg(long, env = "SUTLER_ENVIRONMENT", value_name = "FILE")]
+    environment: Option<PathBuf>,
+}
+
+impl CatalogDir {
+    pub fn load(&self) -> Result<(Source, Catalog), Faults> {
+        let source = Source::read(&self.dir, self.environment.as_deref())?;
+        Catalog::load(&source, &wiring::kinds()).map(|catalog| (source, catalog))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    catalog: CatalogDir,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(options: &Options) -> Result<ExitCode> {
+    match options.catalog.load() {
+        Ok((_, catalog)) => {
+            let services = catalog.services.len();
+            let plans = catalog.services.iter().map(|service| service.plans.len()).sum();
+            let text = || Ok(format!("No faults in {} with {}.", count(services, "service"), count(plans, "plan")));
+            options.output.print(&json!({"faults": [], "services": services, "plans": plans}), text)?;
+            Ok(ExitCode::SUCCESS)
+        }
+        Err(faults) => {
+            // The status must say so even if no one reads on.
+            let _ = options.output.print(&json!({"faults": faults}), || Ok(faults.to_string()));
+            Ok(ExitCode::FAILURE)
+        }
+    }
+}

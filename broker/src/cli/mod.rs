@@ -1,0 +1,81 @@
+//! The command line. Each subcommand has a file, with its `Options` and a `run`.
+
+mod check;
+mod completions;
+mod crds;
+mod output;
+mod package;
+mod render;
+mod schema;
+mod serve;
+
+use std::{io::ErrorKind, process::ExitCode};
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+/// An Open Service Broker with its own composition engine
+#[derive(Parser)]
+#[command(name = "sutler", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the broker
+    Serve(Box<serve::Options>),
+    /// Report every fault of a catalog
+    Check(check::Options),
+    /// Show what an order would make, offline
+    Render(render::Options),
+    /// Publish or fetch a catalog as an OCI artifact
+    Package(package::Options),
+    /// Print the custom resource definitions of the Kubernetes store
+    Crds(crds::Options),
+    /// Print the JSON Schema of catalog files, for editors
+    Schema,
+    /// Print a shell's completion script
+    Completions(completions::Options),
+}
+
+impl Command {
+    async fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Serve(options) => serve::run(*options).await,
+            Self::Check(options) => check::run(&options),
+            Self::Render(options) => render::run(&options),
+            Self::Package(options) => package::run(options).await,
+            Self::Crds(options) => crds::run(&options),
+            Self::Schema => schema::run(),
+            Self::Completions(options) => completions::run(&options),
+        }
+    }
+}
+
+pub fn run() -> Result<ExitCode> {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // Not clap's own exit status of 2, which `preview` gives for "there are changes".
+        Err(error) => {
+            let _ = error.print();
+            return Ok(if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS });
+        }
+    };
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(cli.command.run());
+    runtime.shutdown_background();
+    match outcome {
+        // A reader such as `head` has seen enough.
+        Err(error) if error.downcast_ref::<output::Closed>().is_some_and(|it| it.0.kind() == ErrorKind::BrokenPipe) => {
+            Ok(ExitCode::SUCCESS)
+        }
+        outcome => outcome,
+    }
+}
+
+#[test]
+fn the_command_line_is_consistent() {
+    <Cli as clap::CommandFactory>::command().debug_assert();
+}

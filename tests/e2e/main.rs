@@ -1,0 +1,4 @@
+//! End-to-end tests of the built program. Run `cargo build` first.
+
+mod cluster;
+mod local;
