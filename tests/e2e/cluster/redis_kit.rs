@@ -1,0 +1,193 @@
+//! An ordered Redis, as its users and its pods show it.
+
+use std::{fs, time::Duration};
+
+use redis::{
+    AsyncConnectionConfig, Client, FromRedisValue, RedisResult, TlsCertificates, aio::MultiplexedConnection, cmd,
+};
+use serde_json::{Value, json};
+use sutler_tests::{
+    broker::{Broker, Builder, Instance, Store},
+    cluster::{Namespace, kubectl},
+    random_name, repo_root,
+    wait::eventually,
+};
+
+/// The shipped catalog, with more lines under the test Environment's `values`.
+pub fn broker(store: Store, values: &str) -> Builder {
+    let environment = fs::read_to_string(repo_root().join("tests/environment.yaml")).unwrap();
+    let environment = environment.replace("  values:\n", &format!("  values:\n    {values}\n"));
+    let broker = Broker::on(store).with_cluster().catalog("services");
+    broker.side_file("environment.yaml", &environment).flag("--environment=environment.yaml")
+}
+
+/// One way to log in.
+#[derive(Clone)]
+pub struct Login {
+    pub credentials: Value,
+    host: String,
+    port: u64,
+}
+
+impl Login {
+    pub async fn bind(instance: &Instance, id: &str) -> Self {
+        let credentials = instance.bind(id, json!({})).await.credentials();
+        let (host, port) = (credentials["host"].as_str().unwrap().to_owned(), credentials["port"].as_u64().unwrap());
+        Self { credentials, host, port }
+    }
+
+    pub fn sentinel(&self) -> Self {
+        let sentinel = &self.credentials["sentinels"][0];
+        self.at(sentinel["host"].as_str().unwrap(), sentinel["port"].as_u64().unwrap())
+    }
+
+    fn at(&self, host: &str, port: u64) -> Self {
+        Self { host: host.to_owned(), port, ..self.clone() }
+    }
+
+    pub fn address(&self) -> String {
+        format!("{}:{}", self.host, self.port)
+    }
+
+    pub async fn connect(&self) -> RedisResult<MultiplexedConnection> {
+        let uri = self.credentials["uri"].as_str().unwrap();
+        let uri = format!("{}@{}", uri.split_once('@').unwrap().0, self.address());
+        let client = match self.credentials["ca.crt"].as_str().unwrap() {
+            "" => Client::open(uri)?,
+            ca => Client::build_with_tls(uri, TlsCertificates { client_tls: None, root_cert: Some(ca.into()) })?,
+        };
+        let limit = Some(Duration::from_secs(2));
+        let config = AsyncConnectionConfig::new().set_connection_timeout(limit).set_response_timeout(limit);
+        client.get_multiplexed_async_connection_with_config(&config).await
+    }
+
+    /// On a new connection.
+    pub async fn try_run<T: FromRedisValue>(&self, command: &str) -> RedisResult<T> {
+        let words: Vec<_> = command.split(' ').collect();
+        cmd(words[0]).arg(&words[1..]).query_async(&mut self.connect().await?).await
+    }
+
+    pub async fn run<T: FromRedisValue>(&self, command: &str) -> T {
+        eventually(&format!("{} takes {command}", self.address()), || self.try_run(command)).await
+    }
+
+    /// The server's first answer to a login and a command, which must be an error.
+    pub async fn refusal(&self, command: &str) -> String {
+        let answer = eventually(&format!("{} answers", self.address()), || async {
+            match self.try_run::<redis::Value>(command).await {
+                Err(error) if error.is_io_error() => Err(error),
+                answer => Ok(answer),
+            }
+        })
+        .await;
+        format!("{:?}", answer.expect_err(command))
+    }
+
+    /// The address that the Sentinel gives for the master.
+    pub async fn discover(&self) -> String {
+        let question = format!("SENTINEL GET-MASTER-ADDR-BY-NAME {}", self.credentials["master"].as_str().unwrap());
+        self.sentinel().run::<Vec<String>>(&question).await.join(":")
+    }
+}
+
+/// An instance's namespace, which is deleted on drop.
+pub struct Pods(pub Namespace);
+
+impl Pods {
+    /// `marker` is the value of the annotation `test` in the Environment's `expose`.
+    pub async fn of_order(marker: &str) -> Self {
+        let path = format!("jsonpath={{.items[?(@.metadata.annotations.test=='{marker}')].metadata.namespace}}");
+        let name = eventually("the instance has a Service", || async {
+            Some(kubectl(["get", "services", "-A", "-o", &path]).await).filter(|name| !name.is_empty())
+        });
+        Self(Namespace { name: name.await })
+    }
+
+    pub async fn kubectl(&self, words: &str) -> String {
+        kubectl(["-n", self.0.name()].into_iter().chain(words.split(' '))).await
+    }
+
+    pub async fn master(&self) -> String {
+        eventually("one pod is the master", || async {
+            let names = self.kubectl("get pods -l sutler.dev/role=master -o jsonpath={.items[*].metadata.name}").await;
+            if names.split_whitespace().count() == 1 { Ok(names) } else { Err(names) }
+        })
+        .await
+    }
+
+    /// Runs a script in the pod's Redis container, in which `$server` is the server's process.
+    pub async fn shell(&self, pod: &str, script: &str) {
+        let script = format!("server=$(</proc/1/task/1/children); {script}");
+        // The container may end before the command does.
+        let command = ["-n", self.0.name(), "exec", pod, "-c", "redis", "--", "bash", "-c", &script];
+        if let Err(error) = sutler_tests::cluster::try_kubectl(command).await {
+            assert!(error.contains("exit code 137"), "{error}");
+        }
+    }
+
+    /// Changes when a pod is replaced or a container restarts.
+    pub async fn lives(&self) -> String {
+        self.kubectl("get pods -o jsonpath={.items[*].status.containerStatuses[*].containerID}").await
+    }
+
+    /// Waits for three nodes, of which two could take over.
+    pub async fn await_health(&self, login: &Login) {
+        eventually("every node is in step", || async {
+            let mut report = String::new();
+            for node in self.nodes(login, 6379) {
+                report += &node.try_run::<String>("INFO replication").await.map_err(|error| error.to_string())?;
+            }
+            let counts =
+                ["role:master", "master_link_status:up", "slave_priority:100"].map(|it| report.matches(it).count());
+            if counts == [1, 2, 2] { Ok(()) } else { Err(report) }
+        })
+        .await;
+    }
+
+    pub fn nodes(&self, login: &Login, port: u64) -> [Login; 3] {
+        [0, 1, 2].map(|node| login.at(&format!("node-{node}.{}.svc", self.0), port))
+    }
+
+    pub async fn assert_logins(&self, bound: &Login, unbound: &Login) {
+        for port in [6379, 26379] {
+            for node in self.nodes(unbound, port) {
+                let refusal = node.refusal("PING").await;
+                assert!(refusal.contains("WRONGPASS"), "{}: {refusal}", node.address());
+            }
+            for node in self.nodes(bound, port) {
+                node.run::<()>("PING").await;
+            }
+        }
+    }
+}
+
+/// The Environment's `expose`, with a marker by which `Pods::of_order` finds the instance.
+pub fn expose(settings: &str) -> (String, String) {
+    let marker = random_name("redis");
+    (format!("expose: {{{settings}, annotations: {{test: {marker}}}}}"), marker)
+}
+
+pub async fn order(broker: &Broker, marker: &str, plan: &str, parameters: Value) -> (Instance, Pods) {
+    let instance = broker.osb().instance(marker, "redis", plan);
+    let accepted = instance.start_provision(parameters).await.expect(202);
+    let pods = Pods::of_order(marker).await;
+    instance.follow(accepted).await.succeeded();
+    (instance, pods)
+}
+
+/// Counts up while `event` goes on, and until a write succeeds after it. Gives how often the count fell back.
+pub async fn writes_lost_during(login: &Login, event: impl Future<Output = ()>) -> usize {
+    let mut counts = vec![login.run::<u64>("INCR count").await];
+    let write = async {
+        loop {
+            counts.extend(login.try_run::<u64>("INCR count").await);
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    tokio::select! {
+        () = event => {}
+        () = write => {}
+    }
+    counts.push(login.run("INCR count").await);
+    counts.windows(2).filter(|pair| pair[1] <= pair[0]).count()
+}
