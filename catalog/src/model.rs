@@ -21,6 +21,7 @@ pub struct Catalog {
     pub services: Vec<Service>,
     pub environment: Environment,
     pub(crate) folders: BTreeMap<String, Folder>,
+    pub(crate) overlay: Option<crate::source::Overlay>,
 }
 
 impl Catalog {

@@ -70,6 +70,11 @@ impl Source {
         Ok(self)
     }
 
+    /// As it would be served in place of that catalog: under the same overlay, unless it brings its own.
+    pub fn at_site_of(self, served: &crate::Catalog) -> Source {
+        Source { overlay: self.overlay.or_else(|| served.overlay.clone()), ..self }
+    }
+
     /// Changes whenever a file does.
     pub fn digest(&self) -> String {
         digest::of_json(&json!([self.files.digest(), self.overlay.as_ref().map(|overlay| &overlay.text)]))

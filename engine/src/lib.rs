@@ -7,6 +7,8 @@ mod audit;
 mod caller;
 mod codec;
 mod error;
+mod explain;
+mod fleet;
 mod holds;
 mod inputs;
 mod matching;
@@ -18,8 +20,12 @@ mod quota;
 mod reconcile;
 mod record;
 mod replay;
+mod rollout;
+mod selection;
 mod shelf;
 mod table;
+mod transfer;
+mod upkeep;
 mod view;
 
 use std::{
@@ -32,6 +38,11 @@ use std::{
 pub use audit::{AuditEntry, AuditFilter};
 pub use caller::{Caller, NATIVE_PLATFORM, Role};
 pub use error::{Error, Result};
+pub use explain::{BindingExplanation, Explanation, PartView, ResourceState, ResourceView};
+pub use fleet::{ChangeGroup, FleetPreview, PreviewRequest, ServicePreview, Survey};
+pub use rollout::{RevisionView, Rollout, RolloutOrder, RolloutRoute, RolloutState};
+pub use selection::{InstanceFilter, InstancePage, Named, Remark, Switch, Switched};
+pub use transfer::{Arrival, ExportOrder, Exported, ImportOutcome, ImportReport, LARGEST_EXPORT};
 pub use operations::{Amendment, BindOrder, Order, Polled, Receipt, Removal};
 use parking_lot::RwLock;
 pub use preview::{ChangePlan, InnerDiff, ResourceChange};
@@ -44,7 +55,7 @@ use sutler_compositions::{
     provider::Provider,
 };
 use sutler_store::{Leadership, Store};
-use tokio::sync::{broadcast, watch};
+use tokio::sync::{Notify, broadcast, watch};
 use tokio_util::sync::CancellationToken;
 pub use view::{BindingView, Credentials, InstanceView, Progress};
 
@@ -66,6 +77,8 @@ pub struct Settings {
     /// How often a settled instance is looked at without cause, which picks up rotated secrets.
     pub resync: Duration,
     pub audit_retention: Duration,
+    /// How long a revision or a blob must have been unused before it is collected.
+    pub collection_grace: Duration,
 }
 
 /// What the engine is wired to.
@@ -96,6 +109,9 @@ pub struct Engine {
     throttle: Throttle,
     metrics: Metrics,
     changes: broadcast::Sender<Subject>,
+    /// The catalog or a rollout has changed, so an automatic rollout may be due.
+    rollouts_due: Notify,
+    runtime: tokio::runtime::Handle,
     /// How long running passes may still take, once the engine has been told to stop.
     stopping: watch::Sender<Option<Duration>>,
     stopped: CancellationToken,
@@ -120,12 +136,14 @@ impl Engine {
             secret_reader,
             instances: Table::new(store.clone(), engine.clone(), Self::instance_changed),
             bindings: Table::new(store.clone(), engine.clone(), Self::binding_changed),
-            shelf: Shelf::new(store.clone(), settings.cache_dir.join("folders")),
+            shelf: Shelf::new(store.clone(), settings.cache_dir.join("folders"), settings.collection_grace),
             audit: Audit::start(store.clone()),
             queue: Arc::default(),
             throttle: Throttle::default(),
             metrics: Metrics::new(&registry),
             changes: broadcast::channel(4096).0,
+            rollouts_due: Notify::new(),
+            runtime: tokio::runtime::Handle::current(),
             stopping: watch::channel(None).0,
             stopped: CancellationToken::new(),
             settings,
@@ -145,6 +163,7 @@ impl Engine {
     /// New orders use it. Instances stay on their revisions.
     pub fn set_catalog(&self, catalog: Catalog) {
         *self.catalog.write() = Arc::new(catalog);
+        self.rollouts_due.notify_one();
     }
 
     pub fn kinds(&self) -> &Kinds {

@@ -1,10 +1,10 @@
 //! Revisions and their files: stored before an instance points to them, and loaded once.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     path::PathBuf,
-    sync::Arc,
-    time::Duration,
+    sync::{Arc, OnceLock},
+    time::{Duration, Instant},
 };
 
 use parking_lot::RwLock;
@@ -24,6 +24,8 @@ pub(crate) struct Pinned {
     pub uses: walk::Uses,
     /// Where its folders are, for a revision that is only previewed and so never stored.
     candidate: Option<Arc<Catalog>>,
+    /// A candidate's unpacked folders, which go when it does.
+    scratch: OnceLock<tempfile::TempDir>,
 }
 
 impl Pinned {
@@ -36,6 +38,7 @@ impl Pinned {
             uses: walk::uses(&revision.blueprint),
             revision,
             candidate,
+            scratch: OnceLock::new(),
         })
     }
 
@@ -49,7 +52,10 @@ pub(crate) struct Shelf {
     store: Store,
     unpacked: PathBuf,
     loaded: RwLock<HashMap<String, Arc<Pinned>>>,
-    stored: RwLock<HashSet<String>>,
+    /// When this replica last wrote each revision. It is trusted to be there for `trust`, which is well within the
+    /// time that the leader waits before it collects one.
+    stored: RwLock<HashMap<String, Instant>>,
+    trust: Duration,
     storing: tokio::sync::Mutex<()>,
 }
 
@@ -65,9 +71,25 @@ pub(crate) fn pin_blob(revision: &str, key: &str) -> String {
     format!("pin-{}-{}", revision_key(revision), digest::of_bytes(key.as_bytes()))
 }
 
+/// The key of the revision that a blob is pinned to.
+pub(crate) fn pin_owner(blob: &str) -> Option<&str> {
+    Some(blob.strip_prefix("pin-")?.split_once('-')?.0)
+}
+
 impl Shelf {
-    pub fn new(store: Store, unpacked: PathBuf) -> Self {
-        Self { store, unpacked, loaded: RwLock::default(), stored: RwLock::default(), storing: Default::default() }
+    pub fn new(store: Store, unpacked: PathBuf, collection_grace: Duration) -> Self {
+        let (loaded, stored, storing) = Default::default();
+        Self { store, unpacked, loaded, stored, trust: collection_grace / 4, storing }
+    }
+
+    fn is_stored(&self, digest: &str) -> bool {
+        self.stored.read().get(digest).is_some_and(|written| written.elapsed() < self.trust)
+    }
+
+    /// Frees the memory of a revision that was collected.
+    pub fn forget(&self, key: &str) {
+        self.stored.write().retain(|digest, _| !digest.starts_with(key));
+        self.loaded.write().retain(|digest, _| !digest.starts_with(key));
     }
 
     pub fn cached(&self, digest: &str) -> Option<Arc<Pinned>> {
@@ -85,7 +107,7 @@ impl Shelf {
 
     /// A plan's revision, without storing anything.
     pub fn peek(&self, catalog: &Arc<Catalog>, plan: &Plan) -> Result<Arc<Pinned>> {
-        match self.cached(&plan.digest) {
+        match self.cached(&plan.digest).filter(|_| self.is_stored(&plan.digest)) {
             Some(pinned) => Ok(pinned),
             None => Ok(Arc::new(Pinned::new(&plan.digest, plan.revision.clone(), Some(catalog.clone()))?)),
         }
@@ -93,34 +115,55 @@ impl Shelf {
 
     /// Stores a plan's revision, files first.
     pub async fn put(&self, catalog: &Catalog, plan: &Plan) -> Result<()> {
-        let is_stored = || self.stored.read().contains(&plan.digest);
-        if is_stored() {
+        if self.is_stored(&plan.digest) {
             return Ok(());
         }
         let _turn = self.storing.lock().await;
-        if is_stored() {
+        if self.is_stored(&plan.digest) {
             return Ok(());
         }
+        let started = Instant::now();
+        self.put_folders(catalog, plan).await?;
+        self.renew(&plan.digest, &plan.revision).await?;
+        // Until the revision was there, its folders could still be collected.
+        self.put_folders(catalog, plan).await?;
+        self.stored.write().insert(plan.digest.clone(), started);
+        Ok(())
+    }
+
+    async fn put_folders(&self, catalog: &Catalog, plan: &Plan) -> Result<()> {
         for digest in plan.revision.folders.values() {
             let folder = catalog.folder(digest).ok_or_else(|| missing_folder(digest))?;
             self.store.put_blob(&folder_blob(digest), &folder.to_bytes()).await?;
         }
-        let summary = [("service", plan.revision.service.clone()), ("plan", plan.name.clone())].into();
-        match self
-            .store
-            .create(Kind::Revision, codec::encode(revision_key(&plan.digest), summary, &plan.revision))
-            .await
-        {
-            Ok(_) | Err(sutler_store::Error::Conflict) => {}
-            Err(error) => return Err(error.into()),
-        }
-        self.keep(&plan.digest, plan.revision.clone())?;
-        self.stored.write().insert(plan.digest.clone());
         Ok(())
     }
 
+    /// Writes a revision's record even if it is there, which keeps it from being collected for a while.
+    pub async fn renew(&self, digest: &str, revision: &Arc<Revision>) -> Result<()> {
+        loop {
+            let summary = [("service", revision.service.clone()), ("plan", revision.plan.clone())].into();
+            let draft = codec::encode(revision_key(digest), summary, revision);
+            let written = match self.store.get(Kind::Revision, &draft.key).await? {
+                Some(record) => self.store.replace(Kind::Revision, draft, record.version).await,
+                None => self.store.create(Kind::Revision, draft).await,
+            };
+            match written {
+                Ok(_) => return self.keep(digest, revision.clone()).map(drop),
+                Err(sutler_store::Error::Conflict) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
     pub async fn unpack(&self, pinned: &Pinned, digest: &str) -> Result<PathBuf> {
-        let place = self.unpacked.join(digest);
+        let failed = |error| Error::Unavailable(format!("cannot unpack the revision's files: {error}"));
+        let mut parent = self.unpacked.clone();
+        if pinned.candidate.is_some() && !parent.join(digest).is_dir() {
+            let scratch = std::fs::create_dir_all(&parent).and_then(|()| tempfile::tempdir_in(&parent)).map_err(failed)?;
+            parent = pinned.scratch.get_or_init(|| scratch).path().to_owned();
+        }
+        let place = parent.join(digest);
         if place.is_dir() {
             return Ok(place);
         }
@@ -128,7 +171,6 @@ impl Shelf {
             Some(folder) => folder.to_bytes(),
             None => self.store.get_blob(&folder_blob(digest)).await?.ok_or_else(|| missing_folder(digest))?,
         };
-        let parent = self.unpacked.clone();
         let unpack = move || -> std::io::Result<PathBuf> {
             std::fs::create_dir_all(&parent)?;
             let draft = tempfile::tempdir_in(&parent)?;
@@ -139,7 +181,7 @@ impl Shelf {
             }
         };
         let unpacked = tokio::task::spawn_blocking(unpack).await.map_err(std::io::Error::other).flatten();
-        unpacked.map_err(|error| Error::Unavailable(format!("cannot unpack the revision's files: {error}")))
+        unpacked.map_err(failed)
     }
 
     fn keep(&self, digest: &str, revision: Arc<Revision>) -> Result<Arc<Pinned>> {

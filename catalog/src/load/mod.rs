@@ -33,6 +33,6 @@ impl Catalog {
         let (services, offers) = service::load_all(context, &compositions, &mut report);
         check::all(context, &compositions, &offers, &mut report);
         report.finish()?;
-        Ok(Catalog { services, environment, folders: folders.into_found() })
+        Ok(Catalog { services, environment, folders: folders.into_found(), overlay: source.overlay.clone() })
     }
 }

@@ -120,6 +120,7 @@ impl Engine {
             spec: spec.clone(),
             paused: false,
             retired: false,
+            hand_overs: 0,
             repair_until: None,
             bindings: Default::default(),
             children: Default::default(),

@@ -16,6 +16,7 @@ pub use create::Order;
 pub use delete::Removal;
 pub use poll::Polled;
 pub use update::Amendment;
+pub(crate) use update::Target;
 
 use crate::{
     Caller, Engine, InstanceRef, Progress, Result, Subject,

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use sutler_compositions::{
     diff,
     kind::Kind,
-    provider::{Action, InnerChange, Permits},
+    provider::{Action, Depth, InnerChange, Permits},
     secrets::Secrets,
     walk::{Known, Walk, Wanted},
 };
@@ -63,7 +63,10 @@ impl Comparison<'_> {
             if claim.stored.is_none() {
                 not_there_yet.insert(wanted.address.clone());
             }
-            if is_rewritten && self.scrutiny.inside && !wanted.policy.observe {
+            // Unreviewed code may not pick a server to call, or a login program to run, by writing a kubeconfig.
+            let is_stranger = claim.stored.is_none() && matches!(claim.entry.cluster, Placed::Produced(_));
+            let may_look = self.scrutiny.inside && !(is_stranger && self.scrutiny.depth == Depth::Guarded);
+            if is_rewritten && may_look && !wanted.policy.observe {
                 let stored = work.status.resources.get(&claim.serial);
                 let entry = likely_entry(&wanted, &claim, stored);
                 let is_sure = !is_known_later(&entry.spec);

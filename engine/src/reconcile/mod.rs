@@ -23,7 +23,7 @@ pub(crate) use throttle::Throttle;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use crate::{Engine, Subject};
+use crate::{Engine, Subject, upkeep::Suspects};
 
 const HOUSEKEEPING: Duration = Duration::from_secs(3600);
 
@@ -68,6 +68,7 @@ impl Engine {
         let grace = tokio::select! {
             () = dispatch => Duration::ZERO,
             () = self.keep_house() => Duration::ZERO,
+            () = self.drive_rollouts() => Duration::ZERO,
             () = self.leadership.lost() => Duration::ZERO,
             grace = self.told_to_stop() => grace,
         };
@@ -104,11 +105,15 @@ impl Engine {
     }
 
     async fn keep_house(&self) {
+        let mut suspects = Suspects::default();
         loop {
             if let Err(error) = self.expire_audit_trail().await {
                 tracing::warn!(%error, "old audit entries could not be removed");
             }
-            tokio::time::sleep(HOUSEKEEPING).await;
+            tokio::time::sleep(HOUSEKEEPING.min(self.settings.collection_grace / 2)).await;
+            if let Err(error) = self.collect(&mut suspects).await {
+                tracing::warn!(%error, "nothing more is collected in this round");
+            }
         }
     }
 }

@@ -31,6 +31,8 @@ pub(crate) struct Instance {
     pub paused: bool,
     /// It was handed over to another store, which manages it now.
     pub retired: bool,
+    /// How often it has been handed over, by any broker. Of two copies, the one with more is the newer.
+    pub hand_overs: u32,
     /// Until then, the operator accepts that lost data is made anew.
     pub repair_until: Option<Timestamp>,
     /// Holds, by the key of the record that placed them.

@@ -1,0 +1,92 @@
+//! The export file: a header, then the compressed state under AES-256-GCM, with a key from PBKDF2-HMAC-SHA256.
+
+use std::{
+    io::{Read, Write},
+    num::NonZeroU32,
+};
+
+use aws_lc_rs::{aead, pbkdf2};
+use flate2::{Compression, read::DeflateDecoder, write::DeflateEncoder};
+
+use crate::{Error, Result};
+
+/// The 1 is the version of this layout, and fixes the number of rounds.
+const MAGIC: &[u8] = b"sutler-export 1\n";
+const ROUNDS: NonZeroU32 = NonZeroU32::new(600_000).expect("it is not zero");
+const SALT: usize = 32;
+const SHORTEST_PASSPHRASE: usize = 12;
+const MIB: usize = 1 << 20;
+/// The size of the file, in bytes.
+pub const LARGEST_EXPORT: usize = 256 * MIB;
+const LARGEST_CONTENT: usize = 1024 * MIB;
+
+pub(super) fn check_passphrase(passphrase: &str) -> Result<()> {
+    if passphrase.chars().count() >= SHORTEST_PASSPHRASE {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!("the passphrase must have at least {SHORTEST_PASSPHRASE} characters")))
+}
+
+pub(super) fn seal(content: &[u8], passphrase: &str) -> Result<Vec<u8>> {
+    check_size(content.len(), LARGEST_CONTENT)?;
+    let mut encoder = DeflateEncoder::new(Vec::new(), Compression::fast());
+    let mut body = encoder.write_all(content).and_then(|()| encoder.finish()).map_err(internal)?;
+    let salt: [u8; SALT] = rand::random();
+    key(passphrase, &salt)?.seal_in_place_append_tag(nonce(), aead::Aad::from(MAGIC), &mut body).map_err(internal)?;
+    let file = [MAGIC, &salt, &body].concat();
+    // A file that import would refuse is no backup.
+    check_size(file.len(), LARGEST_EXPORT)?;
+    Ok(file)
+}
+
+pub(super) fn open(mut file: Vec<u8>, passphrase: &str) -> Result<Vec<u8>> {
+    check_size(file.len(), LARGEST_EXPORT)?;
+    if !file.starts_with(MAGIC) || file.len() < MAGIC.len() + SALT {
+        return Err(Error::Invalid("this is not an export that this version of Sutler can read".into()));
+    }
+    let (salt, body) = file[MAGIC.len()..].split_at_mut(SALT);
+    let opened = key(passphrase, salt)?.open_in_place(nonce(), aead::Aad::from(MAGIC), body);
+    let packed = opened.map_err(|_| Error::Invalid("the passphrase is wrong, or the file is damaged".into()))?;
+    let mut content = Vec::new();
+    DeflateDecoder::new(&*packed).take(LARGEST_CONTENT as u64 + 1).read_to_end(&mut content).map_err(internal)?;
+    check_size(content.len(), LARGEST_CONTENT)?;
+    Ok(content)
+}
+
+fn key(passphrase: &str, salt: &[u8]) -> Result<aead::LessSafeKey> {
+    let mut bytes = [0; 32];
+    pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, ROUNDS, salt, passphrase.as_bytes(), &mut bytes);
+    Ok(aead::LessSafeKey::new(aead::UnboundKey::new(&aead::AES_256_GCM, &bytes).map_err(internal)?))
+}
+
+/// The random salt gives each file a key of its own, which seals once.
+fn nonce() -> aead::Nonce {
+    aead::Nonce::assume_unique_for_key([0; aead::NONCE_LEN])
+}
+
+fn check_size(size: usize, limit: usize) -> Result<()> {
+    if size <= limit {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!("the export is larger than {} MiB; export one owner at a time", limit / MIB)))
+}
+
+fn internal(error: impl std::fmt::Display) -> Error {
+    Error::Internal(format!("the export cannot be packed or unpacked: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_whole_file_opens_and_only_with_its_passphrase() {
+        let file = seal(b"the state", "correct horse").unwrap();
+        assert_eq!(open(file.clone(), "correct horse").unwrap(), b"the state");
+        let refusal = |file: &[u8], passphrase| open(file.to_vec(), passphrase).unwrap_err().to_string();
+        assert!(refusal(&file, "another horse").contains("passphrase is wrong"));
+        assert!(refusal(&file[..file.len() - 1], "correct horse").contains("damaged"));
+        assert!(refusal(&file[..20], "correct horse").contains("not an export"));
+        assert!(refusal(b"", "correct horse").contains("not an export"));
+    }
+}
