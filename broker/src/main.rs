@@ -1,5 +1,6 @@
 //! The `sutler` program: every way in, and the wiring. It translates; the rules are the engine's.
 
+mod api;
 mod app;
 mod auth;
 mod catalog_feed;

@@ -69,6 +69,9 @@ pub struct EngineOptions {
     /// How long the audit trail keeps an entry
     #[arg(long, env = "SUTLER_AUDIT_RETENTION", value_name = "TIME", default_value = "90d", value_parser = period)]
     audit_retention: Duration,
+    /// How long a revision must have been unused before it is collected
+    #[arg(long, env = "SUTLER_COLLECT_AFTER", value_name = "TIME", default_value = "1h", value_parser = period)]
+    collect_after: Duration,
 }
 
 /// A flag's length of time, for which zero makes no sense.
@@ -186,6 +189,7 @@ impl EngineOptions {
                 operation_timeout: self.operation_timeout,
                 resync: self.resync,
                 audit_retention: self.audit_retention,
+                collection_grace: self.collect_after,
             },
         };
         Ok(Running { engine: Engine::start(parts).await, supervisor })

@@ -32,7 +32,8 @@ pub struct AuditEntry {
     pub outcome: String,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct AuditFilter {
     pub platform: Option<String>,
     pub instance: Option<String>,

@@ -90,7 +90,8 @@ impl Engine {
         bindings.sort_by_key(|binding| binding.work.created_at);
         let mut timeline = instance.work.timeline.clone();
         for binding in &bindings {
-            let named = |event: &Event| Event { at: event.at, message: format!("binding {}: {}", binding.id, event.message) };
+            let named =
+                |event: &Event| Event { at: event.at, message: format!("binding {}: {}", binding.id, event.message) };
             timeline.extend(binding.work.timeline.iter().map(named));
         }
         timeline.sort_by_key(|event| event.at);
@@ -125,7 +126,8 @@ fn root_cause(instance: &Instance, explanation: &Explanation) -> Option<String> 
         return Some(hindrance.to_string());
     }
     let own = Some(explanation.instance.message.clone()).filter(|message| !message.is_empty());
-    let is_broken = |parent: &&InstanceView| matches!(parent.standing, Standing::Degraded | Standing::Lost | Standing::Failed);
+    let is_broken =
+        |parent: &&InstanceView| matches!(parent.standing, Standing::Degraded | Standing::Lost | Standing::Failed);
     if let Some(parent) = explanation.parent.as_ref().filter(is_broken) {
         let cause = format!("its parent '{}' is {}: {}", parent.name, parent.standing.name(), parent.message);
         return Some(own.map_or(cause.clone(), |own| format!("{own}; {cause}")));
@@ -135,7 +137,10 @@ fn root_cause(instance: &Instance, explanation: &Explanation) -> Option<String> 
         Some(format!("binding {}: {}", troubled.id, troubled.message))
     };
     let last = &instance.work.operation;
-    let of_last = || (last.state == OperationState::Failed).then(|| format!("the last {} failed: {}", last.kind.verb(), last.description));
+    let of_last = || {
+        (last.state == OperationState::Failed)
+            .then(|| format!("the last {} failed: {}", last.kind.verb(), last.description))
+    };
     own.or_else(of_binding).or_else(of_last)
 }
 

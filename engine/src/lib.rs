@@ -40,14 +40,13 @@ pub use caller::{Caller, NATIVE_PLATFORM, Role};
 pub use error::{Error, Result};
 pub use explain::{BindingExplanation, Explanation, PartView, ResourceState, ResourceView};
 pub use fleet::{ChangeGroup, FleetPreview, PreviewRequest, ServicePreview, Survey};
-pub use rollout::{RevisionView, Rollout, RolloutOrder, RolloutRoute, RolloutState};
-pub use selection::{InstanceFilter, InstancePage, Named, Remark, Switch, Switched};
-pub use transfer::{Arrival, ExportOrder, Exported, ImportOutcome, ImportReport, LARGEST_EXPORT};
 pub use operations::{Amendment, BindOrder, Order, Polled, Receipt, Removal};
 use parking_lot::RwLock;
 pub use preview::{ChangePlan, InnerDiff, ResourceChange};
 pub use quota::QuotaUsage;
 pub use record::{BindingRef, Condition, Event, InstanceRef, OperationKind, OperationState, Owner, Standing, Subject};
+pub use rollout::{RevisionView, Rollout, RolloutOrder, RolloutRoute, RolloutState};
+pub use selection::{InstanceFilter, InstancePage, Named, Remark, Switch, Switched};
 use sutler_catalog::Catalog;
 use sutler_compositions::{
     host::SecretReader,
@@ -57,6 +56,7 @@ use sutler_compositions::{
 use sutler_store::{Leadership, Store};
 use tokio::sync::{Notify, broadcast, watch};
 use tokio_util::sync::CancellationToken;
+pub use transfer::{Arrival, ExportOrder, Exported, ImportOutcome, ImportReport, LARGEST_EXPORT};
 pub use view::{BindingView, Credentials, InstanceView, Progress};
 
 use crate::{

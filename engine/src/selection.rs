@@ -123,7 +123,13 @@ impl Engine {
     }
 
     /// From memory. A page goes on where the last ended, whatever was made or deleted meanwhile.
-    pub fn list(&self, caller: &Caller, filter: &InstanceFilter, after: Option<&str>, limit: Option<usize>) -> Result<InstancePage> {
+    pub fn list(
+        &self,
+        caller: &Caller,
+        filter: &InstanceFilter,
+        after: Option<&str>,
+        limit: Option<usize>,
+    ) -> Result<InstancePage> {
         let limit = limit.unwrap_or(DEFAULT_PAGE);
         if !(1..=LARGEST_PAGE).contains(&limit) {
             return Err(Error::Invalid(format!("limit must be from 1 to {LARGEST_PAGE}")));
@@ -142,7 +148,11 @@ impl Engine {
             instances.truncate(limit);
         }
         instances.sort_unstable_by(newest_first);
-        let next = instances.last().filter(|_| has_more).map(|last| last.position()).map(|(time, slug)| format!("{time}.{slug}"));
+        let next = instances
+            .last()
+            .filter(|_| has_more)
+            .map(|last| last.position())
+            .map(|(time, slug)| format!("{time}.{slug}"));
         Ok(InstancePage { instances: instances.iter().map(|it| InstanceView::from(&**it)).collect(), total, next })
     }
 
@@ -157,7 +167,8 @@ impl Engine {
                 return Ok(as_id);
             }
         }
-        let mut found = self.select(caller, &InstanceFilter { platform: platform.map(Into::into), ..Default::default() });
+        let mut found =
+            self.select(caller, &InstanceFilter { platform: platform.map(Into::into), ..Default::default() });
         found.retain(|instance| instance.id == text || instance.display_name() == text);
         found.sort_by_key(|instance| instance.work.created_at);
         match found.as_slice() {
@@ -169,7 +180,11 @@ impl Engine {
                     format!("{} --platform {} ({} of {})", it.id, owner.platform, it.spec.service, owner.organization)
                 };
                 let choices: Vec<_> = several.iter().take(10).map(describe).collect();
-                Err(Error::Conflict(format!("'{text}' names {} instances; pick one: {}", several.len(), choices.join(", "))))
+                Err(Error::Conflict(format!(
+                    "'{text}' names {} instances; pick one: {}",
+                    several.len(),
+                    choices.join(", ")
+                )))
             }
         }
     }

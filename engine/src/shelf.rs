@@ -160,7 +160,8 @@ impl Shelf {
         let failed = |error| Error::Unavailable(format!("cannot unpack the revision's files: {error}"));
         let mut parent = self.unpacked.clone();
         if pinned.candidate.is_some() && !parent.join(digest).is_dir() {
-            let scratch = std::fs::create_dir_all(&parent).and_then(|()| tempfile::tempdir_in(&parent)).map_err(failed)?;
+            let scratch =
+                std::fs::create_dir_all(&parent).and_then(|()| tempfile::tempdir_in(&parent)).map_err(failed)?;
             parent = pinned.scratch.get_or_init(|| scratch).path().to_owned();
         }
         let place = parent.join(digest);

@@ -65,7 +65,8 @@ impl Engine {
         if let Some(key) = self.store.unreadable(kind).first() {
             return Err(Error::Internal(format!("the {kind} record {key} cannot be read; restore or delete it first")));
         }
-        let read = |record: Record| codec::decode(&record).map(|it| (Stamp { key: record.key, version: record.version }, it));
+        let read =
+            |record: Record| codec::decode(&record).map(|it| (Stamp { key: record.key, version: record.version }, it));
         records.into_iter().map(read).collect()
     }
 
@@ -96,7 +97,11 @@ impl Engine {
             Some(revision) => !kept.contains(revision) && !needed_revisions.contains(revision),
             None => (name.starts_with("folder-") || name.starts_with("attachment-")) && !needed_blobs.contains(name),
         };
-        let due: Vec<_> = blobs.into_iter().map(|blob| blob.name).filter(|name| is_unused(name) && suspects.is_due(name, 0, grace)).collect();
+        let due: Vec<_> = blobs
+            .into_iter()
+            .map(|blob| blob.name)
+            .filter(|name| is_unused(name) && suspects.is_due(name, 0, grace))
+            .collect();
         for name in due {
             self.collect_blob(&name).await?;
         }
@@ -128,7 +133,8 @@ impl Engine {
         let folder = if name.starts_with("folder-") { self.store.get_blob(name).await? } else { None };
         self.store.delete_blob(name).await?;
         if let Some(bytes) = folder {
-            let uses_it = |(_, revision): &(Stamp, Revision)| revision.folders.values().any(|it| folder_blob(it) == name);
+            let uses_it =
+                |(_, revision): &(Stamp, Revision)| revision.folders.values().any(|it| folder_blob(it) == name);
             if self.read_all(Kind::Revision).await.map_or(true, |revisions| revisions.iter().any(uses_it)) {
                 self.store.put_blob(name, &bytes).await?;
             }

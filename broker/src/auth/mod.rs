@@ -91,7 +91,11 @@ impl Auth {
     pub fn new(options: &Options, registry: &Registry) -> Result<Self> {
         let platforms = platforms::load(options.platforms.as_deref(), options.rate_limit.get())?;
         let operator = secret("SUTLER_ADMIN_TOKEN").map(|token| (token, Caller::new("operator", Role::Operator)));
-        let tokens: Vec<_> = operator.into_iter().map(|(token, caller)| (Fingerprint::of(token), caller)).collect();
+        let previewer = secret("SUTLER_PREVIEW_TOKEN").map(|token| (token, Caller::new("previewer", Role::Previewer)));
+        let is_shared = operator.as_ref().zip(previewer.as_ref()).is_some_and(|(one, other)| one.0 == other.0);
+        ensure!(!is_shared, "SUTLER_PREVIEW_TOKEN must differ from SUTLER_ADMIN_TOKEN");
+        let tokens: Vec<_> =
+            operator.into_iter().chain(previewer).map(|(token, caller)| (Fingerprint::of(token), caller)).collect();
         ensure!(
             !platforms.is_empty() || !tokens.is_empty(),
             "no login is set: set OSB_USERNAME and OSB_PASSWORD, or SUTLER_ADMIN_TOKEN, or give --platforms"

@@ -5,6 +5,7 @@ mod completions;
 mod crds;
 mod output;
 mod package;
+mod remote;
 mod render;
 mod schema;
 mod serve;
@@ -12,7 +13,7 @@ mod serve;
 use std::{io::ErrorKind, process::ExitCode};
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// An Open Service Broker with its own composition engine
 #[derive(Parser)]
@@ -34,6 +35,8 @@ enum Command {
     Package(package::Options),
     /// Print the custom resource definitions of the Kubernetes store
     Crds(crds::Options),
+    #[command(flatten)]
+    Remote(Box<remote::Command>),
     /// Print the JSON Schema of catalog files, for editors
     Schema,
     /// Print a shell's completion script
@@ -48,6 +51,7 @@ impl Command {
             Self::Render(options) => render::run(&options),
             Self::Package(options) => package::run(options).await,
             Self::Crds(options) => crds::run(&options),
+            Self::Remote(command) => command.run().await,
             Self::Schema => schema::run(),
             Self::Completions(options) => completions::run(&options),
         }
@@ -55,7 +59,10 @@ impl Command {
 }
 
 pub fn run() -> Result<ExitCode> {
-    let cli = match Cli::try_parse() {
+    let cli = match remote::with_variables(Cli::command())
+        .try_get_matches()
+        .and_then(|matches| Cli::from_arg_matches(&matches))
+    {
         Ok(cli) => cli,
         // Not clap's own exit status of 2, which `preview` gives for "there are changes".
         Err(error) => {
@@ -77,5 +84,5 @@ pub fn run() -> Result<ExitCode> {
 
 #[test]
 fn the_command_line_is_consistent() {
-    <Cli as clap::CommandFactory>::command().debug_assert();
+    remote::with_variables(Cli::command()).debug_assert();
 }

@@ -18,6 +18,7 @@ use crate::{
 const SECRETS: &str = "Secrets are given as variables only:
   OSB_USERNAME, OSB_PASSWORD  The login of the platform `default`
   SUTLER_ADMIN_TOKEN          The operator's token
+  SUTLER_PREVIEW_TOKEN        A token that can only ask for guarded previews
   SUTLER_SEALING_KEY          32 bytes in base64 [default: made once, and kept beside the state]";
 
 #[derive(clap::Args)]

@@ -39,6 +39,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(95);
 fn routes(config: &mut ServiceConfig) {
     health::configure(config);
     osb::configure(config);
+    crate::api::configure(config);
 }
 
 #[derive(clap::Args)]

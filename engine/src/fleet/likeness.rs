@@ -22,7 +22,13 @@ pub(super) struct Likeness {
 impl Likeness {
     /// `templates` is the text of both revisions. A name that they do not read, or that they spell out themselves,
     /// is in the change by chance and stays.
-    pub fn new(instance: &Instance, parent: Option<&Instance>, bindings: &[&Binding], kinds: &Kinds, templates: &str) -> Self {
+    pub fn new(
+        instance: &Instance,
+        parent: Option<&Instance>,
+        bindings: &[&Binding],
+        kinds: &Kinds,
+        templates: &str,
+    ) -> Self {
         let mut likeness = Self::default();
         let mut slug = |slug: &str, expression: &str| likeness.slugs.push((slug.to_owned(), braced(expression)));
         slug(&instance.work.slug, "instance.slug");
@@ -77,7 +83,8 @@ impl Likeness {
 
     /// Charts annotate pods with a checksum of their settings, which differs for each instance.
     fn value(&self, value: &Value, checksum: &str, is_annotation: bool) -> Value {
-        let is_checksum = |text: &str| text.len() == CHECKSUM_LENGTH && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let is_checksum =
+            |text: &str| text.len() == CHECKSUM_LENGTH && text.bytes().all(|byte| byte.is_ascii_hexdigit());
         match value {
             Value::String(text) if is_annotation && is_checksum(text) => checksum.into(),
             Value::String(text) => self.text(text).into(),
@@ -111,7 +118,8 @@ fn braced(expression: &str) -> String {
 
 fn occurrences<'a>(text: &'a str, word: &'a str) -> impl Iterator<Item = usize> + 'a {
     let is_whole = move |start: &usize| {
-        !text[..*start].ends_with(char::is_alphanumeric) && !text[start + word.len()..].starts_with(char::is_alphanumeric)
+        !text[..*start].ends_with(char::is_alphanumeric)
+            && !text[start + word.len()..].starts_with(char::is_alphanumeric)
     };
     text.match_indices(word).map(|(start, _)| start).filter(is_whole)
 }
@@ -130,7 +138,8 @@ mod tests {
             words: vec![pair("20417", "resources.port.value"), pair("shop", "instance.name")],
         };
         let sum = "a".repeat(CHECKSUM_LENGTH);
-        let own = json!({"siabcx": ["shop-db.siabc", "workshop", 20417, 3], "annotations": {"sum": sum}, "digest": sum});
+        let own =
+            json!({"siabcx": ["shop-db.siabc", "workshop", 20417, 3], "annotations": {"sum": sum}, "digest": sum});
         let common = json!({
             "{{instance.slug}}x": ["{{instance.name}}-db.{{instance.slug}}", "workshop", "{{resources.port.value}}", 3],
             "annotations": {"sum": "(sum)"},

@@ -56,7 +56,9 @@ impl Engine {
         }
         let served = self.catalog();
         let catalog = match source {
-            Some(_) if !to.is_empty() => return Err(Error::Invalid("preview a catalog or earlier revisions, not both".into())),
+            Some(_) if !to.is_empty() => {
+                return Err(Error::Invalid("preview a catalog or earlier revisions, not both".into()));
+            }
             Some(source) => Arc::new(self.load_candidate(source, served.clone()).await?),
             None => served.clone(),
         };
@@ -84,7 +86,10 @@ impl Engine {
         if to.is_empty() {
             for offered in catalog.services.iter().filter(|it| service.as_ref().is_none_or(|id| *id == it.id)) {
                 for plan in &offered.plans {
-                    let destination = Destination { pinned: self.shelf.peek(catalog, plan)?, updates_to: Some(plan.updates_to.clone()) };
+                    let destination = Destination {
+                        pinned: self.shelf.peek(catalog, plan)?,
+                        updates_to: Some(plan.updates_to.clone()),
+                    };
                     destinations.insert((offered.id.clone(), plan.id.clone()), destination);
                 }
             }
@@ -96,7 +101,10 @@ impl Engine {
             let plan = catalog.service(&id).and_then(|service| service.plan(&revision.plan_id));
             let destination = Destination { pinned, updates_to: plan.map(|plan| plan.updates_to.clone()) };
             if destinations.insert((id.clone(), revision.plan_id.clone()), destination).is_some() {
-                return Err(Error::Invalid(format!("two of the revisions are of plan {}; name one for each plan", revision.plan)));
+                return Err(Error::Invalid(format!(
+                    "two of the revisions are of plan {}; name one for each plan",
+                    revision.plan
+                )));
             }
         }
         Ok(Course { service, destinations, is_return: true })

@@ -77,7 +77,9 @@ impl Survey {
     /// Gives the instances that would move, the soundest first, and notes the others.
     async fn sort_out(&mut self, course: &Course) -> Result<Vec<Move>> {
         let mut instances = self.engine.instances.all();
-        instances.retain(|it| it.work.admitted && !it.retired && course.service.as_ref().is_none_or(|id| *id == it.spec.service_id));
+        instances.retain(|it| {
+            it.work.admitted && !it.retired && course.service.as_ref().is_none_or(|id| *id == it.spec.service_id)
+        });
         instances.sort_by_key(|instance| (instance.standing() != Standing::Ready, instance.work.created_at));
         let mut templates: HashMap<String, Arc<str>> = HashMap::new();
         let mut moves = Vec::new();
@@ -88,7 +90,8 @@ impl Survey {
                 if service.service.is_empty() {
                     service.service.clone_from(&spec.service);
                 }
-                let orphan = (!course.is_return).then(|| instance.remark(format!("plan {} is not in the catalog", spec.plan)));
+                let orphan =
+                    (!course.is_return).then(|| instance.remark(format!("plan {} is not in the catalog", spec.plan)));
                 service.orphaned.extend(orphan);
                 continue;
             };
@@ -106,7 +109,11 @@ impl Survey {
                 let text = json!([current.revision.blueprint, destination.pinned.revision.blueprint]).to_string();
                 templates.insert(spec.revision.clone(), text.into());
             }
-            moves.push(Move { templates: templates[&spec.revision].clone(), destination: destination.clone(), instance });
+            moves.push(Move {
+                templates: templates[&spec.revision].clone(),
+                destination: destination.clone(),
+                instance,
+            });
         }
         Ok(moves)
     }
@@ -123,7 +130,8 @@ impl Survey {
             cases.entry(&spec.service_id).or_default().insert(digest::of_json(&case));
         }
         for (id, service) in &mut self.services {
-            service.fingerprint = cases.get(id.as_str()).map(|it| digest::of_json(&json!(it))[..FINGERPRINT_LENGTH].to_owned());
+            service.fingerprint =
+                cases.get(id.as_str()).map(|it| digest::of_json(&json!(it))[..FINGERPRINT_LENGTH].to_owned());
         }
         Ok(())
     }
@@ -163,8 +171,10 @@ impl Survey {
     /// On the engine's threads, not the web server's. Equal findings are kept once.
     async fn examine(&self, moves: Vec<Move>, scrutiny: Scrutiny) -> Result<Vec<Arc<Finding>>> {
         let engine = self.engine.clone();
-        let spawn = move |way: Move| AbortOnDropHandle::new(engine.runtime.spawn(way.examine(engine.clone(), scrutiny)));
-        let mut examined = stream::iter(moves).map(spawn).buffered(if scrutiny.inside { LOOKS_AT_ONCE } else { OUTLINES_AT_ONCE });
+        let spawn =
+            move |way: Move| AbortOnDropHandle::new(engine.runtime.spawn(way.examine(engine.clone(), scrutiny)));
+        let mut examined =
+            stream::iter(moves).map(spawn).buffered(if scrutiny.inside { LOOKS_AT_ONCE } else { OUTLINES_AT_ONCE });
         let (mut findings, mut distinct) = (Vec::new(), HashMap::new());
         while let Some(finding) = examined.try_next().await.map_err(|error| Error::Internal(error.to_string()))? {
             findings.push(Arc::clone(distinct.entry(finding.digest.clone()).or_insert_with(|| Arc::new(finding))));
@@ -198,7 +208,9 @@ impl Survey {
         }
         let mut services: Vec<_> = services.into_values().collect();
         services.sort_by(|a, b| a.service.cmp(&b.service));
-        services.iter_mut().for_each(|service| service.groups.sort_by_key(|group| std::cmp::Reverse(group.instances.len())));
+        services
+            .iter_mut()
+            .for_each(|service| service.groups.sort_by_key(|group| std::cmp::Reverse(group.instances.len())));
         FleetPreview { services, notes: self.notes.clone(), unchecked: self.unchecked.len() }
     }
 }

@@ -56,7 +56,9 @@ impl Engine {
             return Ok(());
         }
         let caller = Caller::new("automatic rollout", Role::Operator);
-        let Some((id, run)) = self.prepare_rollout(&caller, &service.id, &RolloutOrder::default()).await? else { return Ok(()) };
+        let Some((id, run)) = self.prepare_rollout(&caller, &service.id, &RolloutOrder::default()).await? else {
+            return Ok(());
+        };
         let rollout = self.edit_history(&id, |history| history.add(run.clone())).await?;
         let outcome = if rollout.state == RolloutState::Failed { &rollout.message } else { "accepted" };
         self.audit_soon(AuditEntry::new(&caller, &format!("rollout {}", service.name), None, outcome)).await;

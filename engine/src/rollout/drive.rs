@@ -12,10 +12,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{History, Rollout, RolloutState, Run, record::Start};
 use crate::{
-    AuditEntry, Caller, Engine, Error, InstanceRef, Named, OperationKind, OperationState, Remark, Result, Role, Standing, codec,
-    fleet::Destination,
-    record::Instance,
-    table::Row,
+    AuditEntry, Caller, Engine, Error, InstanceRef, Named, OperationKind, OperationState, Remark, Result, Role,
+    Standing, codec, fleet::Destination, record::Instance, table::Row,
 };
 
 const AFTER_ERROR: Duration = Duration::from_secs(2);
@@ -40,7 +38,9 @@ impl Engine {
             let mut feed = self.store.watch(Kind::Rollout);
             while let Some(change) = feed.next().await {
                 match change {
-                    Change::Reset(records) => records.iter().for_each(|record| self.assign_driver(&mut drivers, record)),
+                    Change::Reset(records) => {
+                        records.iter().for_each(|record| self.assign_driver(&mut drivers, record))
+                    }
                     Change::Put(record) => self.assign_driver(&mut drivers, &record),
                     Change::Delete { key, .. } => drop(drivers.remove(&key)),
                 }
@@ -59,7 +59,8 @@ impl Engine {
             return drop(drivers.remove(&record.key));
         };
         if drivers.get(&record.key).is_none_or(|(driven, _)| *driven != number) {
-            let driver = Driver { engine: self.clone(), service_id: history.service_id, number, queue: VecDeque::new() };
+            let driver =
+                Driver { engine: self.clone(), service_id: history.service_id, number, queue: VecDeque::new() };
             drivers.insert(record.key.clone(), (number, AbortOnDropHandle::new(tokio::spawn(driver.run()))));
         }
     }
@@ -100,11 +101,15 @@ impl Driver {
             let begin = |run: &mut Run| {
                 run.rollout.message.clear();
                 run.rollout.moving = batch.iter().map(|instance| instance.named()).collect();
-                run.starts = batch.iter().map(|it| Start { revision: it.spec.revision.clone(), generation: it.work.operation.generation }).collect();
+                run.starts = batch
+                    .iter()
+                    .map(|it| Start { revision: it.spec.revision.clone(), generation: it.work.operation.generation })
+                    .collect();
             };
             return self.edit(run, begin).await.map(|()| true);
         }
-        let (skipped, mut left): (Vec<_>, Vec<_>) = self.left(&run.rollout).into_iter().partition(|it| it.hindrance().is_some());
+        let (skipped, mut left): (Vec<_>, Vec<_>) =
+            self.left(&run.rollout).into_iter().partition(|it| it.hindrance().is_some());
         if left.is_empty() {
             return self.finish(run, &skipped).await.map(|()| false);
         }
@@ -146,7 +151,8 @@ impl Driver {
 
     async fn wait_for(&self, run: &Run, busy: &Instance) -> Result<()> {
         self.edit(run, |run| run.rollout.message = format!("waiting: {}", busy.busy())).await?;
-        let is_free = |now: Option<&Instance>| now.is_none_or(|it| !it.work.operation.is_running() || it.hindrance().is_some());
+        let is_free =
+            |now: Option<&Instance>| now.is_none_or(|it| !it.work.operation.is_running() || it.hindrance().is_some());
         // Another of the busy ones may be free sooner.
         let _ = tokio::time::timeout(Duration::from_secs(5), self.engine.instances.until(&busy.key(), is_free)).await;
         Ok(())
@@ -182,15 +188,21 @@ impl Driver {
             let Some(instance) = engine.instances.fresh(&key).await? else { return Ok(Outcome::Passed) };
             let work = &instance.work;
             let ours = work.past.iter().chain([&work.operation]).find(|operation| {
-                operation.kind == OperationKind::Update && operation.generation > start.generation && operation.request_id == caller.request_id
+                operation.kind == OperationKind::Update
+                    && operation.generation > start.generation
+                    && operation.request_id == caller.request_id
             });
             match ours.map(|operation| (operation.state, operation)) {
                 Some((OperationState::Succeeded, _)) => return Ok(Outcome::Moved(start.revision.clone())),
                 _ if instance.paused || work.is_closed() => return Ok(Outcome::Passed),
-                Some((OperationState::Failed, operation)) => return Ok(Outcome::Failed(instance.remark(&operation.description))),
+                Some((OperationState::Failed, operation)) => {
+                    return Ok(Outcome::Failed(instance.remark(&operation.description)));
+                }
                 Some((OperationState::InProgress, _)) => {
                     let has_ended = |now: Option<&Instance>| {
-                        now.is_none_or(|it| it.paused || it.work.token() != work.token() || !it.work.operation.is_running())
+                        now.is_none_or(|it| {
+                            it.paused || it.work.token() != work.token() || !it.work.operation.is_running()
+                        })
                     };
                     engine.instances.until(&key, has_ended).await;
                 }
@@ -198,14 +210,18 @@ impl Driver {
                     Ok(true) => {}
                     Ok(false) | Err(Error::Busy(_) | Error::NotFound(_)) => return Ok(Outcome::Passed),
                     Err(error @ Error::Unavailable(_)) => return Err(error),
-                    Err(refusal) => return Ok(Outcome::Failed(instance.remark(format!("{refusal}; nothing was changed")))),
+                    Err(refusal) => {
+                        return Ok(Outcome::Failed(instance.remark(format!("{refusal}; nothing was changed"))));
+                    }
                 },
             }
         }
     }
 
     async fn begin(&self, run: &Run, caller: &Caller, instance: &Instance) -> Result<bool> {
-        let Some(to) = run.rollout.destination_of(instance).filter(|_| instance.hindrance().is_none()) else { return Ok(false) };
+        let Some(to) = run.rollout.destination_of(instance).filter(|_| instance.hindrance().is_none()) else {
+            return Ok(false);
+        };
         let updates_to = run.updates_to.get(&instance.spec.plan_id).cloned();
         let destination = Destination { pinned: self.engine.shelf.get(to).await?, updates_to };
         let target = self.engine.target_at(instance, &destination).await?;
@@ -247,7 +263,8 @@ impl Rollout {
     /// An instance that was ordered after the rollout began was no part of its preview.
     fn destination_of(&self, instance: &Instance) -> Option<&String> {
         let route = self.routes.iter().find(|route| route.from == instance.spec.revision)?;
-        (instance.work.admitted && !instance.retired && instance.work.created_at <= self.started_at).then_some(&route.to)
+        (instance.work.admitted && !instance.retired && instance.work.created_at <= self.started_at)
+            .then_some(&route.to)
     }
 
     fn caller(&self) -> Caller {

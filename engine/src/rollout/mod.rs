@@ -19,10 +19,7 @@ use sutler_catalog::Catalog;
 use sutler_compositions::{digest, provider::Depth};
 use sutler_store::Kind;
 
-use crate::{
-    Caller, Engine, Error, Result, Survey,
-    fleet::Course,
-};
+use crate::{Caller, Engine, Error, Result, Survey, fleet::Course};
 
 const DEFAULT_BATCH: usize = 5;
 const LARGEST_BATCH: usize = 100;
@@ -53,12 +50,18 @@ impl Engine {
         };
         let answer = answer.await;
         let flags = [("to", &order.to), ("allow", &order.allow)];
-        let flags = flags.iter().flat_map(|(flag, values)| values.iter().map(move |value| format!(" --{flag} {value}")));
+        let flags =
+            flags.iter().flat_map(|(flag, values)| values.iter().map(move |value| format!(" --{flag} {value}")));
         self.audited(caller, &format!("rollout {service}{}", flags.collect::<String>()), None, answer).await
     }
 
     /// Gives the service's id and the run, which has failed already if a preview objects to it.
-    async fn prepare_rollout(&self, caller: &Caller, service: &str, order: &RolloutOrder) -> Result<Option<(String, Run)>> {
+    async fn prepare_rollout(
+        &self,
+        caller: &Caller,
+        service: &str,
+        order: &RolloutOrder,
+    ) -> Result<Option<(String, Run)>> {
         let batch_size = order.batch_size.unwrap_or(DEFAULT_BATCH);
         if !(1..=LARGEST_BATCH).contains(&batch_size) {
             return Err(Error::Invalid(format!("the batch size must be from 1 to {LARGEST_BATCH}")));
@@ -93,7 +96,8 @@ impl Engine {
             skipped: Vec::new(),
             skipped_count: 0,
         };
-        let updates_to = course.destinations.iter().filter_map(|((_, plan), it)| Some((plan.clone(), it.updates_to.clone()?)));
+        let updates_to =
+            course.destinations.iter().filter_map(|((_, plan), it)| Some((plan.clone(), it.updates_to.clone()?)));
         let mut run = Run {
             rollout,
             catalog: catalog_state(&catalog, &id),
@@ -125,7 +129,9 @@ impl Engine {
         let answer = async {
             caller.must_be_operator("cancel a rollout")?;
             let cancel = |history: &mut History| {
-                let run = history.running().ok_or_else(|| Error::NotFound(format!("no rollout of {service} is under way")))?;
+                let run = history
+                    .running()
+                    .ok_or_else(|| Error::NotFound(format!("no rollout of {service} is under way")))?;
                 run.end(RolloutState::Cancelled, format!("cancelled by {}", caller.name));
                 Ok(run.rollout.clone())
             };
@@ -142,7 +148,8 @@ impl Engine {
             Some(service) => vec![self.history(&self.service_id(&self.catalog(), service)?).await?.0],
             None => self.read_all::<History>(Kind::Rollout).await?.into_iter().map(|(_, history)| history).collect(),
         };
-        let mut rollouts: Vec<_> = histories.into_iter().flat_map(|history| history.runs).map(|run| run.rollout).collect();
+        let mut rollouts: Vec<_> =
+            histories.into_iter().flat_map(|history| history.runs).map(|run| run.rollout).collect();
         rollouts.sort_by_key(|rollout| std::cmp::Reverse(rollout.started_at));
         Ok(rollouts)
     }
@@ -150,7 +157,8 @@ impl Engine {
 
 fn check_fingerprint(previewed: Option<&str>, now: Option<&str>) -> Result<()> {
     let Some(previewed) = previewed.filter(|previewed| Some(*previewed) != now) else { return Ok(()) };
-    let instead = if now.is_some() { "the catalog or the instances have changed" } else { "no instance would move now" };
+    let instead =
+        if now.is_some() { "the catalog or the instances have changed" } else { "no instance would move now" };
     Err(Error::VersionConflict(format!(
         "the change is no longer the one previewed as {previewed}: {instead}; see that the broker serves the catalog \
          that you previewed, and preview again"
@@ -158,10 +166,15 @@ fn check_fingerprint(previewed: Option<&str>, now: Option<&str>) -> Result<()> {
 }
 
 fn routes(survey: &Survey, course: &Course, service_id: &str) -> Vec<RolloutRoute> {
-    let specs: BTreeMap<_, _> = survey.members().map(|(instance, _)| (&instance.spec.revision, &instance.spec)).collect();
+    let specs: BTreeMap<_, _> =
+        survey.members().map(|(instance, _)| (&instance.spec.revision, &instance.spec)).collect();
     let routes = specs.into_values().filter_map(|spec| {
         let pinned = &course.destinations.get(&(service_id.to_owned(), spec.plan_id.clone()))?.pinned;
-        Some(RolloutRoute { plan: pinned.revision.plan.clone(), from: spec.revision.clone(), to: pinned.digest.clone() })
+        Some(RolloutRoute {
+            plan: pinned.revision.plan.clone(),
+            from: spec.revision.clone(),
+            to: pinned.digest.clone(),
+        })
     });
     routes.collect::<BTreeSet<_>>().into_iter().collect()
 }
@@ -169,7 +182,8 @@ fn routes(survey: &Survey, course: &Course, service_id: &str) -> Vec<RolloutRout
 /// Each update is checked again when its turn comes. This spares the fleet a rollout that is bound to stop halfway.
 fn objection(survey: &Survey, allow: &[String]) -> Option<String> {
     let settled = survey.members().filter(|(it, _)| it.hindrance().is_none() && !it.work.operation.is_running());
-    let mut objected = settled.map(|(instance, plan)| (instance, plan.objections(allow))).filter(|(_, it)| !it.is_empty());
+    let mut objected =
+        settled.map(|(instance, plan)| (instance, plan.objections(allow))).filter(|(_, it)| !it.is_empty());
     let (first, objections) = objected.next()?;
     let others = match objected.count() {
         0 => String::new(),

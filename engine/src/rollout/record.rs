@@ -118,7 +118,10 @@ impl History {
 
     pub fn must_be_idle(&mut self) -> Result<()> {
         let Some(Run { rollout, .. }) = self.running() else { return Ok(()) };
-        Err(Error::Busy(format!("rollout {} of {} is under way; wait for it, or cancel it", rollout.number, rollout.service)))
+        Err(Error::Busy(format!(
+            "rollout {} of {} is under way; wait for it, or cancel it",
+            rollout.number, rollout.service
+        )))
     }
 
     pub fn add(&mut self, mut run: Run) -> Result<Rollout> {
@@ -154,7 +157,11 @@ impl Engine {
     }
 
     /// `edit` may run several times.
-    pub(crate) async fn edit_history<R>(&self, service_id: &str, mut edit: impl FnMut(&mut History) -> Result<R>) -> Result<R> {
+    pub(crate) async fn edit_history<R>(
+        &self,
+        service_id: &str,
+        mut edit: impl FnMut(&mut History) -> Result<R>,
+    ) -> Result<R> {
         loop {
             let (before, version) = self.history(service_id).await?;
             let mut history = before.clone();

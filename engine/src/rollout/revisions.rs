@@ -61,12 +61,21 @@ impl Engine {
         Ok(stored.chain(offered).filter(|it| it.service_id == service_id).map(|it| (it.digest(), it)).collect())
     }
 
-    pub(crate) async fn named_revisions(&self, catalog: &Arc<Catalog>, service_id: &str, prefixes: &[String]) -> Result<Vec<Arc<Pinned>>> {
+    pub(crate) async fn named_revisions(
+        &self,
+        catalog: &Arc<Catalog>,
+        service_id: &str,
+        prefixes: &[String],
+    ) -> Result<Vec<Arc<Pinned>>> {
         let known = self.known_revisions(catalog, service_id).await?;
         let mut named = Vec::new();
         for prefix in prefixes {
             let digest = match known.keys().filter(|digest| digest.starts_with(prefix)).collect::<Vec<_>>().as_slice() {
-                [] => return Err(Error::NotFound(format!("the service has no revision '{prefix}'; `sutler revisions` lists them"))),
+                [] => {
+                    return Err(Error::NotFound(format!(
+                        "the service has no revision '{prefix}'; `sutler revisions` lists them"
+                    )));
+                }
                 [only] if prefix.len() >= SHORTEST_PREFIX => *only,
                 _ => return Err(Error::Invalid(format!("'{prefix}' is too short to name a revision"))),
             };

@@ -52,9 +52,11 @@ type Retired = HashMap<String, bool>;
 impl Engine {
     pub async fn export(&self, caller: &Caller, order: ExportOrder) -> Result<Exported> {
         let owner = [("platform", &order.platform), ("team", &order.team), ("space", &order.space)];
-        let flags: String = owner.iter().filter_map(|(flag, value)| Some(format!(" --{flag} {}", value.as_ref()?))).collect();
+        let flags: String =
+            owner.iter().filter_map(|(flag, value)| Some(format!(" --{flag} {}", value.as_ref()?))).collect();
         let action = format!("export{flags}{}", if order.hand_over { " --hand-over" } else { "" });
-        let allowed = caller.must_be_operator("export the state").and_then(|()| envelope::check_passphrase(&order.passphrase));
+        let allowed =
+            caller.must_be_operator("export the state").and_then(|()| envelope::check_passphrase(&order.passphrase));
         if let Err(refusal) = allowed {
             return self.audited(caller, &action, None, Err(refusal)).await;
         }
@@ -74,8 +76,10 @@ impl Engine {
         let ExportOrder { passphrase, platform, team, space, hand_over } = order;
         let filter = InstanceFilter { platform, team, space, ..InstanceFilter::default() };
         let is_whole = filter == InstanceFilter::default();
-        let all: Vec<Instance> = self.read_all(Kind::Composite).await?.into_iter().map(|(_, instance)| instance).collect();
-        let (chosen, staying): (Vec<_>, Vec<_>) = all.into_iter().filter(|it| it.work.admitted).partition(|it| filter.admits(it));
+        let all: Vec<Instance> =
+            self.read_all(Kind::Composite).await?.into_iter().map(|(_, instance)| instance).collect();
+        let (chosen, staying): (Vec<_>, Vec<_>) =
+            all.into_iter().filter(|it| it.work.admitted).partition(|it| filter.admits(it));
         if chosen.is_empty() && !is_whole {
             return Err(Error::NotFound("that owner has no instances".into()));
         }
@@ -96,8 +100,10 @@ impl Engine {
         let audit = self.trail_of((!is_whole).then_some(&households)).await?;
         let mut archive = Archive { made_at, households, revisions: BTreeMap::new(), blobs, rollouts, audit };
         self.add_revisions(&mut archive).await?;
-        let (instances, bindings) = (archive.households.len(), archive.households.iter().map(|it| it.bindings.len()).sum());
-        let seal = move || envelope::seal(&codec::encode(String::new(), Default::default(), &archive).body, &passphrase);
+        let (instances, bindings) =
+            (archive.households.len(), archive.households.iter().map(|it| it.bindings.len()).sum());
+        let seal =
+            move || envelope::seal(&codec::encode(String::new(), Default::default(), &archive).body, &passphrase);
         let file = tokio::task::spawn_blocking(seal).await.map_err(|error| Error::Internal(error.to_string()))??;
         Ok(Exported { file, instances, bindings })
     }
@@ -121,11 +127,15 @@ impl Engine {
 
     /// What an operation did after the copy would be unknown to the next broker.
     fn must_be_at_rest(&self, instance: &Instance) -> Result<()> {
-        let is_busy = |key: &String| self.bindings.cached(key).is_some_and(|binding| binding.work.operation.is_running());
+        let is_busy =
+            |key: &String| self.bindings.cached(key).is_some_and(|binding| binding.work.operation.is_running());
         if instance.paused || !(instance.work.operation.is_running() || instance.bindings.keys().any(is_busy)) {
             return Ok(());
         }
-        Err(Error::Busy(format!("instance '{}' has an operation under way; wait for it, or pause it", instance.display_name())))
+        Err(Error::Busy(format!(
+            "instance '{}' has an operation under way; wait for it, or pause it",
+            instance.display_name()
+        )))
     }
 
     async fn reinstate(&self, retired: &Retired) {
@@ -145,16 +155,24 @@ impl Engine {
 
     /// Lists the bindings between two lists of the instances. An instance that is the same in both was so all along,
     /// and any other is taken in the next round.
-    async fn households(&self, mut wanted: HashSet<String>, blobs: &mut BTreeMap<String, String>) -> Result<Vec<Household>> {
+    async fn households(
+        &self,
+        mut wanted: HashSet<String>,
+        blobs: &mut BTreeMap<String, String>,
+    ) -> Result<Vec<Household>> {
         let mut households = Vec::new();
         for _ in 0..ROUNDS {
-            let before: HashMap<_, _> = self.store.list(Kind::Composite).await?.into_iter().map(|it| (it.key, it.version)).collect();
+            let before: HashMap<_, _> =
+                self.store.list(Kind::Composite).await?.into_iter().map(|it| (it.key, it.version)).collect();
             let mut bindings: HashMap<String, Vec<Binding>> = HashMap::new();
-            for (_, binding) in self.read_all::<Binding>(Kind::Binding).await?.into_iter().filter(|(_, it)| it.work.admitted) {
+            for (_, binding) in
+                self.read_all::<Binding>(Kind::Binding).await?.into_iter().filter(|(_, it)| it.work.admitted)
+            {
                 bindings.entry(binding.instance_slug.clone()).or_default().push(binding);
             }
             let after = self.read_all::<Instance>(Kind::Composite).await?;
-            let slugs: HashMap<_, _> = after.iter().map(|(stamp, it)| (stamp.key.clone(), it.work.slug.clone())).collect();
+            let slugs: HashMap<_, _> =
+                after.iter().map(|(stamp, it)| (stamp.key.clone(), it.work.slug.clone())).collect();
             wanted.retain(|key| slugs.contains_key(key));
             let mut steady = Vec::new();
             for (stamp, mut instance) in after {
@@ -179,8 +197,15 @@ impl Engine {
             }
             tokio::time::sleep(BETWEEN_ROUNDS).await;
         }
-        let names: Vec<_> = wanted.iter().take(5).filter_map(|key| Some(self.instances.cached(key)?.display_name().to_owned())).collect();
-        Err(Error::Busy(format!("no consistent copy can be made of {}: it keeps changing, or its stored state is missing", names.join(", "))))
+        let names: Vec<_> = wanted
+            .iter()
+            .take(5)
+            .filter_map(|key| Some(self.instances.cached(key)?.display_name().to_owned()))
+            .collect();
+        Err(Error::Busy(format!(
+            "no consistent copy can be made of {}: it keeps changing, or its stored state is missing",
+            names.join(", ")
+        )))
     }
 
     async fn add_revisions(&self, archive: &mut Archive) -> Result<()> {
@@ -191,7 +216,8 @@ impl Engine {
             archive.revisions.insert(digest.clone(), Arc::clone(&self.shelf.get(digest).await?.revision));
         }
         let keys: HashSet<_> = archive.revisions.keys().map(|digest| revision_key(digest)).collect();
-        let mut names: BTreeSet<_> = archive.revisions.values().flat_map(|it| it.folders.values()).map(|it| folder_blob(it)).collect();
+        let mut names: BTreeSet<_> =
+            archive.revisions.values().flat_map(|it| it.folders.values()).map(|it| folder_blob(it)).collect();
         let blobs = self.store.blobs().await?.into_iter().map(|blob| blob.name);
         names.extend(blobs.filter(|name| pin_owner(name).is_some_and(|key| keys.contains(key))));
         let found = self.read_blobs(names.clone()).await?;
@@ -213,20 +239,26 @@ impl Engine {
     /// All of the audit trail, or what concerns these instances. An id may have been another tenant's before.
     async fn trail_of(&self, households: Option<&Vec<Household>>) -> Result<BTreeMap<String, Vec<AuditEntry>>> {
         let instances = households.into_iter().flatten().map(|household| &household.instance);
-        let since: HashMap<_, _> = instances.map(|it| ((&it.work.owner.platform, &it.id), it.work.created_at)).collect();
+        let since: HashMap<_, _> =
+            instances.map(|it| ((&it.work.owner.platform, &it.id), it.work.created_at)).collect();
         let concerns = |entry: &AuditEntry| {
-            let start = entry.platform.as_ref().zip(entry.instance.as_ref()).and_then(|named| since.get(&named).copied());
+            let start =
+                entry.platform.as_ref().zip(entry.instance.as_ref()).and_then(|named| since.get(&named).copied());
             households.is_none() || start.is_some_and(|start| entry.at >= start)
         };
         let records = self.read_all::<Vec<AuditEntry>>(Kind::Audit).await?;
-        let kept = records.into_iter().map(|(stamp, entries)| (stamp.key, entries.into_iter().filter(concerns).collect::<Vec<_>>()));
+        let kept = records
+            .into_iter()
+            .map(|(stamp, entries)| (stamp.key, entries.into_iter().filter(concerns).collect::<Vec<_>>()));
         Ok(kept.filter(|(_, entries)| !entries.is_empty()).collect())
     }
 }
 
 /// A child reads its parent's record, so the two must be managed by the same broker.
 fn check_families(chosen: &[Instance], staying: &[Instance]) -> Result<()> {
-    let active = |instances: &'_ [Instance]| -> HashSet<String> { instances.iter().filter(|it| !it.retired).map(Row::key).collect() };
+    let active = |instances: &'_ [Instance]| -> HashSet<String> {
+        instances.iter().filter(|it| !it.retired).map(Row::key).collect()
+    };
     for (children, parents) in [(chosen, active(staying)), (staying, active(chosen))] {
         for child in children.iter().filter(|child| !child.retired) {
             if let Some(parent) = child.parent.as_ref().filter(|parent| parents.contains(&parent.key())) {

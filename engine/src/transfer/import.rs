@@ -65,12 +65,22 @@ struct Intake<'a> {
 
 impl Engine {
     /// `reclaim` also takes instances that had been handed over before the copy, or were deleted here after it.
-    pub async fn import(&self, caller: &Caller, file: Vec<u8>, passphrase: String, reclaim: bool) -> Result<ImportReport> {
+    pub async fn import(
+        &self,
+        caller: &Caller,
+        file: Vec<u8>,
+        passphrase: String,
+        reclaim: bool,
+    ) -> Result<ImportReport> {
         let answer = async {
             caller.must_be_operator("import state")?;
-            let open = move || codec::decode(&Record { key: "export".into(), version: 0, body: envelope::open(file, &passphrase)? });
-            let archive: Archive = tokio::task::spawn_blocking(open).await.map_err(|error| Error::Internal(error.to_string()))??;
-            let intake = Intake { engine: self, caller, reclaim, deleted: self.deleted_since(caller, archive.made_at).await? };
+            let open = move || {
+                codec::decode(&Record { key: "export".into(), version: 0, body: envelope::open(file, &passphrase)? })
+            };
+            let archive: Archive =
+                tokio::task::spawn_blocking(open).await.map_err(|error| Error::Internal(error.to_string()))??;
+            let intake =
+                Intake { engine: self, caller, reclaim, deleted: self.deleted_since(caller, archive.made_at).await? };
             intake.take(archive).await
         };
         let answer = answer.await;
@@ -80,7 +90,9 @@ impl Engine {
     async fn deleted_since(&self, caller: &Caller, time: Timestamp) -> Result<HashSet<InstanceRef>> {
         let filter = AuditFilter { since: Some(time), limit: Some(usize::MAX), ..AuditFilter::default() };
         let mut trail = self.audit_trail(caller, &filter).await?;
-        trail.retain(|entry| entry.outcome == "accepted" && ["delete", "delete --force"].contains(&entry.action.as_str()));
+        trail.retain(|entry| {
+            entry.outcome == "accepted" && ["delete", "delete --force"].contains(&entry.action.as_str())
+        });
         Ok(trail.into_iter().filter_map(|entry| Some(InstanceRef::new(entry.platform?, entry.instance?))).collect())
     }
 }
@@ -90,7 +102,8 @@ impl Intake<'_> {
         let Archive { made_at, mut households, revisions, blobs, rollouts, audit } = archive;
         let store = &self.engine.store;
         let put = |(name, text): (String, String)| async move {
-            let bytes = BASE64.decode(text.as_bytes()).map_err(|_| Error::Invalid(format!("the blob {name} is damaged")))?;
+            let bytes =
+                BASE64.decode(text.as_bytes()).map_err(|_| Error::Invalid(format!("the blob {name} is damaged")))?;
             Ok::<_, Error>(store.put_blob(&name, &bytes).await.map(drop)?)
         };
         stream::iter(blobs).map(put).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
@@ -101,7 +114,8 @@ impl Intake<'_> {
         let mut instances = Vec::new();
         while !households.is_empty() {
             let waiting: HashSet<_> = households.iter().map(|household| household.instance.reference()).collect();
-            let awaits_parent = |it: &Household| it.instance.parent.as_ref().is_some_and(|parent| waiting.contains(parent));
+            let awaits_parent =
+                |it: &Household| it.instance.parent.as_ref().is_some_and(|parent| waiting.contains(parent));
             let (later, now): (Vec<_>, Vec<_>) = households.into_iter().partition(awaits_parent);
             if now.is_empty() {
                 return Err(Error::Invalid("the export has instances that are each other's parents".into()));
@@ -130,7 +144,9 @@ impl Intake<'_> {
                 return arrival(ImportOutcome::Kept, newer_work(here, copy));
             }
             _ if self.reclaim => {}
-            _ if copy.retired => return refused("it had been handed over to another broker before; --reclaim takes it all the same"),
+            _ if copy.retired => {
+                return refused("it had been handed over to another broker before; --reclaim takes it all the same");
+            }
             None if self.deleted.contains(&copy.reference()) => {
                 return refused("it was deleted here after the copy was made; --reclaim takes it all the same");
             }
@@ -138,7 +154,9 @@ impl Intake<'_> {
         }
         let mut differences = self.compare(&household).await?;
         if here.is_some_and(|here| here.hand_overs == copy.hand_overs) {
-            differences.push("the broker that it was handed to has not handed it back; see that it no longer manages it".into());
+            differences.push(
+                "the broker that it was handed to has not handed it back; see that it no longer manages it".into(),
+            );
         }
         let stored = async {
             self.hold_parent(&household).await?;
@@ -178,11 +196,13 @@ impl Intake<'_> {
         if here.as_ref().is_some_and(|here| !here.retired || here.work.slug != slug) {
             return Err(overtaken());
         }
-        for revoked in here.iter().flat_map(|here| here.bindings.keys()).filter(|key| !copy.bindings.contains_key(*key)) {
+        for revoked in here.iter().flat_map(|here| here.bindings.keys()).filter(|key| !copy.bindings.contains_key(*key))
+        {
             bindings.delete_if(revoked, |binding| binding.instance_slug == slug).await?;
         }
         for binding in &household.bindings {
-            let replace = |old: &mut Binding| if old.instance_slug == slug { Ok(old.clone_from(binding)) } else { Err(overtaken()) };
+            let replace =
+                |old: &mut Binding| (old.instance_slug == slug).then(|| old.clone_from(binding)).ok_or_else(overtaken);
             if bindings.create(binding.clone()).await?.is_none() {
                 bindings.update(&binding.key(), replace).await?.ok_or_else(overtaken)?;
             }
@@ -208,15 +228,23 @@ impl Intake<'_> {
         let mut differences = Vec::new();
         match catalog.service(&spec.service_id).and_then(|service| service.plan(&spec.plan_id)) {
             None => differences.push(format!("plan {} of {} is not in this catalog", spec.plan, spec.service)),
-            Some(plan) if plan.digest != spec.revision => differences.push("this catalog has another revision of its plan".into()),
+            Some(plan) if plan.digest != spec.revision => {
+                differences.push("this catalog has another revision of its plan".into())
+            }
             Some(_) => {}
         }
-        differences.extend((instance.paused && !instance.retired).then(|| "it was paused when the copy was made".into()));
+        differences
+            .extend((instance.paused && !instance.retired).then(|| "it was paused when the copy was made".into()));
         let unfinished = operation.is_running() || instance.work.is_closed();
-        differences.extend(unfinished.then(|| format!("its {} was under way, and goes on when it is resumed", operation.kind.verb())));
+        differences.extend(
+            unfinished.then(|| format!("its {} was under way, and goes on when it is resumed", operation.kind.verb())),
+        );
         let pinned = self.engine.shelf.get(&instance.wish().revision).await?;
         let own = (Subject::Instance(instance.reference()), &instance.work, String::new());
-        let bindings = household.bindings.iter().map(|it| (Subject::Binding(it.reference()), &it.work, format!("binding {}: ", it.id)));
+        let bindings = household
+            .bindings
+            .iter()
+            .map(|it| (Subject::Binding(it.reference()), &it.work, format!("binding {}: ", it.id)));
         for (subject, work, prefix) in [own].into_iter().chain(bindings).collect::<Vec<_>>() {
             for entry in work.status.resources.values() {
                 let Some(difference) = self.look_at(&subject, work, &pinned, entry).await else { continue };
@@ -255,7 +283,9 @@ impl Intake<'_> {
 
     /// For its ways back, and only where the service has had no rollout here.
     async fn add_history(&self, mut copy: History) -> Result<()> {
-        copy.running().into_iter().for_each(|run| run.end(RolloutState::Cancelled, "it was under way when the state was exported".into()));
+        copy.running()
+            .into_iter()
+            .for_each(|run| run.end(RolloutState::Cancelled, "it was under way when the state was exported".into()));
         let fill = |history: &mut History| {
             if history.runs.is_empty() {
                 history.clone_from(&copy);
@@ -310,7 +340,10 @@ fn newer_work(here: &Instance, copy: &Instance) -> Vec<String> {
         (now.plan_id != then.plan_id, format!("its plan is {} here, and {} in the copy", now.plan, then.plan)),
         (now.plan_id == then.plan_id && now.revision != then.revision, "it is on another revision here".to_owned()),
         (now.params != then.params, "it has other parameters here".to_owned()),
-        (copy.work.operation.generation > here.work.operation.generation, "the copy has later operations than the record here".to_owned()),
+        (
+            copy.work.operation.generation > here.work.operation.generation,
+            "the copy has later operations than the record here".to_owned(),
+        ),
     ];
     let differences = differences.into_iter().filter(|(differs, _)| *differs).map(|(_, text)| text);
     differences.chain(only_in(here, copy, "here")).chain(only_in(copy, here, "in the copy")).collect()

@@ -1,0 +1,167 @@
+//! Services, instances and bindings.
+
+use std::time::Duration;
+
+use serde_json::json;
+use sutler_catalog::{Plan, Service};
+use sutler_engine::{
+    Amendment, BindOrder, BindingRef, BindingView, ChangePlan, Credentials, Explanation, InstancePage, InstanceRef,
+    InstanceView, OperationState, Order, Polled, Receipt, Removal, Subject,
+};
+
+use super::{
+    Refusal,
+    endpoint::{Accepted, Answer, Call, Json, Nothing},
+    wire::{
+        DeleteQuery, InstanceUpdate, ListQuery, Locator, NewBinding, NewInstance, Offer, OfferedPlan, OperationStatus,
+        PollQuery, Started, SwitchOne,
+    },
+};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+
+impl Call {
+    async fn instance(&self, platform: &Option<String>) -> Answer<InstanceRef> {
+        Ok(self.app.engine.resolve(&self.caller, platform.as_deref(), &self.segment("{instance}")?).await?)
+    }
+
+    async fn binding(&self, platform: &Option<String>) -> Answer<BindingRef> {
+        Ok(self.instance(platform).await?.binding(self.segment("{binding}")?))
+    }
+}
+
+fn started(Receipt { subject, progress, .. }: Receipt) -> Answer<Accepted<Started>> {
+    let binding = if let Subject::Binding(binding) = &subject { Some(binding.id.clone()) } else { None };
+    Ok(Accepted(Started { instance: subject.instance().clone(), binding, progress }))
+}
+
+fn or_new_id(id: Option<String>) -> String {
+    id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string())
+}
+
+pub async fn marketplace(call: Call, _: Nothing, _: Nothing) -> Answer<Json<Vec<Offer>>> {
+    let offered_plan = |service: &Service, plan: &Plan| OfferedPlan {
+        id: plan.id.clone(),
+        name: plan.name.clone(),
+        description: plan.description.clone(),
+        free: plan.free,
+        metadata: plan.metadata.clone(),
+        version: plan.revision.version.clone(),
+        updates_to: plan.updates_to.iter().filter_map(|id| Some(service.plan(id)?.name.clone())).collect(),
+        bindable: plan.revision.binding().is_some(),
+        parameters: plan.revision.parameters.clone(),
+        binding_parameters: plan.revision.binding().and_then(|binding| binding.parameters.clone()).unwrap_or_default(),
+    };
+    let offer = |service: &Service| Offer {
+        id: service.id.clone(),
+        name: service.name.clone(),
+        description: service.description.clone(),
+        tags: service.tags.clone(),
+        metadata: service.metadata.clone(),
+        plans: service.plans.iter().map(|plan| offered_plan(service, plan)).collect(),
+    };
+    Ok(Json(
+        call.app
+            .engine
+            .catalog()
+            .services
+            .iter()
+            .filter(|service| call.caller.is_offered(service))
+            .map(offer)
+            .collect(),
+    ))
+}
+
+pub async fn list(call: Call, query: ListQuery, _: Nothing) -> Answer<Json<InstancePage>> {
+    Ok(Json(call.app.engine.list(&call.caller, &query.filter, query.after.as_deref(), query.limit)?))
+}
+
+pub async fn create(call: Call, _: Nothing, body: NewInstance) -> Answer<Accepted<Started>> {
+    let NewInstance { service, plan, name, id, team, parameters } = body;
+    let owner = call.caller.team(team)?;
+    let order = Order { id: or_new_id(id), name, owner, service, plan, parameters, context: json!({}), version: None };
+    started(call.app.engine.create(&call.caller, order).await?)
+}
+
+pub async fn show(call: Call, at: Locator, _: Nothing) -> Answer<Json<InstanceView>> {
+    Ok(Json(call.app.engine.instance(&call.caller, &call.instance(&at.platform).await?).await?))
+}
+
+pub async fn explain(call: Call, at: Locator, _: Nothing) -> Answer<Json<Explanation>> {
+    Ok(Json(call.app.engine.explain(&call.caller, &call.instance(&at.platform).await?).await?))
+}
+
+impl From<InstanceUpdate> for Amendment {
+    fn from(InstanceUpdate { plan, parameters, version, allow }: InstanceUpdate) -> Self {
+        Self { plan, parameters, version, allow, ..Self::default() }
+    }
+}
+
+pub async fn update(call: Call, at: Locator, body: InstanceUpdate) -> Answer<Accepted<Started>> {
+    started(call.app.engine.update(&call.caller, &call.instance(&at.platform).await?, body.into()).await?)
+}
+
+pub async fn dry_run(call: Call, at: Locator, body: InstanceUpdate) -> Answer<Json<ChangePlan>> {
+    Ok(Json(call.app.engine.preview_update(&call.caller, &call.instance(&at.platform).await?, body.into()).await?))
+}
+
+pub async fn delete(call: Call, query: DeleteQuery, _: Nothing) -> Answer<Accepted<Started>> {
+    let removal = match (query.force, query.abandon) {
+        (true, true) => return Err(Refusal::invalid("force deletes what was made, and abandon leaves it: pick one")),
+        (true, false) => Removal::Force,
+        (false, true) => Removal::Abandon,
+        (false, false) => Removal::Normal,
+    };
+    started(call.app.engine.delete(&call.caller, &call.instance(&query.platform).await?, removal).await?)
+}
+
+pub async fn switch(call: Call, at: Locator, body: SwitchOne) -> Answer<Json<InstanceView>> {
+    Ok(Json(call.app.engine.switch(&call.caller, &call.instance(&at.platform).await?, body.action).await?))
+}
+
+pub async fn bindings(call: Call, at: Locator, _: Nothing) -> Answer<Json<Vec<BindingView>>> {
+    Ok(Json(call.app.engine.bindings(&call.caller, &call.instance(&at.platform).await?).await?))
+}
+
+pub async fn bind(call: Call, at: Locator, body: NewBinding) -> Answer<Accepted<Started>> {
+    let binding = call.instance(&at.platform).await?.binding(or_new_id(body.id));
+    let order = BindOrder {
+        parameters: body.parameters,
+        predecessor: body.predecessor,
+        can_wait: true,
+        ..BindOrder::default()
+    };
+    started(call.app.engine.bind(&call.caller, &binding, order).await?)
+}
+
+pub async fn unbind(call: Call, at: Locator, _: Nothing) -> Answer<Accepted<Started>> {
+    started(call.app.engine.unbind(&call.caller, &call.binding(&at.platform).await?).await?)
+}
+
+pub async fn credentials(call: Call, at: Locator, _: Nothing) -> Answer<Json<Credentials>> {
+    Ok(Json(call.app.engine.credentials(&call.caller, &call.binding(&at.platform).await?).await?))
+}
+
+pub async fn poll(call: Call, query: PollQuery, _: Nothing) -> Answer<Json<OperationStatus>> {
+    status(&call, Subject::Instance(call.instance(&query.platform).await?), &query).await
+}
+
+pub async fn poll_binding(call: Call, query: PollQuery, _: Nothing) -> Answer<Json<OperationStatus>> {
+    status(&call, Subject::Binding(call.binding(&query.platform).await?), &query).await
+}
+
+async fn status(call: &Call, subject: Subject, query: &PollQuery) -> Answer<Json<OperationStatus>> {
+    let mut polled = call.app.engine.poll(&call.caller, &subject, query.operation.as_deref()).await?;
+    if let (Polled::Is(progress), Some(seconds)) = (&polled, query.wait) {
+        let receipt = Receipt { subject, repeat: true, progress: progress.clone(), dashboard_url: None };
+        polled = call.app.wait(&receipt, Duration::from_secs(seconds).min(LONGEST_WAIT)).await;
+    }
+    Ok(Json(match polled {
+        Polled::Is(progress) => {
+            OperationStatus { state: progress.state, description: progress.description, refused: progress.refused }
+        }
+        Polled::Gone => {
+            OperationStatus { state: OperationState::Succeeded, description: String::new(), refused: false }
+        }
+    }))
+}

@@ -1,0 +1,77 @@
+//! The REST API. One table of endpoints gives both the routes and the OpenAPI document.
+
+mod endpoint;
+mod fleet;
+mod instances;
+mod openapi;
+mod refusal;
+pub mod wire;
+
+use std::collections::BTreeMap;
+
+use actix_web::{
+    HttpResponse,
+    http::{Method, StatusCode},
+    web::{self, ServiceConfig},
+};
+use endpoint::Endpoint;
+use refusal::Refusal;
+use sutler_catalog::limits::{CATALOG_BYTES, MIB};
+use sutler_engine::LARGEST_EXPORT;
+
+pub const ROOT: &str = "/api/v1";
+
+#[rustfmt::skip]
+fn endpoints() -> Vec<Endpoint> {
+    const GET: Method = Method::GET;
+    const POST: Method = Method::POST;
+    const PATCH: Method = Method::PATCH;
+    const DELETE: Method = Method::DELETE;
+    // Room for base64, and for the rest of the body.
+    let encoded = |bytes: usize| bytes / 3 * 4 + 4 * MIB;
+    vec![
+        Endpoint::new(GET, "/marketplace", "List the services and their plans", instances::marketplace),
+        Endpoint::new(GET, "/instances", "List instances", instances::list),
+        Endpoint::new(POST, "/instances", "Order an instance", instances::create),
+        Endpoint::new(GET, "/instances/{instance}", "Show an instance", instances::show),
+        Endpoint::new(PATCH, "/instances/{instance}", "Change its plan or parameters", instances::update),
+        Endpoint::new(DELETE, "/instances/{instance}", "Delete it, with its bindings", instances::delete),
+        Endpoint::new(POST, "/instances/{instance}/dry-run", "Show what an update would do", instances::dry_run),
+        Endpoint::new(GET, "/instances/{instance}/operation", "Poll an operation", instances::poll),
+        Endpoint::new(GET, "/instances/{instance}/explain", "Show its resources, root cause and timeline", instances::explain),
+        Endpoint::new(POST, "/instances/{instance}/switch", "Pause, resume or repair it", instances::switch),
+        Endpoint::new(GET, "/instances/{instance}/bindings", "List its bindings", instances::bindings),
+        Endpoint::new(POST, "/instances/{instance}/bindings", "Make a binding", instances::bind),
+        Endpoint::new(DELETE, "/instances/{instance}/bindings/{binding}", "Revoke a binding", instances::unbind),
+        Endpoint::new(GET, "/instances/{instance}/bindings/{binding}/operation", "Poll a bind or unbind", instances::poll_binding),
+        Endpoint::new(GET, "/instances/{instance}/bindings/{binding}/credentials", "Read credentials", instances::credentials),
+        Endpoint::new(POST, "/switch", "Pause, resume or repair many instances", fleet::switch_all),
+        Endpoint::new(POST, "/preview", "Show what a catalog would do to every instance", fleet::preview)
+            .open_to_previewers().taking(encoded(CATALOG_BYTES)),
+        Endpoint::new(GET, "/rollouts", "List rollouts, newest first", fleet::rollouts),
+        Endpoint::new(POST, "/services/{service}/rollout", "Start a rollout", fleet::start_rollout),
+        Endpoint::new(DELETE, "/services/{service}/rollout", "Cancel the rollout that is under way", fleet::cancel_rollout),
+        Endpoint::new(GET, "/services/{service}/revisions", "List a service's revisions", fleet::revisions),
+        Endpoint::new(GET, "/audit", "Read the audit trail, newest first", fleet::audit),
+        Endpoint::new(GET, "/quotas", "Show how much of each quota is used", fleet::quotas),
+        Endpoint::new(POST, "/export", "Copy the state, or hand it over", fleet::export),
+        Endpoint::new(POST, "/import", "Take in a copy", fleet::import).taking(encoded(LARGEST_EXPORT)),
+        Endpoint::new(POST, "/rotate-key", "Seal the state under the newest key", fleet::rotate_key),
+    ]
+}
+
+pub fn configure(config: &mut ServiceConfig) {
+    let refusing =
+        |status, message| web::to(move || async move { Err::<HttpResponse, _>(Refusal::new(status, message)) });
+    let mut by_path: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    endpoints().into_iter().for_each(|endpoint| by_path.entry(endpoint.path).or_default().push(endpoint.route()));
+    let describe = || async { HttpResponse::Ok().json(openapi::document(&endpoints())) };
+    let mut api = web::scope(ROOT).route("/openapi.json", web::get().to(describe));
+    for (path, routes) in by_path {
+        let wrong_method = refusing(StatusCode::METHOD_NOT_ALLOWED, "this endpoint does not take this method");
+        api = api.service(
+            routes.into_iter().fold(web::resource(path).default_service(wrong_method), |it, route| it.route(route)),
+        );
+    }
+    config.service(api.default_service(refusing(StatusCode::NOT_FOUND, "there is no such endpoint")));
+}

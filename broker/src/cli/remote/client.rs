@@ -1,0 +1,188 @@
+//! Talking to the REST API.
+
+use std::{
+    fmt, fs,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use reqwest::{Certificate, Method, RequestBuilder, Response, StatusCode, redirect};
+use serde::{Serialize, de::DeserializeOwned};
+use sutler_engine::{InstanceRef, InstanceView, OperationState};
+use url::Url;
+
+use super::terminal::Activity;
+use crate::{
+    api::{
+        ROOT,
+        wire::{Locator, OperationStatus, PollQuery, Problem, Started},
+    },
+    environment::secret,
+};
+
+/// How long a broker may be away, as in a restart, while something is being waited for.
+const OUTAGE: Duration = Duration::from_secs(120);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub struct Connection {
+    /// The broker's address
+    #[arg(long, env = "SUTLER_URL", default_value = "http://127.0.0.1:8080")]
+    url: Url,
+    /// A file that holds the token [default: the variable SUTLER_TOKEN]
+    #[arg(long, env = "SUTLER_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Trust only these PEM certificates
+    #[arg(long, env = "SUTLER_CA_CERT", value_name = "FILE")]
+    ca_cert: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct Which {
+    /// The instance's name or id
+    instance: String,
+    /// The platform that it belongs to, where several have such an instance
+    #[arg(long, env = "SUTLER_PLATFORM")]
+    platform: Option<String>,
+}
+
+impl Which {
+    pub fn new(instance: String, platform: Option<String>) -> Self {
+        Self { instance, platform }
+    }
+}
+
+pub struct Client {
+    http: reqwest::Client,
+    url: Url,
+    token: String,
+}
+
+/// The broker could not be reached, or could not reach its store.
+#[derive(Debug)]
+struct Away(String);
+
+impl fmt::Display for Away {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Away {}
+
+/// From a file, or else from a variable. A command line would show it to every user of the machine.
+pub fn read_secret(file: Option<&Path>, variable: &str, flag: &str) -> Result<String> {
+    let Some(file) = file else { return secret(variable).with_context(|| format!("set {variable}, or give {flag}")) };
+    let text = fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+}
+
+impl Connection {
+    pub fn open(&self) -> Result<Client> {
+        ensure!(["http", "https"].contains(&self.url.scheme()), "write the broker's address as https://HOST");
+        let token = read_secret(self.token_file.as_deref(), "SUTLER_TOKEN", "--token-file")?;
+        let builder =
+            reqwest::Client::builder().redirect(redirect::Policy::none()).connect_timeout(Duration::from_secs(10));
+        let builder = match &self.ca_cert {
+            Some(path) => {
+                let pem = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+                builder.tls_certs_only(Certificate::from_pem_bundle(&pem)?)
+            }
+            // Saves loading the system's certificates.
+            None if self.url.scheme() == "http" => builder.tls_certs_only([]),
+            None => builder,
+        };
+        Ok(Client { http: builder.build()?, url: self.url.clone(), token })
+    }
+}
+
+impl Client {
+    pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        let mut url = self.url.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().extend(ROOT.split('/').skip(1)).extend(path);
+        }
+        self.http.request(method, url).bearer_auth(&self.token)
+    }
+
+    /// For a path below one instance.
+    pub fn about(&self, method: Method, instance: &InstanceRef, path: &[&str]) -> RequestBuilder {
+        let locator = Locator { platform: Some(instance.platform.clone()) };
+        self.request(method, &[&["instances", &instance.id], path].concat()).query(&locator)
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &(impl Serialize + ?Sized)) -> Result<T> {
+        self.json(self.request(Method::GET, path).query(query)).await
+    }
+
+    pub async fn post<T: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> Result<T> {
+        self.json(self.request(Method::POST, path).json(body)).await
+    }
+
+    pub async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
+        let body = self.send(request).await?.bytes().await.map_err(|error| self.unreachable(error))?;
+        serde_json::from_slice(&body)
+            .map_err(|_| anyhow!("the answer from {} is not one that this version of Sutler reads", self.url))
+    }
+
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let response = request.send().await.map_err(|error| self.unreachable(error))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let message = match response.json::<Problem>().await {
+            Ok(problem) if status == StatusCode::UNAUTHORIZED => format!("{}; check SUTLER_TOKEN", problem.message),
+            Ok(problem) => problem.message,
+            Err(_) => format!("{} answered {status}", self.url),
+        };
+        let is_away = (502..=504).contains(&status.as_u16());
+        Err(if is_away { Away(message).into() } else { anyhow!(super::terminal::printable(&message)) })
+    }
+
+    pub fn unreachable(&self, error: reqwest::Error) -> anyhow::Error {
+        Away(format!("cannot reach the broker at {}: {}", self.url, anyhow::Error::from(error).root_cause())).into()
+    }
+
+    /// Asks again while the broker is away.
+    pub async fn patiently<T: DeserializeOwned>(
+        &self,
+        activity: &mut Activity,
+        request: impl Fn() -> RequestBuilder,
+    ) -> Result<T> {
+        let start = Instant::now();
+        loop {
+            match self.json(request()).await {
+                Err(error) if error.is::<Away>() && start.elapsed() < OUTAGE => {
+                    activity.show("waiting for the broker to be back")
+                }
+                answer => return answer,
+            }
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+    }
+
+    pub async fn find(&self, which: &Which) -> Result<(InstanceRef, InstanceView)> {
+        let view: InstanceView =
+            self.get(&["instances", &which.instance], &Locator { platform: which.platform.clone() }).await?;
+        Ok((InstanceRef::new(&view.owner.platform, &view.id), view))
+    }
+
+    /// Shows what the operation waits for until it ends, and fails if it does.
+    pub async fn follow(&self, started: &Started, title: String) -> Result<()> {
+        let mut activity = Activity::new(title);
+        let query = PollQuery { platform: None, operation: Some(started.progress.operation.clone()), wait: Some(1) };
+        let path = started.binding.as_deref().map_or(vec!["operation"], |id| vec!["bindings", id, "operation"]);
+        let (mut state, mut description) = (started.progress.state, started.progress.description.clone());
+        while state == OperationState::InProgress {
+            activity.show(&description);
+            let poll = || self.about(Method::GET, &started.instance, &path).query(&query);
+            OperationStatus { state, description, .. } = self.patiently(&mut activity, poll).await?;
+        }
+        if state == OperationState::Failed {
+            bail!("the {} failed: {}", started.progress.kind.verb(), super::terminal::printable(&description));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! `sutler explain`
+
+use anyhow::Result;
+use reqwest::Method;
+use sutler_engine::{Explanation, InstanceView, ResourceView};
+
+use super::{
+    Common,
+    client::Which,
+    terminal::{columns, short, show, time},
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    which: Which,
+    #[command(flatten)]
+    common: Common,
+}
+
+pub async fn run(Options { which, common }: Options) -> Result<()> {
+    let client = common.connection.open()?;
+    let (instance, _) = client.find(&which).await?;
+    let explanation: Explanation = client.json(client.about(Method::GET, &instance, &["explain"])).await?;
+    show(common.output, &explanation, || text(&explanation))
+}
+
+/// A line of the tree, and those below it.
+struct Node([String; 4], Vec<Node>);
+
+fn text(explanation: &Explanation) -> String {
+    let Explanation {
+        instance,
+        parameters,
+        root_cause,
+        catalog_revision,
+        resources,
+        bindings,
+        parent,
+        children,
+        timeline,
+    } = explanation;
+    let currency = match catalog_revision {
+        Some(revision) if *revision == instance.revision => "the catalog's".to_owned(),
+        Some(revision) => format!("the catalog has {}", short(revision)),
+        None => "its plan has left the catalog".to_owned(),
+    };
+    let owner = &instance.owner;
+    let facts = [
+        ("Instance:", Some(format!("{} ({}, plan {})", instance.name, instance.service, instance.plan))),
+        ("State:", Some(instance.standing.name().to_owned())),
+        ("Cause:", Some(root_cause.clone()).filter(|cause| !cause.is_empty())),
+        ("Id:", Some(instance.id.clone())),
+        ("Slug:", Some(instance.slug.clone())),
+        (
+            "Owner:",
+            Some(format!("{}/{}/{}", owner.platform, owner.organization, owner.space).trim_end_matches('/').to_owned()),
+        ),
+        ("Revision:", Some(format!("{} ({currency})", short(&instance.revision)))),
+        ("Cluster:", instance.cluster.clone()),
+        (
+            "Parent:",
+            parent.as_ref().map(|it| format!("{} ({})", it.name, it.standing.name())).or(instance.parent.clone()),
+        ),
+        ("Parameters:", (!parameters.is_empty()).then(|| serde_json::Value::from(parameters.clone()).to_string())),
+        ("Dashboard:", instance.dashboard_url.clone()),
+    ];
+    let facts = columns(facts.into_iter().filter_map(|(label, fact)| Some([label.to_owned(), fact?])));
+    let bindings = bindings.iter().map(|it| {
+        let line =
+            [it.binding.id.clone(), "binding".into(), it.binding.standing.name().into(), it.binding.message.clone()];
+        Node(line, it.resources.iter().map(resource).collect())
+    });
+    let nodes = resources.iter().map(resource).chain(bindings).chain(children.iter().map(child)).collect();
+    let mut rows = vec![["RESOURCE", "KIND", "STATE", "MESSAGE"].map(str::to_owned)];
+    draw(nodes, "", &mut rows);
+    let events = columns(timeline.iter().map(|event| [time(event.at), event.message.clone()]));
+    format!("{facts}\n{}\nTIMELINE\n{events}", columns(rows))
+}
+
+fn resource(resource: &ResourceView) -> Node {
+    let parts = resource
+        .parts
+        .iter()
+        .map(|it| Node([it.name.clone(), String::new(), it.state.name().into(), it.message.clone()], Vec::new()));
+    Node(
+        [resource.address.clone(), resource.kind.clone(), resource.state.name().into(), resource.message.clone()],
+        parts.collect(),
+    )
+}
+
+fn child(child: &InstanceView) -> Node {
+    Node(
+        [child.name.clone(), format!("child ({})", child.service), child.standing.name().into(), child.message.clone()],
+        Vec::new(),
+    )
+}
+
+fn draw(nodes: Vec<Node>, indent: &str, rows: &mut Vec<[String; 4]>) {
+    let count = nodes.len();
+    for (index, Node(mut row, below)) in nodes.into_iter().enumerate() {
+        let (branch, trunk) = if index + 1 == count { ("└─ ", "   ") } else { ("├─ ", "│  ") };
+        row[0] = format!("{indent}{branch}{}", row[0]);
+        rows.push(row);
+        draw(below, &format!("{indent}{trunk}"), rows);
+    }
+}

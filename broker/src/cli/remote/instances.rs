@@ -1,0 +1,159 @@
+//! `sutler create`, `update` and `delete`
+
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use reqwest::Method;
+use sutler_engine::{ChangePlan, InstanceView};
+
+use super::{
+    Common, GivenParameters, changes,
+    client::{Client, Which},
+    terminal::{confirm, one_line, show},
+};
+use crate::{
+    api::wire::{DeleteQuery, InstanceUpdate, NewInstance, Started},
+    cli::output::{Output, count},
+};
+
+#[derive(clap::Args)]
+pub struct Waiting {
+    /// Return once the request is stored
+    #[arg(long, env = "SUTLER_NO_WAIT")]
+    pub no_wait: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Create {
+    service: String,
+    plan: String,
+    /// What to call it [default: its id]
+    name: Option<String>,
+    #[command(flatten)]
+    parameters: GivenParameters,
+    /// With an id, repeating the command is safe [default: a new UUID]
+    #[arg(long)]
+    id: Option<String>,
+    /// The team that owns it
+    #[arg(long)]
+    team: Option<String>,
+    #[command(flatten)]
+    waiting: Waiting,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+pub struct Update {
+    #[command(flatten)]
+    which: Which,
+    /// The plan to change to
+    #[arg(long)]
+    plan: Option<String>,
+    #[command(flatten)]
+    parameters: GivenParameters,
+    /// Upgrade to this version of its plan, which must be the catalog's
+    #[arg(long, value_name = "VERSION")]
+    to_version: Option<String>,
+    /// Let it remove or replace this resource, or change `credentials` (operator only)
+    #[arg(long, value_name = "NAME")]
+    allow: Vec<String>,
+    /// Only show what would change, with the exit status of `preview`
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    waiting: Waiting,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+pub struct Delete {
+    #[command(flatten)]
+    which: Which,
+    /// Delete it whoever owns it and whatever it is doing (operator only)
+    #[arg(long, conflicts_with = "abandon")]
+    force: bool,
+    /// Drop its records, and leave all that was made for it (operator only)
+    #[arg(long)]
+    abandon: bool,
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    waiting: Waiting,
+    #[command(flatten)]
+    common: Common,
+}
+
+pub fn show_accepted(output: Output, started: &Started) -> Result<()> {
+    let subject = started.binding.as_ref().map_or("instance".to_owned(), |id| format!("binding {id} of instance"));
+    let (verb, id) = (started.progress.kind.verb(), &started.instance.id);
+    show(output, started, || format!("Accepted: {verb} {subject} {id}. `sutler explain {id}` tells how it stands."))
+}
+
+pub async fn create(options: Create) -> Result<()> {
+    let Create { service, plan, name, parameters, id, team, waiting, common } = options;
+    let client = common.connection.open()?;
+    let order = NewInstance { service, plan, name, id, team, parameters: parameters.read()? };
+    let started: Started = client.post(&["instances"], &order).await?;
+    if waiting.no_wait {
+        return show_accepted(common.output, &started);
+    }
+    let id = one_line(&started.instance.id);
+    let followed = client.follow(&started, format!("Creating {}", order.name.as_ref().unwrap_or(&id))).await;
+    followed.map_err(|error| {
+        anyhow::anyhow!("{error:#}\n`sutler explain {id}` tells more, and `sutler delete {id}` removes it")
+    })?;
+    show_result(&client, common.output, &started, "Created").await
+}
+
+async fn show_result(client: &Client, output: Output, started: &Started, done: &str) -> Result<()> {
+    let view: InstanceView = client.json(client.about(Method::GET, &started.instance, &[])).await?;
+    let dashboard = view.dashboard_url.as_ref().map(|url| format!("\nDashboard: {url}")).unwrap_or_default();
+    show(output, &view, || {
+        format!("{done} {} ({}, plan {}), with the id {}.{dashboard}", view.name, view.service, view.plan, view.id)
+    })
+}
+
+pub async fn update(options: Update) -> Result<ExitCode> {
+    let Update { which, plan, parameters, to_version, allow, dry_run, waiting, common } = options;
+    let asks = plan.is_some() || parameters.parameters.is_some() || to_version.is_some();
+    ensure!(asks, "say what is to change: --plan, --parameters or --to-version");
+    let client = common.connection.open()?;
+    let update = InstanceUpdate { plan, parameters: parameters.read()?, version: to_version, allow };
+    let (instance, view) = client.find(&which).await?;
+    if dry_run {
+        let plan: ChangePlan = client.json(client.about(Method::POST, &instance, &["dry-run"]).json(&update)).await?;
+        // The status must hold even if no one reads on.
+        let _ = show(common.output, &plan, || changes::plan(&plan));
+        return Ok(changes::Gravity::of([&plan]).into());
+    }
+    let started: Started = client.json(client.about(Method::PATCH, &instance, &[]).json(&update)).await?;
+    if waiting.no_wait {
+        show_accepted(common.output, &started)?;
+    } else {
+        client.follow(&started, format!("Updating {}", view.name)).await?;
+        show_result(&client, common.output, &started, "Updated").await?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn delete(options: Delete) -> Result<()> {
+    let Delete { which, force, abandon, yes, waiting, common } = options;
+    let client = common.connection.open()?;
+    let (instance, view) = client.find(&which).await?;
+    let subject = format!("{} ({} of {})", view.name, view.service, view.owner.organization);
+    let question = match abandon {
+        true => format!("Forget {subject}, and leave all that was made for it?"),
+        false => format!("Delete {subject}, with its data and {}?", count(view.bindings, "binding")),
+    };
+    confirm(&question, yes)?;
+    let query = DeleteQuery { platform: None, force, abandon };
+    let started: Started = client.json(client.about(Method::DELETE, &instance, &[]).query(&query)).await?;
+    if waiting.no_wait {
+        return show_accepted(common.output, &started);
+    }
+    client.follow(&started, format!("Deleting {}", view.name)).await?;
+    show(common.output, &instance, || format!("{} {}.", if abandon { "Abandoned" } else { "Deleted" }, view.name))
+}

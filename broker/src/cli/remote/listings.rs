@@ -1,0 +1,253 @@
+//! The subcommands that print a table.
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use serde_json::Value;
+use sutler_engine::{
+    AuditEntry, InstanceFilter, InstancePage, InstanceView, QuotaUsage, RevisionView, Rollout, Standing,
+};
+
+use super::{
+    Common,
+    terminal::{short, show, table, time},
+};
+use crate::api::wire::{ListQuery, Offer, OfferedPlan, RolloutQuery};
+
+const PAGE: usize = 10_000;
+const NO_QUERY: &[(&str, &str)] = &[];
+
+#[derive(clap::Args)]
+pub struct Marketplace {
+    service: Option<String>,
+    #[command(flatten)]
+    common: Common,
+}
+
+pub async fn marketplace(Marketplace { service, common }: Marketplace) -> Result<()> {
+    let offers: Vec<Offer> = common.connection.open()?.get(&["marketplace"], NO_QUERY).await?;
+    let Some(service) = service else {
+        let plans = |offer: &Offer| offer.plans.iter().map(|plan| plan.name.as_str()).collect::<Vec<_>>().join(", ");
+        let rows = offers.iter().map(|offer| [offer.name.clone(), plans(offer), offer.description.clone()]);
+        return show(common.output, &offers, || {
+            table(["SERVICE", "PLANS", "DESCRIPTION"], rows, "The catalog has no services.")
+        });
+    };
+    let offer = offers.iter().find(|offer| offer.name == service || offer.id == service);
+    let offer = offer.with_context(|| format!("there is no service '{service}'; `sutler marketplace` lists them"))?;
+    let row = |plan: &OfferedPlan| {
+        [
+            plan.name.clone(),
+            plan.version.clone().unwrap_or_default(),
+            plan.updates_to.join(", "),
+            plan.description.clone(),
+        ]
+    };
+    let plans = table(["PLAN", "VERSION", "CAN CHANGE TO", "DESCRIPTION"], offer.plans.iter().map(row), "");
+    let heads = ["PARAMETER", "VALUES", "DEFAULT", "PLANS", "DESCRIPTION"];
+    let parameters = table(heads, parameter_rows(&offer.plans), "It takes no parameters.");
+    show(common.output, offer, || format!("{}: {}\n\n{plans}\n{parameters}", offer.name, offer.description))
+}
+
+/// A parameter that is alike in several plans gets one row.
+fn parameter_rows(plans: &[OfferedPlan]) -> Vec<[String; 5]> {
+    let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let mut rows: std::collections::BTreeMap<[String; 4], Vec<&str>> = Default::default();
+    for plan in plans {
+        for (name, schema) in plan.parameters["properties"].as_object().into_iter().flatten() {
+            let choices =
+                schema["enum"].as_array().map(|choices| choices.iter().map(plain).collect::<Vec<_>>().join(", "));
+            let is_required = plan.parameters["required"].as_array().is_some_and(|all| all.iter().any(|it| it == name));
+            let default = schema.get("default").map(plain).or(is_required.then(|| "(required)".into()));
+            let [values, default, description] =
+                [choices.or(schema.get("type").map(plain)), default, schema.get("description").map(plain)];
+            rows.entry([Some(name.clone()), values, default, description].map(Option::unwrap_or_default))
+                .or_default()
+                .push(&plan.name);
+        }
+    }
+    let row = |([name, values, default, description], names): ([String; 4], Vec<&str>)| {
+        [name, values, default, if names.len() == plans.len() { "all".into() } else { names.join(", ") }, description]
+    };
+    rows.into_iter().map(row).collect()
+}
+
+#[derive(clap::Args)]
+pub struct Filter {
+    /// Only this platform's; `sutler` has those that were ordered here
+    #[arg(long, env = "SUTLER_PLATFORM")]
+    pub platform: Option<String>,
+    /// Only this team's, or this organization's
+    #[arg(long, visible_alias = "organization")]
+    team: Option<String>,
+    /// Only this space's
+    #[arg(long)]
+    space: Option<String>,
+    /// Only those of this service
+    #[arg(long)]
+    service: Option<String>,
+    /// Only those on this plan
+    #[arg(long)]
+    plan: Option<String>,
+    /// Only those that are creating, ready, updating, deleting, degraded, lost, failed or paused
+    #[arg(long, value_parser = standing)]
+    state: Option<Standing>,
+    /// Only those on this revision
+    #[arg(long)]
+    revision: Option<String>,
+}
+
+fn standing(text: &str) -> serde_json::Result<Standing> {
+    serde_json::from_value(text.into())
+}
+
+impl From<Filter> for InstanceFilter {
+    fn from(Filter { platform, team, space, service, plan, state, revision }: Filter) -> Self {
+        Self { platform, team, space, service, plan, standing: state, revision }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct List {
+    #[command(flatten)]
+    filter: Filter,
+    #[command(flatten)]
+    common: Common,
+}
+
+pub async fn list(List { filter, common }: List) -> Result<()> {
+    let client = common.connection.open()?;
+    let mut query = ListQuery { filter: filter.into(), after: None, limit: Some(PAGE) };
+    let mut instances = Vec::new();
+    loop {
+        let page: InstancePage = client.get(&["instances"], &query).await?;
+        instances.extend(page.instances);
+        query.after = page.next;
+        if query.after.is_none() {
+            break;
+        }
+    }
+    let row = |it: &InstanceView| {
+        let [name, service, plan, id, message] =
+            [&it.name, &it.service, &it.plan, &it.id, &it.message].map(String::clone);
+        [
+            name,
+            service,
+            plan,
+            it.standing.name().into(),
+            format!("{}/{}", it.owner.platform, it.owner.organization),
+            id,
+            message,
+        ]
+    };
+    let heads = ["NAME", "SERVICE", "PLAN", "STATE", "OWNER", "ID", "MESSAGE"];
+    show(common.output, &instances, || table(heads, instances.iter().map(row), "No instances."))
+}
+
+#[derive(clap::Args)]
+pub struct Rollouts {
+    service: Option<String>,
+    #[command(flatten)]
+    common: Common,
+}
+
+pub async fn rollouts(Rollouts { service, common }: Rollouts) -> Result<()> {
+    let rollouts: Vec<Rollout> = common.connection.open()?.get(&["rollouts"], &RolloutQuery { service }).await?;
+    let row = |it: &Rollout| {
+        let [service, by, message] = [&it.service, &it.requested_by, &it.message].map(String::clone);
+        [
+            service,
+            it.number.to_string(),
+            it.state.name().into(),
+            format!("{}/{}", it.moved, it.total),
+            time(it.started_at),
+            by,
+            message,
+        ]
+    };
+    let heads = ["SERVICE", "NUMBER", "STATE", "MOVED", "STARTED", "BY", "MESSAGE"];
+    show(common.output, &rollouts, || table(heads, rollouts.iter().map(row), "No rollouts."))
+}
+
+#[derive(clap::Args)]
+pub struct Revisions {
+    service: String,
+    #[command(flatten)]
+    common: Common,
+}
+
+pub async fn revisions(Revisions { service, common }: Revisions) -> Result<()> {
+    let revisions: Vec<RevisionView> =
+        common.connection.open()?.get(&["services", &service, "revisions"], NO_QUERY).await?;
+    let row = |it: &RevisionView| {
+        let note = if it.current {
+            Some("the catalog's".into())
+        } else {
+            it.left_at.map(|at| format!("left on {}", time(at)))
+        };
+        [
+            short(&it.revision),
+            it.plan.clone(),
+            it.version.clone().unwrap_or_default(),
+            it.instances.to_string(),
+            note.unwrap_or_default(),
+        ]
+    };
+    let heads = ["REVISION", "PLAN", "VERSION", "INSTANCES", "NOTE"];
+    show(common.output, &revisions, || table(heads, revisions.iter().map(row), "No revisions."))
+}
+
+#[derive(clap::Args)]
+pub struct Audit {
+    /// Only entries about the instance with this id, or with this name while it exists
+    instance: Option<String>,
+    /// Only entries about this platform's instances
+    #[arg(long, env = "SUTLER_PLATFORM")]
+    platform: Option<String>,
+    /// Only since a time such as 2030-01-31T08:00:00Z, or for a span such as 2h
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    since: Option<Timestamp>,
+    /// The newest so many
+    #[arg(long, value_name = "NUMBER", default_value = "200")]
+    limit: usize,
+    #[command(flatten)]
+    common: Common,
+}
+
+fn moment(text: &str) -> Result<Timestamp> {
+    match humantime::parse_duration(text) {
+        Ok(span) => Ok(Timestamp::now().checked_sub(span)?),
+        Err(_) => text.parse().ok().context("write a time such as 2030-01-31T08:00:00Z, or a span such as 2h"),
+    }
+}
+
+pub async fn audit(Audit { mut instance, mut platform, since, limit, common }: Audit) -> Result<()> {
+    let client = common.connection.open()?;
+    if let Some(text) = instance.clone()
+        && let Ok((found, _)) = client.find(&super::client::Which::new(text, platform.clone())).await
+    {
+        (instance, platform) = (Some(found.id), Some(found.platform));
+    }
+    let filter = sutler_engine::AuditFilter { platform, instance, since, limit: Some(limit) };
+    let entries: Vec<AuditEntry> = client.get(&["audit"], &filter).await?;
+    let row = |it: &AuditEntry| {
+        let who = it.on_behalf_of.as_ref().map_or(it.who.clone(), |user| format!("{} for {user}", it.who));
+        let subject: Vec<_> =
+            [&it.platform, &it.instance, &it.binding].into_iter().filter_map(Option::as_deref).collect();
+        [time(it.at), who, it.action.clone(), subject.join("/"), it.outcome.clone()]
+    };
+    show(common.output, &entries, || {
+        table(["TIME", "WHO", "ACTION", "SUBJECT", "OUTCOME"], entries.iter().map(row), "No entries.")
+    })
+}
+
+pub async fn quotas(common: Common) -> Result<()> {
+    let quotas: Vec<QuotaUsage> = common.connection.open()?.get(&["quotas"], NO_QUERY).await?;
+    let row = |it: &QuotaUsage| {
+        let owner = format!("{}/{}/{}", it.owner.platform, it.owner.organization, it.owner.space);
+        let [service, plan] = [&it.service, &it.plan].map(|name| name.clone().unwrap_or("any".into()));
+        [owner.trim_end_matches('/').into(), service, plan, format!("{}/{}", it.used, it.limit)]
+    };
+    show(common.output, &quotas, || {
+        table(["OWNER", "SERVICE", "PLAN", "USED"], quotas.iter().map(row), "No quota is in use.")
+    })
+}

@@ -1,0 +1,144 @@
+//! The subcommands that are clients of the REST API.
+
+mod bindings;
+mod changes;
+mod client;
+mod explain;
+mod instances;
+mod listings;
+mod preview;
+mod rollout;
+mod switch;
+mod terminal;
+mod transfer;
+
+use std::{io, process::ExitCode};
+
+use anyhow::{Context, Result};
+use sutler_engine::Switch;
+
+use crate::api::wire::Parameters;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the services, or one service's plans and parameters
+    Marketplace(listings::Marketplace),
+    /// Order an instance
+    Create(instances::Create),
+    /// Change an instance's plan or parameters
+    Update(instances::Update),
+    /// Delete an instance, with its data and its bindings
+    Delete(instances::Delete),
+    /// Make a binding, and print its credentials
+    Bind(bindings::Bind),
+    /// Revoke a binding
+    Unbind(bindings::Unbind),
+    /// List an instance's bindings
+    Bindings(bindings::Bindings),
+    /// Print a binding's credentials
+    Credentials(bindings::OneBinding),
+    /// List instances
+    List(listings::List),
+    /// Show an instance's resources, root cause and timeline
+    Explain(explain::Options),
+    /// Show what a catalog would do to every instance
+    Preview(preview::Options),
+    /// Move a service's instances to the current revision, or an earlier one
+    Rollout(rollout::Options),
+    /// List rollouts
+    Rollouts(listings::Rollouts),
+    /// List a service's revisions
+    Revisions(listings::Revisions),
+    /// Leave instances alone until they are resumed
+    Pause(switch::Options),
+    /// Manage paused instances again
+    Resume(switch::Options),
+    /// Make anew, empty, what instances have lost
+    Repair(switch::Options),
+    /// Read the audit trail
+    Audit(listings::Audit),
+    /// Show how much of each quota is used
+    Quotas(Common),
+    /// Write a copy of the state to a file, under a passphrase
+    Export(transfer::Export),
+    /// Take in such a copy
+    Import(transfer::Import),
+    /// Seal the state under a new key
+    RotateKey(Common),
+}
+
+impl Command {
+    pub async fn run(self) -> Result<ExitCode> {
+        let done = match self {
+            Self::Update(options) => return instances::update(options).await,
+            Self::Preview(options) => return preview::run(options).await,
+            Self::Marketplace(options) => listings::marketplace(options).await,
+            Self::Create(options) => instances::create(options).await,
+            Self::Delete(options) => instances::delete(options).await,
+            Self::Bind(options) => bindings::bind(options).await,
+            Self::Unbind(options) => bindings::unbind(options).await,
+            Self::Bindings(options) => bindings::list(options).await,
+            Self::Credentials(options) => bindings::credentials(options).await,
+            Self::List(options) => listings::list(options).await,
+            Self::Explain(options) => explain::run(options).await,
+            Self::Rollout(options) => rollout::run(options).await,
+            Self::Rollouts(options) => listings::rollouts(options).await,
+            Self::Revisions(options) => listings::revisions(options).await,
+            Self::Pause(options) => switch::run(options, Switch::Pause).await,
+            Self::Resume(options) => switch::run(options, Switch::Resume).await,
+            Self::Repair(options) => switch::run(options, Switch::Repair).await,
+            Self::Audit(options) => listings::audit(options).await,
+            Self::Quotas(options) => listings::quotas(options).await,
+            Self::Export(options) => transfer::export(options).await,
+            Self::Import(options) => transfer::import(options).await,
+            Self::RotateKey(options) => transfer::rotate_key(options).await,
+        };
+        done.map(|()| ExitCode::SUCCESS)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Common {
+    #[command(flatten)]
+    output: super::output::Output,
+    #[command(flatten)]
+    connection: client::Connection,
+}
+
+/// Gives each flag that has no variable yet the variable `SUTLER_COMMAND_FLAG`. Naming the command keeps one that
+/// was set for `delete` or `create` from acting on another.
+pub fn with_variables(command: clap::Command) -> clap::Command {
+    command.mut_subcommands(|command| {
+        let name = command.get_name().to_owned();
+        command.mut_args(|flag| match flag.get_long().filter(|_| flag.get_env().is_none()) {
+            Some(long) => {
+                let variable: &str = format!("SUTLER_{name}_{long}").to_uppercase().replace('-', "_").leak();
+                flag.env(variable).hide_env(true)
+            }
+            None => flag,
+        })
+    })
+}
+
+#[derive(clap::Args)]
+struct GivenParameters {
+    /// Parameters: a JSON object, or @FILE, or @- for standard input. Put secret ones in a file
+    #[arg(short = 'c', long, value_name = "JSON")]
+    parameters: Option<String>,
+}
+
+impl GivenParameters {
+    fn read(&self) -> Result<Parameters> {
+        let given = self.parameters.as_deref().unwrap_or("{}");
+        let text = match given.strip_prefix('@') {
+            Some("-") => io::read_to_string(io::stdin()).context("cannot read standard input")?,
+            Some(path) => std::fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?,
+            None => given.to_owned(),
+        };
+        let value = serde_json::from_str(text.trim_start_matches('\u{feff}')).context("the parameters are not JSON")?;
+        let serde_json::Value::Object(parameters) = value else {
+            anyhow::bail!("the parameters must be a JSON object")
+        };
+        Ok(parameters)
+    }
+}
