@@ -5,11 +5,14 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::{Receipt, vet};
+use super::{Amendment, Receipt, vet};
 use crate::{
     BindingRef, Caller, Engine, Error, OperationKind, OperationState, Result, Subject,
     record::{Binding, Instance, Operation, Work},
 };
+
+/// How long a bind waits for the update that takes the place of a refused delete.
+const REOPENING: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default)]
 pub struct BindOrder {
@@ -39,11 +42,26 @@ impl BindOrder {
 
 impl Engine {
     pub async fn bind(&self, caller: &Caller, reference: &BindingRef, order: BindOrder) -> Result<Receipt> {
-        let answer = match self.owned(caller, &reference.instance).await {
-            Ok(instance) => self.place_binding(caller, &instance, reference, &order, |_| Ok(())).await,
-            Err(refusal) => Err(refusal),
+        let answer = async {
+            let instance = self.reopened(caller, self.owned(caller, &reference.instance).await?).await?;
+            self.place_binding(caller, &instance, reference, &order, |_| Ok(())).await
         };
+        let answer = answer.await;
         self.receipted(caller, "bind", Subject::Binding(reference.clone()), answer).await
+    }
+
+    /// A delete that was refused before it removed anything gives way to a bind, such as one to empty a bucket.
+    async fn reopened(&self, caller: &Caller, instance: Arc<Instance>) -> Result<Arc<Instance>> {
+        if !instance.work.is_closed() || !instance.work.progress().usable {
+            return Ok(instance);
+        }
+        let pinned = self.shelf.get(&instance.spec.revision).await?;
+        if !self.replay_instance(&instance, &pinned).await.is_ok_and(|(walk, _)| walk.outcome().complete) {
+            return Ok(instance);
+        }
+        let receipt = self.update(caller, &instance.reference(), Amendment::default()).await?;
+        self.wait(&receipt, REOPENING).await;
+        self.owned(caller, &instance.reference()).await
     }
 
     /// `finish` gets the last word on a new record.
