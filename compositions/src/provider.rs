@@ -45,6 +45,9 @@ pub trait Provider: Send + Sync {
 
     /// Sutler no longer manages the resource (it is kept, abandoned or handed over): stop watching it.
     async fn forget(&self, _request: &Request) {}
+
+    /// Sutler is stopping, and will drop all calls once this returns: let them store what only this machine knows.
+    async fn wind_down(&self) {}
 }
 
 /// One resource, with its expressions evaluated. It has no `Debug`, because most of it may be secret.

@@ -67,6 +67,7 @@ impl Tofu {
         memo: &mut Memo,
         host: &dyn Host,
     ) -> Result<()> {
+        let _under_way = self.changes_under_way.token();
         let mut stored = workspace.state().await?;
         memo.applied = None;
         memo.finding = None;
@@ -79,8 +80,15 @@ impl Tofu {
         workspace.keep(true);
         host.checkpoint(memo.to_value()).await?;
 
+        let command = if program.command.iter().any(|word| word == "-destroy") { "destroy" } else { "apply" };
         let mut run = self.runner.run(program);
         let output = loop {
+            if self.stopping.is_cancelled() {
+                // The replica that takes over may be on another machine.
+                drop(run);
+                recovery::collect(self, memo, host).await?;
+                return Err(Error::transient("OpenTofu was interrupted, because Sutler is stopping"));
+            }
             if let Ok(output) = tokio::time::timeout(STATE_POLL, &mut run).await {
                 break output?;
             }
@@ -98,7 +106,7 @@ impl Tofu {
             save(workspace.state().await?, memo, host).await?;
             workspace.keep(false);
         }
-        workspace.stdout("apply", output).map(drop)
+        workspace.stdout(command, output).map(drop)
     }
 }
 

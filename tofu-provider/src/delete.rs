@@ -8,6 +8,7 @@ use sutler_compositions::{
 };
 
 use crate::{
+    apply::save,
     memo::Memo,
     plan::Plan,
     provider::Tofu,
@@ -38,14 +39,17 @@ impl Tofu {
             .partition(|address| spec.delete_first.keys().any(|pattern| covers(pattern, address)));
         if !first.is_empty() {
             self.destroy_all_but(&workspace, &rest).await.map_err(|error| with_advice(error, &spec))?;
+            workspace.run("state rm", &first).await?;
+            memo.applied = None;
+            save(workspace.state().await?, &memo, host).await?;
         }
         let program = workspace.destroy_program();
         self.change(&mut workspace, program, &Plan::default(), &mut memo, host).await
     }
 
     /// OpenTofu always destroys what depends on a thing before the thing itself, such as a bucket's encryption
-    /// before the bucket. So this runs on a copy of the state that lacks the rest. The copy is never stored: the
-    /// full destroy that follows finds out what is gone.
+    /// before the bucket. So this runs on a copy of the state that lacks the rest. The copy is never stored: if
+    /// this is cut off, the next try finds out what is gone.
     async fn destroy_all_but(&self, workspace: &Workspace<'_>, rest: &[&str]) -> Result<()> {
         let whole = workspace.state().await?.unwrap_or_default();
         if !rest.is_empty() {

@@ -9,6 +9,7 @@ use sutler_compositions::{
     kind::Kind,
     provider::{Deletion, Depth, Health, InnerChange, Observation, Part, Provider, Request, Result, State},
 };
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     memo::{Finding, Memo},
@@ -26,6 +27,9 @@ pub struct Tofu {
     pub runner: Arc<dyn Runner>,
     pub settings: Settings,
     pub pool: Pool,
+    /// The runs that may have a newer state than the store.
+    pub changes_under_way: TaskTracker,
+    pub stopping: CancellationToken,
     schedule: Schedule,
     folder: PathBuf,
 }
@@ -34,7 +38,15 @@ impl Tofu {
     pub fn new(runner: Arc<dyn Runner>, cache_dir: PathBuf, settings: Settings) -> Self {
         // Runs have another working folder than Sutler.
         let folder = std::path::absolute(&cache_dir).unwrap_or(cache_dir).join("tofu");
-        Self { runner, pool: Pool::new(settings.runs), settings, schedule: Schedule::default(), folder }
+        Self {
+            runner,
+            pool: Pool::new(settings.runs),
+            settings,
+            changes_under_way: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+            schedule: Schedule::default(),
+            folder,
+        }
     }
 
     pub fn runs(&self) -> PathBuf {
@@ -103,14 +115,14 @@ impl Provider for Tofu {
         let unchanged = memo.applied.as_ref().is_some_and(|applied| {
             applied.inputs == wanted.inputs && (applied.context == wanted.context || !request.operating)
         });
-        if unchanged {
+        if unchanged && !request.permits.repair {
             self.check_for_drift(&spec, request, &mut memo, host).await?;
         }
         let state = match &memo.finding {
             _ if memo.key.is_empty() => State::Absent,
-            Some(Finding::Lost(loss)) if unchanged => State::Lost(loss.clone()),
             // A repair looks now, without waiting for the next check.
             _ if !unchanged || request.permits.repair => State::Outdated,
+            Some(Finding::Lost(loss)) => State::Lost(loss.clone()),
             Some(Finding::Drifted(drift)) => State::Drifted(drift.clone()),
             _ => State::Current,
         };
@@ -146,5 +158,11 @@ impl Provider for Tofu {
 
     async fn forget(&self, request: &Request) {
         self.schedule.forget(&request.name);
+    }
+
+    async fn wind_down(&self) {
+        self.stopping.cancel();
+        self.changes_under_way.close();
+        self.changes_under_way.wait().await;
     }
 }

@@ -74,6 +74,9 @@ impl Engine {
         };
         self.queue.close();
         let _ = tokio::time::timeout(grace, async { while passes.join_next().await.is_some() {} }).await;
+        if self.stopping.borrow().is_some() {
+            futures::future::join_all(self.providers.values().map(|provider| provider.wind_down())).await;
+        }
         passes.shutdown().await;
         tracing::info!("this replica no longer leads");
     }
