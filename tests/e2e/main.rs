@@ -2,3 +2,5 @@
 
 mod cluster;
 mod local;
+mod tofu;
+mod tofu_aws;

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::broker::{Broker, Builder, Store};
+
 /// A file among the installed tools, such as `tofu/bin/tofu`.
 pub fn installed(path: &str) -> String {
     let home = || PathBuf::from(std::env::var_os("HOME").expect("HOME is set")).join(".cache");
@@ -15,11 +17,10 @@ pub fn mirror_config() -> String {
     installed("tofu/mirror.tfrc")
 }
 
-/// What a broker needs in its environment to run OpenTofu offline.
-pub fn broker_env() -> [(&'static str, String); 3] {
-    [
-        ("PATH", format!("{}:{}", installed("tofu/bin"), std::env::var("PATH").expect("PATH is set"))),
-        ("SUTLER_TOFU_ENV_TF_CLI_CONFIG_FILE", mirror_config()),
-        ("SUTLER_TOFU_ENV_AWS_EC2_METADATA_DISABLED", "true".into()),
-    ]
+/// A broker on SQLite that runs OpenTofu offline.
+pub fn broker() -> Builder {
+    Broker::on(Store::Sqlite)
+        .env("PATH", format!("{}:{}", installed("tofu/bin"), std::env::var("PATH").expect("PATH is set")))
+        .env("SUTLER_TOFU_ENV_TF_CLI_CONFIG_FILE", mirror_config())
+        .env("SUTLER_TOFU_ENV_AWS_EC2_METADATA_DISABLED", "true")
 }

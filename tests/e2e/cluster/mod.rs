@@ -1,5 +1,6 @@
 //! The tests that need the disposable cluster.
 
+mod bucket_app;
 mod redis_failover;
 mod redis_kit;
 mod redis_service;
