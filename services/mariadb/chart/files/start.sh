@@ -85,6 +85,8 @@ watch_server() {
     fi
     sleep 1 & wait $!
   done
+  # The cluster that it set out to join has ended. That is no crash, which would delay the restart.
+  [[ $primary != "$POD" && $synced == 0 && $(survey | decide) != join\ * ]] && return 0
   log "the server has stopped"
   exit 1
 }

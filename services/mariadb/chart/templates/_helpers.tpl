@@ -46,6 +46,8 @@ ssl_cert = /secrets/tls.crt
 ssl_key = /secrets/tls.key
 
 binlog_format = ROW
+# Rows are replicated, not statements, so users need no SUPER to define triggers and functions.
+log_bin_trust_function_creators = ON
 innodb_autoinc_lock_mode = 2
 wsrep_on = ON
 wsrep_provider = /usr/lib/galera/libgalera_smm.so
@@ -55,7 +57,7 @@ wsrep_sst_method = mariabackup
 # One node takes the writes, so keys need no gaps.
 wsrep_auto_increment_control = OFF
 # pc.recovery is off because the start script alone decides who founds a cluster.
-wsrep_provider_options = "pc.recovery=false;pc.wait_prim_timeout=PT15S;gcache.size=128M;socket.ssl=yes;socket.ssl_ca=/secrets/ca.crt;socket.ssl_cert=/secrets/tls.crt;socket.ssl_key=/secrets/tls.key"
+wsrep_provider_options = "pc.recovery=false;pc.wait_prim_timeout=PT10S;gcache.size=128M;socket.ssl=yes;socket.ssl_ca=/secrets/ca.crt;socket.ssl_cert=/secrets/tls.crt;socket.ssl_key=/secrets/tls.key"
 # Tables of other engines would not be replicated.
 enforce_storage_engine = InnoDB
 
