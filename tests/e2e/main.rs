@@ -2,5 +2,7 @@
 
 mod cluster;
 mod local;
+mod mariadb_election;
+mod postgres;
 mod tofu;
 mod tofu_aws;
