@@ -34,7 +34,7 @@ spec:
     thing:
       tofu:
         module: ./module
-        env: "{{secrets.cloud}}"
+        env: "{{lookup secrets (concat 'cloud-' instance.owner.organization)}}"
         vars: {folder: "{{params.folder}}", length: "{{params.length}}"}
         deleteFirst: {terraform_data.store: Empty it first.}
   binding:
@@ -45,7 +45,8 @@ kind: Environment
 metadata: {name: default}
 spec:
   secrets:
-    cloud: {env: {LOGIN: CLOUD_LOGIN}}
+    cloud-org: {env: {LOGIN: CLOUD_LOGIN}}
+    cloud-another: {env: {LOGIN: UNSET}}
 "#;
 
 /// The folder plays the cloud. It accepts the login in `login`, holds up a creation while `slow` exists, and refuses
@@ -155,4 +156,11 @@ async fn an_instance_outlasts_refused_changes_and_a_rotated_login() {
     broker.restart().await;
     instance.deprovision().await.succeeded();
     assert!(!cloud.join("store").exists());
+}
+
+#[tokio::test]
+async fn without_a_cloud_login_the_shipped_catalog_is_served_and_a_bucket_says_what_it_lacks() {
+    let broker = tofu::broker().catalog("services").start().await;
+    let order = broker.osb().instance("one", "bucket", "standard").provision(json!({})).await;
+    assert!(!order.is_success && order.last.description().contains("`secrets.aws`"), "{}", order.last.text);
 }
