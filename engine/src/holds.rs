@@ -25,7 +25,8 @@ impl Engine {
             self.hold_quotas(&instance, &instance.spec, instance.work.operation.generation).await
         };
         let admitted = conclude(&self.instances, &instance, held.await).await;
-        if admitted.as_ref().is_err_and(|error| !matches!(error, Error::Unavailable(_))) {
+        let remains = self.instances.cached(&instance.key()).is_some_and(|it| it.work.slug == instance.work.slug);
+        if admitted.is_err() && !remains {
             self.release_instance(&instance).await;
         }
         admitted
@@ -47,7 +48,14 @@ impl Engine {
     async fn hold_parent(&self, child: &Instance) -> Result<()> {
         let Some(parent) = &child.parent else { return Ok(()) };
         let key = parent.key();
+        let catalog = self.catalog();
+        let mut shared = catalog.environment.shared_parents.iter();
+        let is_shared = shared.any(|shared| shared.platform == parent.platform && shared.id == parent.id);
         let held = self.instances.update(&key, |parent| {
+            // The id may have passed to a stranger since the order was checked.
+            if !parent.work.admitted || !(is_shared || parent.work.owner == child.work.owner) {
+                return Err(parent.busy());
+            }
             place(parent, |parent| &mut parent.children, (child.key(), child.hold()), MOST_CHILDREN)
         });
         match held.await {
@@ -141,7 +149,8 @@ async fn conclude<T: Row>(table: &Table<T>, row: &T, held: Result<()>) -> Result
             Ok(())
         });
         let withdrawn = || Error::Busy("another request for this id came in between".into());
-        return admitted.await?.map(|(row, ())| row).ok_or_else(withdrawn);
+        // A delete may have closed it since its hold was placed, and that is not the operation to tell of.
+        return admitted.await?.map(|(row, ())| row).filter(|row| !row.work().is_closed()).ok_or_else(withdrawn);
     };
     match table.delete_if(&key, |row| row.work().slug == *slug && !row.work().admitted).await? {
         Some(admitted) if admitted.work().slug == *slug => Ok(admitted),

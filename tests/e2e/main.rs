@@ -6,3 +6,5 @@ mod mariadb_election;
 mod postgres;
 mod tofu;
 mod tofu_aws;
+mod offline;
+mod osb;

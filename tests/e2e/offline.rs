@@ -1,0 +1,35 @@
+//! The commands that need no broker.
+
+use std::fs;
+
+use serde_json::json;
+use sutler_tests::broker::sutler;
+
+#[tokio::test]
+async fn check_passes_the_shipped_catalogs_and_points_at_a_fault() {
+    assert_eq!(sutler(["check", "examples/local"]).await.ok(), "No faults in 1 service with 2 plans.\n");
+    assert_eq!(sutler(["check", "services", "-o", "json"]).await.json()["faults"], json!([]));
+    let dir = tempfile::tempdir().unwrap();
+    let text = fs::read_to_string(sutler_tests::repo_root().join("examples/local/redis.yaml")).unwrap();
+    fs::write(dir.path().join("redis.yaml"), text.replace("params.eviction", "params.evicton")).unwrap();
+    let ran = sutler(["check", dir.path().to_str().unwrap(), "--output=json"]).await;
+    assert_eq!((ran.code, &ran.json()["faults"][0]["file"]), (Some(1), &json!("redis.yaml")));
+}
+
+#[tokio::test]
+async fn render_shows_an_order_or_why_it_would_be_refused() {
+    let render = |parameters| sutler(["render", "examples/local", "redis", "large", "-c", parameters]);
+    let shown = render(r#"{"eviction": "allkeys-lru"}"#).await.ok();
+    assert!(shown.contains("allkeys-lru") && shown.contains("known later"), "{shown}");
+    let refused = render(r#"{"eviction": "sometimes"}"#).await;
+    assert!(refused.code == Some(1) && refused.stderr.contains("eviction"), "{refused:?}");
+}
+
+#[tokio::test]
+async fn crds_schema_and_completions_are_printed() {
+    assert!(sutler(["crds"]).await.ok().contains("kind: CustomResourceDefinition"));
+    assert_eq!(sutler(["crds", "-o", "json"]).await.json()["items"][0]["kind"], "CustomResourceDefinition");
+    jsonschema::validator_for(&sutler(["schema"]).await.json()).unwrap();
+    assert!(sutler(["completions", "bash"]).await.ok().contains("--sync-wait"));
+    assert_eq!(sutler(["check", "--no-such-flag"]).await.code, Some(1));
+}
