@@ -14,8 +14,8 @@ pub fn secret(name: &str) -> Option<String> {
 const REPLACED: [(&str, &str); 6] = [
     ("OSB_PLAN_UPDATE_SIZE_RULES", "list the allowed changes in each plan's `updatesTo`"),
     ("OSB_PLAN_UPDATE_SLA_RULES", "list the allowed changes in each plan's `updatesTo`"),
-    ("ENABLE_METRICS", "put `metricsEndpoints` in the Composition's credentials"),
-    ("METRICS_DOMAIN", "put the domain in the Environment's values"),
+    ("ENABLE_METRICS", "set `metrics.enabled` in the Environment's values"),
+    ("METRICS_DOMAIN", "a Composition's `metricsEndpoints` hold the addresses"),
     ("OSB_HTTP_WRITE_TIMEOUT", "--sync-wait and --bind-wait bound how long an answer takes"),
     ("OSB_HTTP_MAX_HEADER_BYTES", "headers may take 128 KiB"),
 ];

@@ -88,7 +88,9 @@ impl Engine {
             let counted = instance.work.admitted && counts(rule, instance);
             if binds(rule, &instance.work.owner) && covers(rule, spec) && !counted {
                 let wanted = Use { slug: instance.work.slug.clone(), generation, at: Timestamp::now() };
-                while !self.try_hold(rule, instance, &wanted).await? {}
+                // In turn, or a burst of orders would defeat each other's swaps over and over.
+                let key = record_key(rule, &instance.work.owner);
+                while !self.instances.in_turn(&key, self.try_hold(rule, instance, &wanted)).await? {}
             }
         }
         Ok(())
@@ -132,7 +134,8 @@ impl Engine {
 
     pub(crate) async fn release_quotas(&self, gone: &Instance) {
         for rule in self.catalog().environment.quotas.iter().filter(|rule| binds(rule, &gone.work.owner)) {
-            while let Ok(false) = self.try_release(record_key(rule, &gone.work.owner), gone).await {}
+            let key = record_key(rule, &gone.work.owner);
+            while let Ok(false) = self.instances.in_turn(&key, self.try_release(key.clone(), gone)).await {}
         }
     }
 

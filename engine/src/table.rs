@@ -185,6 +185,13 @@ impl<T: Row> Table<T> {
         Err(contended())
     }
 
+    /// Runs one at a time for each key, on this replica. The key need not be one of this table's.
+    pub async fn in_turn<R>(&self, key: &str, work: impl Future<Output = R>) -> R {
+        let gate = self.gate(key);
+        let _turn = gate.turn.lock().await;
+        work.await
+    }
+
     /// Waits until the cached record, or its absence, meets the condition.
     pub async fn until(&self, key: &str, condition: impl Fn(Option<&T>) -> bool) {
         let gate = self.gate(key);

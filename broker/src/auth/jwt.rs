@@ -91,7 +91,7 @@ impl Verifier {
     pub async fn verify(&self, token: &str) -> Result<Option<Value>, Denied> {
         // Only to choose: a token for someone else must not cause a fetch.
         let unverified = jsonwebtoken::dangerous::insecure_decode::<Value>(token).ok();
-        let Some(unverified) = unverified.filter(|token| token.claims["iss"] == self.settings.issuer) else {
+        let Some(unverified) = unverified.filter(|token| self.is_addressed_in(&token.claims)) else {
             return Ok(None);
         };
         let mut validation = Validation::new(unverified.header.alg);
@@ -106,11 +106,17 @@ impl Verifier {
                 match jsonwebtoken::decode(token, key, &validation) {
                     Ok(verified) => return Ok(Some(verified.claims)),
                     Err(error) if matches!(error.kind(), ErrorKind::InvalidSignature) => {}
+                    Err(error) if matches!(error.kind(), ErrorKind::ExpiredSignature) => return Ok(None),
                     Err(error) => tracing::debug!(%error, "a token was refused"),
                 }
             }
         }
         if self.keys.read().all.is_empty() { Err(Denied::NoKeys) } else { Ok(None) }
+    }
+
+    fn is_addressed_in(&self, claims: &Value) -> bool {
+        let audiences = claims["aud"].as_array().map_or(std::slice::from_ref(&claims["aud"]), Vec::as_slice);
+        claims["iss"] == self.settings.issuer && audiences.iter().any(|audience| *audience == self.settings.audience)
     }
 
     /// While the keys cannot be fetched, the last ones stay in use.

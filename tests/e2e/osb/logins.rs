@@ -113,7 +113,7 @@ struct Signer(KeyPair);
 
 impl Signer {
     fn new() -> Self {
-        Self(KeyPair::generate().unwrap())
+        Self(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap())
     }
 
     fn key(&self) -> EncodingKey {

@@ -12,6 +12,7 @@ macro_rules! on_both_stores {
     };
 }
 
+mod audit;
 mod bindings;
 mod cloud_controller;
 mod input;

@@ -102,23 +102,14 @@ async fn a_quota_is_never_overdrawn(store: Store) {
         let orders: Vec<_> = (0..12).map(order).collect();
         let outcomes = join_all(orders.iter().map(|order| order.provision(json!({})))).await;
         assert_eq!(outcomes.iter().filter(|outcome| outcome.is_success).count(), 3);
-        if round == 0 {
-            continue_with_plan_changes(&orders, &outcomes).await;
-        }
+        let made = orders.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_success);
+        let changes = join_all(made.map(|(order, _)| order.update(json!({"plan_id": "large"})))).await;
+        assert_eq!(changes.iter().filter(|change| change.is_success).count(), 1);
         for (order, outcome) in orders.iter().zip(outcomes) {
             assert_eq!(outcome.first.status, if outcome.is_success { 201 } else { 400 }, "{outcome:?}");
             order.start_deprovision().await.expect(if outcome.is_success { 200 } else { 410 });
         }
     }
-}
-
-async fn continue_with_plan_changes(
-    orders: &[sutler_tests::broker::Instance],
-    outcomes: &[sutler_tests::broker::Outcome],
-) {
-    let made = orders.iter().zip(outcomes).filter(|(_, outcome)| outcome.is_success);
-    let changes = join_all(made.map(|(order, _)| order.update(json!({"plan_id": "large"})))).await;
-    assert_eq!(changes.iter().filter(|change| change.is_success).count(), 1);
 }
 
 async fn a_poll_never_tells_of_an_earlier_operation(store: Store) {
