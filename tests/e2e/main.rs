@@ -3,8 +3,8 @@
 mod cluster;
 mod local;
 mod mariadb_election;
+mod offline;
+mod osb;
 mod postgres;
 mod tofu;
 mod tofu_aws;
-mod offline;
-mod osb;
