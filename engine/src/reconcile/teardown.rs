@@ -9,7 +9,7 @@ use sutler_compositions::{
 };
 
 use super::{Lent, converge::Pass, verdict::Verdict};
-use crate::{matching::Entries, record::Entry};
+use crate::{Condition, OperationKind, Standing, matching::Entries, record::Entry};
 
 impl Pass<'_> {
     /// Marks what a change has left over. From then on it is deleted, whatever else happens.
@@ -63,6 +63,11 @@ impl Pass<'_> {
                 let named = |cause: &str| {
                     format!("{}: {}", entry.address, secrets_of(entry, replayed.get(&serial)).scrub(cause))
                 };
+                if deletion.is_ok() && self.operation.kind == OperationKind::Delete {
+                    // Should the rest be refused, the instance is no longer whole.
+                    let condition = Condition { standing: Standing::Degraded, message: "it is partly deleted".into() };
+                    self.journal.status(|status| status.condition = condition);
+                }
                 match deletion {
                     Ok(Deletion::Gone) => {
                         self.journal.status(|status| status.resources.remove(&serial));
