@@ -53,10 +53,14 @@ start_server() {
   server=$!
 }
 
+# Takes the seconds to wait before killing it, as Galera can hang while it leaves.
 stop_server() {
+  local -i limit=$((SECONDS + $1))
   publish stopping
   if ((server)); then
     kill "$server" 2>/dev/null || true
+    while kill -0 "$server" 2>/dev/null && ((SECONDS < limit)); do sleep 0.2; done
+    kill -KILL "$server" 2>/dev/null || true
     wait "$server" || true
   fi
   server=0
@@ -71,7 +75,8 @@ watch_server() {
     if status=$(sql </config/status.sql 2>/dev/null); then
       read -r component state uuid writer <<<"$status"
       answered=$SECONDS
-      [[ $component == Primary ]] || return 0
+      # A joiner answers while it still catches up, before it knows of any component. State 0 is outside all.
+      [[ $component == Primary ]] || [[ $synced == 0 && $state != 0 ]] || return 0
       # A writer that was replaced during a short absence still has clients.
       [[ $role != writer || $writer == "$uuid" ]] || return 0
       # A node that has caught up once goes on serving while it gives its data to another.
@@ -91,7 +96,7 @@ watch_server() {
   exit 1
 }
 
-trap 'stop_server; exit 0' TERM INT
+trap 'stop_server 110; exit 0' TERM INT
 publish recovering
 socat "TCP-LISTEN:$STATE_PORT,fork,reuseaddr" 'OPEN:/scratch/state,rdonly!!OPEN:/dev/null,wronly' 2>/dev/null &
 write_settings
@@ -114,5 +119,5 @@ while true; do
   watch_server
   # Stopping sends the clients to the majority, and the election mends a cluster that has none.
   log "this node was cut off from the majority"
-  stop_server
+  stop_server 20
 done
