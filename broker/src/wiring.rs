@@ -15,7 +15,7 @@ use sutler_catalog::Catalog;
 use sutler_compositions::kind::Kinds;
 use sutler_engine::{Engine, Parts, Settings};
 use sutler_kube_provider::Clusters;
-use sutler_process_provider::Supervisor;
+use sutler_process_provider::{GRACE, Supervisor};
 use sutler_store::{KeyRing, Store};
 
 use crate::environment::{secret, variable};
@@ -46,7 +46,7 @@ pub struct StateOptions {
     /// Sutler's own namespace [default: OSB_NAMESPACE, or the one that it runs in, or `sutler`]
     #[arg(long, env = "SUTLER_NAMESPACE", value_name = "NAME")]
     namespace: Option<String>,
-    /// How long a silent leader is waited for
+    /// How long a silent leader is waited for. Below 5s, its child programs may outlast that
     #[arg(long, env = "SUTLER_LEASE_DURATION", value_name = "TIME", default_value = "15s", value_parser = period)]
     lease_duration: Duration,
 }
@@ -69,7 +69,7 @@ pub struct EngineOptions {
     /// How long the audit trail keeps an entry
     #[arg(long, env = "SUTLER_AUDIT_RETENTION", value_name = "TIME", default_value = "90d", value_parser = period)]
     audit_retention: Duration,
-    /// How long a revision must have been unused before it is collected
+    /// How long a revision must have been unused before it is collected, and how long late effects are swept for
     #[arg(long, env = "SUTLER_COLLECT_AFTER", value_name = "TIME", default_value = "1h", value_parser = period)]
     collect_after: Duration,
 }
@@ -170,12 +170,13 @@ impl EngineOptions {
         let supervisor = Arc::new(Supervisor::new(supervise_command()?, Arc::new(move || seat.is_held())));
         let clusters = Clusters::new(home.config.clone(), home.namespace.clone(), home.in_cluster);
         let processes = state.beside_database("processes").unwrap_or_else(|| cache_dir.join("processes"));
+        let foreign_run_wait = if state.database().is_some() { Duration::ZERO } else { GRACE };
         let providers = [
             sutler_process_provider::providers(supervisor.clone(), processes, self.allow_processes),
             sutler_kube_provider::providers(clusters.clone()),
             sutler_helm_provider::providers(clusters.clone(), supervisor.clone(), cache_dir.to_owned()),
             sutler_database_provider::providers(clusters.clone()),
-            sutler_tofu_provider::providers(supervisor.clone(), cache_dir.to_owned()),
+            sutler_tofu_provider::providers(supervisor.clone(), cache_dir.to_owned(), foreign_run_wait),
         ];
         let parts = Parts {
             store: store.clone(),

@@ -1,6 +1,6 @@
 //! The stored trail of changes and credential reads. Entries that arrive together share one record.
 
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
@@ -13,6 +13,7 @@ use crate::{Caller, Engine, Error, Result, Subject, codec, record::Work};
 
 const BATCH: usize = 200;
 const BACKLOG: usize = 20_000;
+const RETRY: Duration = Duration::from_secs(1);
 const LONGEST_TEXT: usize = 1024;
 const READS_AT_ONCE: usize = 16;
 
@@ -112,18 +113,33 @@ pub(crate) async fn write_entries(store: &Store, key: String, entries: &[AuditEn
     }
 }
 
+/// While the store fails, entries are kept for later, but nobody is kept waiting.
 async fn write_batches(store: Store, mut receiver: mpsc::Receiver<Pending>) {
-    let mut batch = Vec::new();
-    while receiver.recv_many(&mut batch, BATCH).await > 0 {
-        let (entries, mut waiters): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
-        let key = format!("{}-{:08x}", key_prefix(Timestamp::now()), rand::random::<u32>());
-        while let Err(error) = write_entries(&store, key.clone(), &entries).await {
-            tracing::warn!(%error, "the audit trail cannot be written yet");
-            waiters.clear();
-            tokio::time::sleep(Duration::from_secs(1)).await;
+    let mut unwritten: VecDeque<(AuditEntry, Option<oneshot::Sender<()>>)> = VecDeque::new();
+    // The key and size of a batch that may have been stored, so that trying it again doubles nothing.
+    let mut attempt = None;
+    loop {
+        let mut arrived = Vec::new();
+        if attempt.is_some() {
+            let _ = tokio::time::timeout(RETRY, receiver.recv_many(&mut arrived, BACKLOG)).await;
+        } else if unwritten.is_empty() && receiver.recv_many(&mut arrived, BATCH).await == 0 {
+            return;
         }
-        for waiter in waiters {
-            let _ = waiter.send(());
+        let room = BACKLOG - unwritten.len();
+        unwritten.extend(arrived.into_iter().take(room).map(|(entry, waiter)| (entry, Some(waiter))));
+        let (key, size) = attempt.take().unwrap_or_else(|| {
+            (format!("{}-{:08x}", key_prefix(Timestamp::now()), rand::random::<u32>()), unwritten.len().min(BATCH))
+        });
+        let entries: Vec<_> = unwritten.iter().take(size).map(|(entry, _)| entry.clone()).collect();
+        match write_entries(&store, key.clone(), &entries).await {
+            Ok(()) => unwritten.drain(..size).filter_map(|(_, waiter)| waiter).for_each(|waiter| {
+                let _ = waiter.send(());
+            }),
+            Err(error) => {
+                tracing::warn!(%error, "the audit trail cannot be written yet");
+                unwritten.iter_mut().rev().map_while(|(_, waiter)| waiter.take()).for_each(drop);
+                attempt = Some((key, size));
+            }
         }
     }
 }

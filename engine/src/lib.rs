@@ -31,7 +31,7 @@ mod view;
 use std::{
     collections::HashMap,
     path::PathBuf,
-    sync::{Arc, Weak},
+    sync::{Arc, Weak, atomic::AtomicU64},
     time::Duration,
 };
 
@@ -77,7 +77,8 @@ pub struct Settings {
     /// How often a settled instance is looked at without cause, which picks up rotated secrets.
     pub resync: Duration,
     pub audit_retention: Duration,
-    /// How long a revision or a blob must have been unused before it is collected.
+    /// How long a revision or a blob must have been unused before it is collected, and how long a late effect is
+    /// swept for.
     pub collection_grace: Duration,
 }
 
@@ -96,6 +97,8 @@ pub struct Engine {
     me: Weak<Engine>,
     store: Store,
     leadership: Leadership,
+    /// Random, and new each time that this replica begins to lead.
+    term: AtomicU64,
     catalog: RwLock<Arc<Catalog>>,
     kinds: Kinds,
     providers: HashMap<&'static str, Arc<dyn Provider>>,
@@ -130,6 +133,7 @@ impl Engine {
         let engine = Arc::new_cyclic(|engine: &Weak<Self>| Self {
             me: engine.clone(),
             leadership,
+            term: AtomicU64::new(0),
             catalog: RwLock::new(Arc::new(catalog)),
             kinds: providers.iter().map(|provider| provider.kind()).collect(),
             providers: providers.into_iter().map(|provider| (provider.kind().name, provider)).collect(),

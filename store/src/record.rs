@@ -11,11 +11,12 @@ pub enum Kind {
     Quota,
     Rollout,
     Audit,
+    Sweep,
 }
 
 impl Kind {
-    pub const ALL: [Kind; 6] =
-        [Self::Composite, Self::Binding, Self::Revision, Self::Quota, Self::Rollout, Self::Audit];
+    pub const ALL: [Kind; 7] =
+        [Self::Composite, Self::Binding, Self::Revision, Self::Quota, Self::Rollout, Self::Audit, Self::Sweep];
 
     /// Part of the stored format.
     pub fn name(self) -> &'static str {
@@ -26,6 +27,7 @@ impl Kind {
             Self::Quota => "Quota",
             Self::Rollout => "Rollout",
             Self::Audit => "Audit",
+            Self::Sweep => "Sweep",
         }
     }
 }

@@ -16,7 +16,7 @@ mod source;
 mod spec;
 mod workspace;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use sutler_compositions::{host::Runner, kind::Kind, provider::Provider};
 
@@ -27,8 +27,8 @@ pub fn kinds() -> Vec<Kind> {
 }
 
 /// With the operator's settings from Sutler's environment.
-pub fn providers(runner: Arc<dyn Runner>, cache_dir: PathBuf) -> Vec<Arc<dyn Provider>> {
-    vec![provider(runner, cache_dir, Settings::from_env())]
+pub fn providers(runner: Arc<dyn Runner>, cache_dir: PathBuf, foreign_run_wait: Duration) -> Vec<Arc<dyn Provider>> {
+    vec![provider(runner, cache_dir, Settings { foreign_run_wait, ..Settings::from_env() })]
 }
 
 pub fn provider(runner: Arc<dyn Runner>, cache_dir: PathBuf, settings: Settings) -> Arc<dyn Provider> {

@@ -51,6 +51,10 @@ fn is_running(folder: &Path) -> io::Result<bool> {
 pub async fn collect(tofu: &Tofu, memo: &mut Memo, host: &dyn Host) -> Result<()> {
     let Some(run) = memo.running.take() else { return Ok(()) };
     let folder = tofu.runs().join(&run.folder);
+    if !folder.exists() {
+        // It ran on another disk, where it may still be winding down.
+        tokio::time::sleep(tofu.settings.foreign_run_wait).await;
+    }
     loop {
         let folder = folder.clone();
         if !on_disk(move || is_running(&folder)).await? {

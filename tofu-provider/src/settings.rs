@@ -1,6 +1,6 @@
 //! What the operator chooses for all runs.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 const RUN_ENV_PREFIX: &str = "SUTLER_TOFU_ENV_";
 const RUNS: &str = "SUTLER_TOFU_RUNS";
@@ -12,6 +12,8 @@ pub struct Settings {
     pub env: BTreeMap<String, String>,
     /// Runs at once, not counting the slot for binds. By default, as many as fit in memory.
     pub runs: Option<usize>,
+    /// How long an interrupted run of another replica may go on.
+    pub foreign_run_wait: Duration,
 }
 
 impl Settings {
@@ -33,6 +35,7 @@ impl Settings {
             program: "tofu".into(),
             env: needed.chain(chosen).map(|(name, value)| (name.to_owned(), value.clone())).collect(),
             runs: runs.map(|runs| runs.get().into()),
+            foreign_run_wait: Duration::ZERO,
         }
     }
 }

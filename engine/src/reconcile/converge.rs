@@ -72,6 +72,10 @@ impl Pass<'_> {
             let Some((wanted, claim, lent, stepped)) = running.next().await else { break };
             self.take_in(walk, &wanted, &claim, &lent, stepped, &mut verdict);
         }
+        // After an error the mark stays, which spares each retry two writes.
+        if !verdict.next.back_off {
+            self.journal.status(|status| status.acting = None);
+        }
         let outcome = walk.outcome();
         verdict.failed.extend(outcome.errors.iter().map(|problem| format!("{}: {}", problem.at, problem.message)));
         verdict.waiting.extend(outcome.waiting.iter().map(|problem| format!("{}: {}", problem.at, problem.message)));

@@ -1,6 +1,9 @@
 //! One pass's working copy of a status, and the one way by which the reconciler writes to a record.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -21,6 +24,7 @@ pub(crate) struct Journal<'a> {
     slug: String,
     generation: u64,
     writer: u32,
+    term: u64,
     notes: Mutex<Notes>,
     /// The last request that a write has covered, and whether the operation was still current then.
     covered: tokio::sync::Mutex<(u64, bool)>,
@@ -36,6 +40,8 @@ struct Notes {
 impl<'a> Journal<'a> {
     pub fn new(engine: &'a Engine, subject: Subject, row: &impl Row) -> Self {
         let work = row.work();
+        let (term, mut status) = (engine.term.load(Ordering::Relaxed), work.status.clone());
+        status.take_over(term, engine.end_of_doubt());
         Self {
             engine,
             subject,
@@ -43,7 +49,8 @@ impl<'a> Journal<'a> {
             slug: work.slug.clone(),
             generation: work.operation.generation,
             writer: rand::random(),
-            notes: Mutex::new(Notes { status: work.status.clone(), events: Vec::new(), requests: 0 }),
+            term,
+            notes: Mutex::new(Notes { status, events: Vec::new(), requests: 0 }),
             covered: Default::default(),
             observing: watch::channel(0).0,
         }
@@ -72,7 +79,14 @@ impl<'a> Journal<'a> {
         // Lets the other resources of this pass begin their observations.
         tokio::task::yield_now().await;
         let _ = tokio::time::timeout(GATHERING, self.observing.subscribe().wait_for(|count| *count == 0)).await;
-        if self.save().await? { Ok(()) } else { Err(superseded()) }
+        // The answer may have been long on its way, or this process frozen.
+        if self.save().await? && self.engine.leadership.is_held() { Ok(()) } else { Err(superseded()) }
+    }
+
+    /// `intend`, before an effect that makes something. Should this term end first, the next one knows to sweep.
+    pub async fn intend_to_make(&self) -> Result<()> {
+        self.status(|status| status.acting = Some(self.term));
+        self.intend().await
     }
 
     /// Stores the status, and tells whether the wish behind this pass still stands.
@@ -121,6 +135,7 @@ impl<'a> Journal<'a> {
             OperationState::Failed => ("failed", format!("failed: {}", operation.description)),
             _ => ("succeeded", "succeeded".to_owned()),
         };
+        tracing::info!(operation = operation.kind.verb(), outcome = label, cause = operation.description, "ended");
         self.engine.metrics.operation_ended(operation, label);
         self.engine.audit_soon(AuditEntry::ending(&self.subject, work, &outcome)).await;
     }

@@ -25,6 +25,8 @@ pub(crate) struct Lent<'a> {
     entry: Mutex<Entry>,
     /// Where the entry is kept, and under which serial. Absent in a preview.
     journal: Option<(&'a Journal<'a>, u32)>,
+    /// Checkpoints are dropped, where a preview refuses them.
+    is_forgetful: bool,
 }
 
 impl<'a> Lent<'a> {
@@ -35,7 +37,15 @@ impl<'a> Lent<'a> {
         pinned: &'a Pinned,
         entry: Entry,
     ) -> Self {
-        Self { engine, subject, slug, pinned, entry: Mutex::new(entry), journal: None }
+        Self { engine, subject, slug, pinned, entry: Mutex::new(entry), journal: None, is_forgetful: false }
+    }
+
+    pub(super) fn forgetful(self) -> Self {
+        Self { is_forgetful: true, ..self }
+    }
+
+    pub(super) fn entry(&self) -> Entry {
+        self.entry.lock().clone()
     }
 
     pub(super) fn new(journal: &'a Journal<'a>, slug: &'a str, pinned: &'a Pinned, serial: u32, entry: Entry) -> Self {
@@ -52,7 +62,7 @@ impl<'a> Lent<'a> {
     }
 
     pub async fn request(&self, permits: Permits, operating: bool) -> Result<Request> {
-        let entry = self.entry.lock().clone();
+        let entry = self.entry();
         Ok(Request {
             owner: self.slug.to_owned(),
             cluster: self.engine.cluster(&entry.cluster).await?,
@@ -92,6 +102,9 @@ impl<'a> Lent<'a> {
 #[async_trait]
 impl Host for Lent<'_> {
     async fn checkpoint(&self, memo: Value) -> Result<()> {
+        if self.is_forgetful {
+            return Ok(());
+        }
         let journal = self.journal()?;
         self.keep(|entry| entry.memo = memo);
         Ok(journal.save().await.map(drop)?)

@@ -8,12 +8,16 @@ mod journal;
 mod lent;
 mod queue;
 mod step;
+mod sweep;
 mod teardown;
 mod throttle;
 mod triggers;
 mod verdict;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 pub(crate) use converge::is_allowed;
 pub(crate) use lent::Lent;
@@ -53,6 +57,7 @@ impl Engine {
 
     async fn act(self: &Arc<Self>) {
         tracing::info!("this replica leads");
+        self.term.store(rand::random(), Ordering::Relaxed);
         self.queue.open();
         self.instances.all().iter().for_each(|instance| self.wake(&Subject::Instance(instance.reference())));
         self.bindings.all().iter().for_each(|binding| self.wake(&Subject::Binding(binding.reference())));
@@ -67,6 +72,7 @@ impl Engine {
         };
         let grace = tokio::select! {
             () = dispatch => Duration::ZERO,
+            () = self.sweep() => Duration::ZERO,
             () = self.keep_house() => Duration::ZERO,
             () = self.drive_rollouts() => Duration::ZERO,
             () = self.leadership.lost() => Duration::ZERO,
@@ -78,6 +84,9 @@ impl Engine {
             futures::future::join_all(self.providers.values().map(|provider| provider.wind_down())).await;
         }
         passes.shutdown().await;
+        if self.stopping.borrow().is_none() {
+            tokio::spawn(self.clone().renew_sweeps());
+        }
         tracing::info!("this replica no longer leads");
     }
 

@@ -69,7 +69,7 @@ impl Pass<'_> {
         }
         request.memo = std::mem::take(&mut seen.memo);
         lent.keep(|entry| entry.memo = request.memo.clone());
-        self.journal.intend().await?;
+        self.journal.intend_to_make().await?;
         let applied = provider.apply(&request, lent).await;
         match (&applied, drift) {
             (Err(error), _) => {

@@ -54,7 +54,7 @@ impl Pass<'_> {
                     Lent::new(self.journal, self.site.slug, self.pinned, serial, current.unwrap_or(stored).clone());
                 let lives_on = staying.values().any(|other| other.is_same_thing(stored));
                 async move {
-                    let deletion = if lives_on { Ok(Deletion::Gone) } else { self.delete(&lent, stored).await };
+                    let deletion = if lives_on { Ok(Deletion::Gone) } else { self.delete(&lent, serial, stored).await };
                     (serial, stored, deletion, lent.attachment_name())
                 }
             });
@@ -81,14 +81,18 @@ impl Pass<'_> {
         }
     }
 
-    async fn delete(&self, lent: &Lent<'_>, entry: &Entry) -> Result<Deletion> {
+    async fn delete(&self, lent: &Lent<'_>, serial: u32, entry: &Entry) -> Result<Deletion> {
         if self.operation.abandon || entry.policy.keep || entry.policy.observe {
             forget(lent).await;
             return Ok(Deletion::Gone);
         }
         let request =
             lent.request(Permits { destroy: true, ..Permits::default() }, self.operation.is_running()).await?;
-        lent.provider()?.delete(&request, lent).await
+        let deletion = lent.provider()?.delete(&request, lent).await?;
+        if deletion == Deletion::Gone {
+            self.leave_sweep(serial, &lent.entry()).await?;
+        }
+        Ok(deletion)
     }
 }
 

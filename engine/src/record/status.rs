@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -22,6 +23,12 @@ pub(crate) struct Status {
     pub condition: Condition,
     /// The slugs of the bindings that the resources which read `bindings` have taken up.
     pub listed: BTreeSet<String>,
+    /// The leader's term that has begun effects, and has not seen them end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub acting: Option<u64>,
+    /// Until then, an effect of an earlier term may still arrive.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub doubt_until: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 use sutler_tests::wait::eventually;
 
-use crate::Site;
+use crate::{FOREIGN_RUN_WAIT, Site};
 
 const SECRET: &str = "planted-in-a-variable";
 
@@ -27,6 +27,10 @@ async fn a_lost_state_names_what_may_be_left_and_imports_adopt_it() {
     let first = killed_during_apply(&mut site).await;
     fs::remove_dir_all(site.cache.path().join("tofu/runs")).unwrap();
     fs::write(site.file("go"), "").unwrap();
+
+    let runs = site.runs();
+    assert!(tokio::time::timeout(FOREIGN_RUN_WAIT / 2, site.converge()).await.is_err());
+    assert_eq!(site.runs(), runs, "a run on another disk is outwaited");
 
     let error = site.converge().await.unwrap_err().message;
     assert!(error.contains("random_id.first, terraform_data.second") && error.contains("`imports`"), "{error}");

@@ -47,9 +47,16 @@ struct Site {
     outside: TempDir,
 }
 
+const FOREIGN_RUN_WAIT: std::time::Duration = std::time::Duration::from_secs(3);
+
 fn provider(runner: Arc<dyn Runner>, cache: &Path) -> Arc<dyn Provider> {
     let env = [("PATH".into(), "/usr/bin:/bin".into()), ("TF_CLI_CONFIG_FILE".into(), tofu::mirror_config())];
-    let settings = Settings { program: tofu::installed("tofu/bin/tofu"), env: env.into(), runs: Some(4) };
+    let settings = Settings {
+        program: tofu::installed("tofu/bin/tofu"),
+        env: env.into(),
+        runs: Some(4),
+        foreign_run_wait: FOREIGN_RUN_WAIT,
+    };
     sutler_tofu_provider::provider(runner, cache.to_owned(), settings)
 }
 
