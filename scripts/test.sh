@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# ./dev test
+# ./dev test and ./dev crash
 
 TESTCLUSTER=tests/cluster/testcluster
 
@@ -93,4 +93,11 @@ dev_test() {
       "${command[@]}" --skip cluster::
       ;;
   esac
+}
+
+dev_crash() {
+  export SUTLER_TEST_KILLS=${1:-500} SUTLER_TEST_SEED=${2:-$RANDOM} SUTLER_TEST_OUTAGE=60
+  [[ $# -le 2 && $SUTLER_TEST_KILLS$SUTLER_TEST_SEED =~ ^[0-9]+$ ]] || usage
+  say "$SUTLER_TEST_KILLS kills on each store, with the seed $SUTLER_TEST_SEED"
+  dev_test --test e2e -- cluster::crash --nocapture
 }

@@ -64,6 +64,7 @@ make_listed_images() {
 cmd_build() {
   (($# >= 2)) || usage
   need_root build
+  builder rmi "localhost/$1" &>/dev/null || true # Each build would leave the one before on disk.
   # With chroot isolation buildah sets up no bridge, firewall rule or cgroup.
   builder bud --isolation chroot --pull-never --tag "localhost/$1" "${@:2}"
   publish_image "$1"

@@ -1,6 +1,7 @@
 //! End-to-end tests of the built program. Run `cargo build` first.
 
 mod cluster;
+mod deploy;
 mod local;
 mod mariadb_election;
 mod offline;

@@ -47,6 +47,8 @@ pub struct Builder {
     files: Vec<(String, String)>,
     has_cluster: bool,
     pub flags: Vec<OsString>,
+    /// A command that ends by executing its arguments, such as `nsenter`.
+    pub launcher: Vec<String>,
     /// An empty value unsets one of the defaults.
     pub variables: BTreeMap<String, OsString>,
 }
@@ -54,7 +56,15 @@ pub struct Builder {
 impl Builder {
     pub(super) fn new(store: Store) -> Self {
         let has_cluster = store == Store::Kubernetes;
-        Self { store, catalog: None, files: Vec::new(), has_cluster, flags: Vec::new(), variables: BTreeMap::new() }
+        Self {
+            store,
+            catalog: None,
+            files: Vec::new(),
+            has_cluster,
+            flags: Vec::new(),
+            launcher: Vec::new(),
+            variables: BTreeMap::new(),
+        }
     }
 
     /// A folder: absolute, or from the root of the checkout.
@@ -113,7 +123,7 @@ impl Builder {
     }
 
     pub(super) fn command(&self, site: &Site, port: u16) -> Command {
-        let mut command = command(site.dir.path());
+        let mut command = launched_by(&self.launcher, site.dir.path());
         command.arg("serve").args(&self.flags).env("SUTLER_CATALOG", self.catalog_path(site)).envs([
             ("SUTLER_STATE", if self.store == Store::Sqlite { "state.db" } else { "kubernetes" }),
             ("SUTLER_LISTEN", &format!("127.0.0.1:{port}")),
@@ -150,7 +160,13 @@ pub fn binary() -> PathBuf {
 }
 
 pub(super) fn command(home: &Path) -> Command {
-    let mut command = Command::new(binary());
+    launched_by(&[], home)
+}
+
+fn launched_by(launcher: &[String], home: &Path) -> Command {
+    let mut words = launcher.iter().map(PathBuf::from).chain([binary()]);
+    let mut command = Command::new(words.next().expect("the program at least"));
+    command.args(words);
     command.env_clear().current_dir(home).env("HOME", home).env("PATH", std::env::var_os("PATH").unwrap_or_default());
     command
 }

@@ -1,0 +1,41 @@
+# The image of Sutler, for linux/amd64. See docs/operations.md.
+ARG RUST_IMAGE=docker.io/library/rust:1.95-bookworm
+ARG MAMBA_IMAGE=docker.io/mambaorg/micromamba:2.3.2
+ARG RUNTIME_IMAGE=docker.io/library/debian:12-slim
+# "built" makes the programs here. "prebuilt" takes sutler, helm, tofu and ca-certificates.crt from dist/.
+ARG PROGRAMS=built
+
+FROM ${RUST_IMAGE} AS compile
+WORKDIR /src
+COPY . .
+RUN cargo build --locked --release --package sutler && mv target/release/sutler /sutler && rm -rf target
+
+FROM ${MAMBA_IMAGE} AS download
+RUN micromamba create --yes --prefix /tmp/tools --channel conda-forge --no-deps \
+      kubernetes-helm=4.2.0=h519d9b9_0 opentofu=1.11.5=ha770c72_0
+
+FROM scratch AS built
+COPY --from=compile /sutler /etc/ssl/certs/ca-certificates.crt /
+COPY --from=download /tmp/tools/bin/helm /tmp/tools/bin/tofu /
+
+FROM scratch AS prebuilt
+COPY dist/ /
+
+FROM ${PROGRAMS} AS programs
+
+# Helm's post-renderer needs the base image's sh and cat.
+FROM ${RUNTIME_IMAGE}
+COPY --from=programs /ca-certificates.crt /etc/ssl/certs/
+COPY --from=programs /sutler /helm /tofu /usr/local/bin/
+RUN printf '%s  /usr/local/bin/%s\n' \
+      8101057a541c4e16ef20c83f0f4422ee36b4675219a3284125c28af66bec03ba helm \
+      3134ad6622c0075c5b2a85f1a329b55c843a21c7f7686b5f05aec829e8cf741a tofu | sha256sum --check --strict \
+ && install -d -o 65532 -g 65532 /var/lib/sutler /var/cache/sutler
+COPY services /usr/share/sutler/services
+COPY LICENSE /usr/share/sutler/
+ENV SUTLER_CATALOG=/usr/share/sutler/services SUTLER_CACHE_DIR=/var/cache/sutler SUTLER_LISTEN=:8080
+USER 65532:65532
+WORKDIR /var/lib/sutler
+EXPOSE 8080
+ENTRYPOINT ["sutler"]
+CMD ["serve"]

@@ -1,0 +1,448 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: composites.sutler.dev
+spec:
+  group: sutler.dev
+  names:
+    categories:
+    - sutler
+    kind: Composite
+    plural: composites
+    singular: composite
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.summary.id
+      name: Id
+      priority: 0
+      type: string
+    - jsonPath: .spec.summary.service
+      name: Service
+      priority: 0
+      type: string
+    - jsonPath: .spec.summary.plan
+      name: Plan
+      priority: 0
+      type: string
+    - jsonPath: .spec.summary.state
+      name: State
+      priority: 0
+      type: string
+    - jsonPath: .spec.summary.name
+      name: Title
+      priority: 1
+      type: string
+    - jsonPath: .spec.summary.platform
+      name: Platform
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Part of Sutler's state. Only Sutler should change it.
+        properties:
+          spec:
+            properties:
+              sealed:
+                description: The encrypted content, in base64.
+                type: string
+              summary:
+                additionalProperties:
+                  type: string
+                type: object
+            required:
+            - sealed
+            type: object
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: bindings.sutler.dev
+spec:
+  group: sutler.dev
+  names:
+    categories:
+    - sutler
+    kind: Binding
+    plural: bindings
+    singular: binding
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.summary.id
+      name: Id
+      priority: 0
+      type: string
+    - jsonPath: .spec.summary.service
+      name: Service
+      priority: 0
+      type: string
+    - jsonPath: .spec.summary.plan
+      name: Plan
+      priority: 0
+      type: string
+    - jsonPath: .spec.summary.state
+      name: State
+      priority: 0
+      type: string
+    - jsonPath: .spec.summary.name
+      name: Title
+      priority: 1
+      type: string
+    - jsonPath: .spec.summary.platform
+      name: Platform
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Part of Sutler's state. Only Sutler should change it.
+        properties:
+          spec:
+            properties:
+              sealed:
+                description: The encrypted content, in base64.
+                type: string
+              summary:
+                additionalProperties:
+                  type: string
+                type: object
+            required:
+            - sealed
+            type: object
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: revisions.sutler.dev
+spec:
+  group: sutler.dev
+  names:
+    categories:
+    - sutler
+    kind: Revision
+    plural: revisions
+    singular: revision
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.summary.service
+      name: Service
+      priority: 0
+      type: string
+    - jsonPath: .spec.summary.plan
+      name: Plan
+      priority: 0
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Part of Sutler's state. Only Sutler should change it.
+        properties:
+          spec:
+            properties:
+              sealed:
+                description: The encrypted content, in base64.
+                type: string
+              summary:
+                additionalProperties:
+                  type: string
+                type: object
+            required:
+            - sealed
+            type: object
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: quotas.sutler.dev
+spec:
+  group: sutler.dev
+  names:
+    categories:
+    - sutler
+    kind: Quota
+    plural: quotas
+    singular: quota
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Part of Sutler's state. Only Sutler should change it.
+        properties:
+          spec:
+            properties:
+              sealed:
+                description: The encrypted content, in base64.
+                type: string
+              summary:
+                additionalProperties:
+                  type: string
+                type: object
+            required:
+            - sealed
+            type: object
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: rollouts.sutler.dev
+spec:
+  group: sutler.dev
+  names:
+    categories:
+    - sutler
+    kind: Rollout
+    plural: rollouts
+    singular: rollout
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.summary.service
+      name: Service
+      priority: 0
+      type: string
+    - jsonPath: .spec.summary.state
+      name: State
+      priority: 0
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Part of Sutler's state. Only Sutler should change it.
+        properties:
+          spec:
+            properties:
+              sealed:
+                description: The encrypted content, in base64.
+                type: string
+              summary:
+                additionalProperties:
+                  type: string
+                type: object
+            required:
+            - sealed
+            type: object
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: audits.sutler.dev
+spec:
+  group: sutler.dev
+  names:
+    categories:
+    - sutler
+    kind: Audit
+    plural: audits
+    singular: audit
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Part of Sutler's state. Only Sutler should change it.
+        properties:
+          spec:
+            properties:
+              sealed:
+                description: The encrypted content, in base64.
+                type: string
+              summary:
+                additionalProperties:
+                  type: string
+                type: object
+            required:
+            - sealed
+            type: object
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: sweeps.sutler.dev
+spec:
+  group: sutler.dev
+  names:
+    categories:
+    - sutler
+    kind: Sweep
+    plural: sweeps
+    singular: sweep
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Part of Sutler's state. Only Sutler should change it.
+        properties:
+          spec:
+            properties:
+              sealed:
+                description: The encrypted content, in base64.
+                type: string
+              summary:
+                additionalProperties:
+                  type: string
+                type: object
+            required:
+            - sealed
+            type: object
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: blobs.sutler.dev
+spec:
+  group: sutler.dev
+  names:
+    kind: Blob
+    plural: blobs
+    singular: blob
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Part of Sutler's state. Only Sutler should change it.
+        properties:
+          spec:
+            properties:
+              sealed:
+                description: The encrypted content, in base64.
+                type: string
+              summary:
+                additionalProperties:
+                  type: string
+                type: object
+            required:
+            - sealed
+            type: object
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: chunks.sutler.dev
+spec:
+  group: sutler.dev
+  names:
+    kind: Chunk
+    plural: chunks
+    singular: chunk
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Part of Sutler's state. Only Sutler should change it.
+        properties:
+          spec:
+            properties:
+              sealed:
+                description: The encrypted content, in base64.
+                type: string
+              summary:
+                additionalProperties:
+                  type: string
+                type: object
+            required:
+            - sealed
+            type: object
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: seals.sutler.dev
+spec:
+  group: sutler.dev
+  names:
+    kind: Seal
+    plural: seals
+    singular: seal
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Part of Sutler's state. Only Sutler should change it.
+        properties:
+          spec:
+            properties:
+              sealed:
+                description: The encrypted content, in base64.
+                type: string
+              summary:
+                additionalProperties:
+                  type: string
+                type: object
+            required:
+            - sealed
+            type: object
+        type: object
+    served: true
+    storage: true

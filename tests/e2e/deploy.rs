@@ -1,0 +1,110 @@
+//! The chart's files agree with the program: CRDs, rights, alerts and the dashboard. And logs can be followed.
+
+use std::{collections::BTreeSet, fs};
+
+use serde_json::{Value, json};
+use sutler_tests::{
+    broker::{Broker, Ran, Reply, Store, sutler},
+    repo_root,
+    wait::eventually,
+};
+use tokio::process::Command;
+
+fn chart_file(path: &str) -> String {
+    fs::read_to_string(repo_root().join("deploy/sutler").join(path)).unwrap()
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|it: char| !it.is_ascii_alphanumeric() && it != '_').filter(|word| !word.is_empty())
+}
+
+#[tokio::test]
+async fn the_crds_are_the_programs() {
+    let printed = sutler(["crds"]).await.ok();
+    assert!(chart_file("crds/state.yaml") == printed, "run: sutler crds >deploy/sutler/crds/state.yaml");
+}
+
+#[test]
+fn the_default_rights_are_for_just_the_kinds_of_the_shipped_catalog() {
+    let mut made = BTreeSet::new();
+    for file in walkdir::WalkDir::new(repo_root().join("services")).into_iter().map(Result::unwrap) {
+        if file.path().extension().is_some_and(|end| end == "yaml") {
+            let text = fs::read_to_string(file.path()).unwrap();
+            let lines: Vec<_> = text.lines().map(str::trim).collect();
+            let heads =
+                lines.windows(2).filter(|pair| pair[0].starts_with("apiVersion:") && !pair[0].contains("sutler"));
+            let kinds = heads.filter_map(|pair| pair[1].strip_prefix("kind: "));
+            made.extend(kinds.map(|kind| format!("{}s", kind.to_lowercase()).replace("cys", "cies")));
+        }
+    }
+    let values = chart_file("values.yaml");
+    let lists = values.lines().filter(|line| line.contains("{group:")).filter_map(|line| line.split_once("resources:"));
+    assert_eq!(lists.flat_map(|(_, list)| words(list)).map(str::to_owned).collect::<BTreeSet<_>>(), made);
+}
+
+#[tokio::test]
+async fn promtool_accepts_the_alerts_and_the_dashboards_queries() {
+    let dashboard: Value = serde_json::from_str(&chart_file("files/dashboard.json")).unwrap();
+    let panels = dashboard["panels"].as_array().unwrap().iter();
+    let rules = panels.map(|panel| json!({"alert": panel["title"], "expr": panel["targets"][0]["expr"]}));
+    let queries = tempfile::NamedTempFile::new().unwrap();
+    let groups = json!({"groups": [{"name": "dashboard", "rules": rules.collect::<Vec<_>>()}]});
+    fs::write(&queries, groups.to_string().replace("$__rate_interval", "5m")).unwrap();
+    for arguments in [
+        ["check", "rules", "deploy/sutler/files/alerts.yaml"],
+        ["test", "rules", "tests/monitoring/alerts.yaml"],
+        ["check", "rules", queries.path().to_str().unwrap()],
+    ] {
+        Ran::of(Command::new("promtool").current_dir(repo_root()).args(arguments)).await.ok();
+    }
+}
+
+#[tokio::test]
+async fn logs_carry_a_requests_identity_to_its_work() {
+    let builder = Broker::on(Store::Sqlite).catalog("examples/local").flag("--allow-processes");
+    let broker = builder.flag("--log-format=json").start().await;
+    let instance = broker.osb().instance("traced", "redis", "small");
+    let header = "X-Broker-API-Request-Identity";
+    let order = Reply::of(instance.provision_request(json!({})).header(header, "order-1")).await;
+    instance.follow(order).await.succeeded();
+    let bind = Reply::of(instance.bind_request("app", json!({})).header(header, "bind-1")).await;
+    instance.follow_bind("app", bind).await.succeeded();
+    let delete = Reply::of(instance.deprovision_request().header(header, "delete-1")).await;
+    instance.follow(delete).await.succeeded();
+
+    let expected = [("order-1", "create"), ("bind-1", "bind"), ("delete-1", "unbind"), ("delete-1", "delete")];
+    for (identity, operation) in expected {
+        eventually(&format!("the {operation} is logged under {identity}"), || async {
+            let mut lines = broker.log().lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
+            lines.retain(|line| line["span"]["request_id"] == identity && line["span"]["instance"] == "traced");
+            let is_there = lines.iter().any(|line| line["operation"] == operation && line["outcome"] == "succeeded");
+            if is_there { Ok(()) } else { Err(Box::<dyn std::error::Error>::from(broker.log())) }
+        })
+        .await;
+    }
+}
+
+mod cluster {
+    use sutler_tests::cluster::{Namespace, kubectl};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn each_metric_of_the_alerts_and_the_dashboard_is_exported_and_names_no_tenant() {
+        let namespace = Namespace::new().await;
+        let broker = crate::cluster::crash_kit::broker(Store::Sqlite, &namespace).start().await;
+        let instance = broker.osb().instance("tenants-id", "vault", "only").owned_by("tenants-org", "tenants-space");
+        instance.provision(json!({"keep": true})).await.succeeded();
+        broker.osb().get("/tenants-path").await.expect(404);
+        kubectl(["delete", "configmap", "fixed", "-n", &namespace]).await;
+        eventually("the drift is counted", || async { broker.metric("sutler_drift_total").await >= 1.0 }).await;
+
+        let metrics = broker.get("/metrics").await.text;
+        assert!(!metrics.contains("tenants-"), "{metrics}");
+        let samples = metrics.lines().filter(|line| !line.starts_with('#'));
+        let exported: BTreeSet<_> = samples.filter_map(|line| words(line).next()).collect();
+        let used = chart_file("files/alerts.yaml") + &chart_file("files/dashboard.json");
+        let used: BTreeSet<_> = words(&used).filter(|word| word.starts_with("sutler_")).collect();
+        assert!(used.len() > 8 && used.is_subset(&exported), "missing: {:?}", &used - &exported);
+    }
+}
