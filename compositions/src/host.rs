@@ -52,6 +52,8 @@ pub struct Program {
     pub dir: Option<PathBuf>,
     pub stdin: Vec<u8>,
     pub stop: Stop,
+    /// It changes nothing outside, so a replica that does not lead may run it, as for a preview.
+    pub read_only: bool,
     /// Removed once the program has ended, if Sutler is no longer there to do it.
     pub scratch: Option<PathBuf>,
 }

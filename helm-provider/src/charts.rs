@@ -118,7 +118,7 @@ impl Charts {
 /// The login goes in Helm's own settings files, inside the run's folder.
 async fn download(spec: &Spec, helm: &Helm) -> Result<Vec<u8>> {
     let mut scratch = helm.scratch(Lane::Dry).await?;
-    let command = |args| Command { args, values: String::new(), cluster: None };
+    let command = |args| Command { args, values: String::new(), read_only: true, cluster: None };
     let failed = |error: Error| Error { message: format!("cannot download chart {}: {error}", spec.chart), ..error };
     let mut args = vec!["pull".to_owned(), "--destination=download".into(), "--registry-config=logins.json".into()];
     args.extend(spec.version.iter().map(|version| format!("--version={version}")));

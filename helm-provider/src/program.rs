@@ -117,6 +117,7 @@ impl Scratch {
 pub struct Command {
     pub args: Vec<String>,
     pub values: String,
+    pub read_only: bool,
     /// Without one, Helm can reach no cluster.
     pub cluster: Option<Arc<Connection>>,
 }
@@ -158,6 +159,7 @@ impl Helm {
             dir: Some(scratch.path().to_owned()),
             stdin: command.values.into_bytes(),
             stop: Stop::Kill,
+            read_only: command.read_only,
             scratch: Some(scratch.path().to_owned()),
         });
         let output = match tokio::time::timeout(BUSY, &mut run).await {

@@ -178,6 +178,7 @@ impl<'a> Release<'a> {
         Command {
             args,
             values: manifest::json(values),
+            read_only: matches!(mode, Mode::ServerDryRun | Mode::Offline),
             cluster: (!matches!(mode, Mode::Offline)).then(|| self.site.api.clone()),
         }
     }

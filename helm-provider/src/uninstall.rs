@@ -22,7 +22,8 @@ impl Release<'_> {
             // Helm drops the records, which until now were the list of what there is to delete.
             self.host.checkpoint(json!(self.memo)).await?;
             let args = vec!["uninstall".into(), format!("--namespace={}", self.spec.namespace), self.name.clone()];
-            let command = Command { args, values: String::new(), cluster: Some(self.site.api.clone()) };
+            let command =
+                Command { args, values: String::new(), read_only: false, cluster: Some(self.site.api.clone()) };
             self.provider.helm.run(command, &mut self.provider.helm.scratch(self.lane()).await?).await?;
         }
         let deletion = self.site.remove_all(&self.memo.inventory, &self.memo.hooks).await?;

@@ -159,7 +159,7 @@ impl<'a> Workspace<'a> {
     }
 
     fn changing(&self, arguments: &[&str]) -> Program {
-        Program { stop: Stop::Interrupt, scratch: None, ..self.program("apply", arguments) }
+        Program { stop: Stop::Interrupt, read_only: false, scratch: None, ..self.program("apply", arguments) }
     }
 
     /// For a command that changes nothing outside.
@@ -189,6 +189,7 @@ impl<'a> Workspace<'a> {
             dir: Some(self.root.clone()),
             stdin: self.variables.clone(),
             stop: Stop::Kill,
+            read_only: true,
             scratch: Some(self.folder.path().to_owned()),
         }
     }

@@ -67,7 +67,8 @@ impl Link {
                 Ok(length) => answer.extend_from_slice(&chunk[..length]),
                 Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
                     // This fails once the run has been dropped, and then its end is still waited for.
-                    let _ = self.socket.write_all(&[if resident || (self.may_act)() { BEAT } else { STOP }]);
+                    let may_run = resident || self.job.read_only || (self.may_act)();
+                    let _ = self.socket.write_all(&[if may_run { BEAT } else { STOP }]);
                 }
                 Err(error) => return Err(error),
             }

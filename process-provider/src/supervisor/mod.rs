@@ -85,14 +85,14 @@ impl Supervisor {
 #[async_trait]
 impl Runner for Supervisor {
     async fn run(&self, program: Program) -> Result<Output> {
-        let Program { command, env, dir, stdin, stop, scratch } = program;
+        let Program { command, env, dir, stdin, stop, read_only, scratch } = program;
         // A killed run is over in a moment. An interrupted one may take long, so it holds up only its own folder.
         self.outlast(|earlier| earlier.stop == Stop::Kill || (dir.is_some() && earlier.dir == dir)).await;
         let name = command.first().cloned().unwrap_or_default();
-        if !(self.may_act)() {
+        if !read_only && !(self.may_act)() {
             return Err(Error::transient(format!("{name} was not started, because this replica may no longer act")));
         }
-        let job = Job { command, env, dir, stdin_length: stdin.len() as u64, stop, scratch, lock: None };
+        let job = Job { command, env, dir, stdin_length: stdin.len() as u64, stop, read_only, scratch, lock: None };
         let broken = |error| Error::transient(format!("cannot run {name}: {error}"));
         let Finished { ending, stdout, stderr } =
             self.start(job, stdin, None).map_err(broken)?.finished().await.map_err(broken)?;

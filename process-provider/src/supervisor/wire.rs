@@ -21,6 +21,7 @@ pub struct Job {
     pub dir: Option<PathBuf>,
     pub stdin_length: u64,
     pub stop: Stop,
+    pub read_only: bool,
     pub scratch: Option<PathBuf>,
     /// Makes the program a resident: it runs under this `Lock`, needs no heartbeats, and the tail of all its
     /// output is reported as stderr.
