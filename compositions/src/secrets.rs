@@ -15,7 +15,10 @@ use crate::{expr::urlencode, json};
 pub const MASK: &str = "(secret)";
 
 /// Letters only, and valid base64, so that charts accept it wherever they accept a password.
-const PLACEHOLDER: &str = "secretplaceholdertxt";
+pub fn placeholder(number: usize) -> String {
+    let letter = |place: u32| char::from(b'a' + (number / 26_usize.pow(place) % 26) as u8);
+    format!("secretplaceholder{}{}{}", letter(2), letter(1), letter(0))
+}
 
 /// Anything shorter turns up by chance inside other words, so it counts only as a whole word.
 const LONG: usize = 6;
@@ -89,18 +92,18 @@ impl Secrets {
 
     /// Masks each secret, also in base64, URL- and JSON-escaped form.
     pub fn scrub(&self, text: &str) -> String {
-        self.substitute(text, MASK)
+        self.substitute(text, &|_| MASK.into())
     }
 
     /// Tainted leaves become [`MASK`].
     pub fn mask(&self, value: &Value) -> Value {
-        self.rewrite(value, MASK, &|_| MASK.into())
+        self.rewrite(value, &|_| MASK.into(), &|_| MASK.into())
     }
 
-    /// Each secret becomes one fixed placeholder. A digest would let a weak secret be guessed.
-    pub fn replace(&self, value: &Value) -> Value {
-        self.rewrite(value, PLACEHOLDER, &|leaf| match leaf {
-            Value::String(text) => self.substitute(text, PLACEHOLDER).into(),
+    /// Each secret becomes what `with` gives for it, which must tell nothing of it: see [`placeholder`].
+    pub fn replace(&self, value: &Value, with: &dyn Fn(&str) -> String) -> Value {
+        self.rewrite(value, with, &|leaf| match leaf {
+            Value::String(text) => self.substitute(text, with).into(),
             _ => 1.into(),
         })
     }
@@ -110,7 +113,7 @@ impl Secrets {
         !self.short.is_empty() && self.find(text).iter().any(|(range, _)| range.len() < LONG)
     }
 
-    fn rewrite(&self, value: &Value, in_keys: &str, tainted: &dyn Fn(&Value) -> Value) -> Value {
+    fn rewrite(&self, value: &Value, in_keys: &dyn Fn(&str) -> String, tainted: &dyn Fn(&Value) -> Value) -> Value {
         match value {
             Value::Array(items) => items.iter().map(|item| self.rewrite(item, in_keys, tainted)).collect(),
             Value::Object(map) => map
@@ -122,14 +125,14 @@ impl Secrets {
         }
     }
 
-    fn substitute(&self, text: &str, with: &str) -> String {
+    fn substitute(&self, text: &str, with: &dyn Fn(&str) -> String) -> String {
         let mut found = self.find(text);
         found.sort_by_key(|(range, _)| range.start);
         let (mut result, mut done) = (String::new(), 0);
-        for (range, _) in found {
+        for (range, secret) in found {
             if range.start >= done {
                 result.push_str(&text[done..range.start]);
-                result.push_str(with);
+                result.push_str(&with(secret));
             }
             done = done.max(range.end);
         }

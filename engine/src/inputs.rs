@@ -26,9 +26,20 @@ pub(crate) struct Gathered {
 
 impl Engine {
     pub(crate) async fn gather(&self, instance: &Instance, spec: &Spec, pinned: &Pinned) -> Result<Gathered> {
+        self.gather_under(instance, spec, pinned, pinned).await
+    }
+
+    /// Parameters are read by the schemas of `trusted`.
+    pub(crate) async fn gather_under(
+        &self,
+        instance: &Instance,
+        spec: &Spec,
+        pinned: &Pinned,
+        trusted: &Pinned,
+    ) -> Result<Gathered> {
         let params =
-            pinned.schema.resolve(&spec.params).map_err(|it| Error::permanent(crate::Error::Parameters(it)))?;
-        let mut known_secrets = pinned.schema.secrets(&params);
+            trusted.schema.resolve(&spec.params).map_err(|it| Error::permanent(crate::Error::Parameters(it)))?;
+        let mut known_secrets = trusted.schema.secrets(&params);
         let (secrets, missing) = self.read_secrets(pinned).await?;
         known_secrets.add_all(&secrets);
         let parent = self.parent_scope(instance, &mut known_secrets).await?;
@@ -40,7 +51,7 @@ impl Engine {
             params: params.into(),
             secrets,
             parent,
-            bindings: bindings.iter().map(|binding| listing(binding, pinned, &mut known_secrets)).collect(),
+            bindings: bindings.iter().map(|binding| listing(binding, trusted, &mut known_secrets)).collect(),
             known_secrets,
             predicted: Vec::new(),
         };

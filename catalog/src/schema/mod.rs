@@ -79,14 +79,20 @@ impl Schema {
 
     /// Fills in defaults, then validates. Messages never echo a value.
     pub fn resolve(&self, given: &Params) -> Result<Params, Vec<Violation>> {
-        let mut params = Value::Object(given.clone());
-        fill(&self.shape(), &mut params, 0);
+        let params = self.with_defaults(given);
         let errors = self.validator.iter_errors(&params);
         let violations: BTreeSet<_> = errors.flat_map(|error| self.explain(&error)).take(MOST_VIOLATIONS).collect();
         match params {
             Value::Object(params) if violations.is_empty() => Ok(params),
             _ => Err(violations.into_iter().collect()),
         }
+    }
+
+    /// Fills in defaults, and validates nothing.
+    pub fn with_defaults(&self, given: &Params) -> Value {
+        let mut params = Value::Object(given.clone());
+        fill(&self.shape(), &mut params, 0);
+        params
     }
 
     /// Enforces `immutable: true`, on resolved parameters.

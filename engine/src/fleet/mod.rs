@@ -122,11 +122,20 @@ impl Engine {
     }
 
     /// The update that takes an instance to a destination, with all else as it is.
-    pub(crate) async fn target_at(&self, instance: &Instance, destination: &Destination) -> Result<Target> {
-        let (now, pinned) = (&instance.spec, &destination.pinned);
+    pub(crate) async fn target_at(
+        &self,
+        instance: &Instance,
+        destination: &Destination,
+        depth: Depth,
+    ) -> Result<Target> {
+        let (now, pinned) = (&instance.spec, destination.pinned.clone());
         let updates_to = destination.updates_to.as_ref().unwrap_or(&now.updates_to);
-        let spec = Spec::new(pinned, updates_to, now.params.clone(), now.context.clone());
-        self.check_target(instance, spec, pinned.clone()).await
+        let spec = Spec::new(&pinned, updates_to, now.params.clone(), now.context.clone());
+        // The checks evaluate the destination with the real parameters. The preview repeats most with placeholders.
+        if depth == Depth::Guarded && !self.shelf.get(&now.revision).await?.schema.secrets(&now.params).is_empty() {
+            return Ok(Target { spec, pinned });
+        }
+        self.check_target(instance, spec, pinned).await
     }
 }
 

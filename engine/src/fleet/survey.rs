@@ -220,7 +220,7 @@ impl Move {
     async fn examine(self, engine: Arc<Engine>, scrutiny: Scrutiny) -> Finding {
         let instance = &self.instance;
         let planned = async {
-            let target = engine.target_at(instance, &self.destination).await?;
+            let target = engine.target_at(instance, &self.destination, scrutiny.depth).await?;
             engine.plan_change(instance, &target.spec, &target.pinned, scrutiny).await
         };
         let plan = planned.await.unwrap_or_else(|error| {

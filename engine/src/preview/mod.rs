@@ -85,6 +85,16 @@ impl ChangePlan {
         if !refused.is_empty() {
             let harms: Vec<_> = refused.iter().map(|change| change.harm()).collect();
             let flags: Vec<_> = refused.iter().map(|change| format!("--allow {}", change.address)).collect();
+            let is_renamed = |gone: &ResourceChange| {
+                gone.action == Action::Delete
+                    && self.changes.iter().any(|new| new.action == Action::Create && new.kind == gone.kind)
+            };
+            objections.extend(refused.iter().find(|change| is_renamed(change)).map(|gone| {
+                format!(
+                    "if {0} was only renamed, give the new resource `movedFrom: {0}`",
+                    gone.address.trim_start_matches(BINDING_PREFIX)
+                )
+            }));
             objections.push(format!(
                 "{}; only the operator can allow that, with {}",
                 harms.join("; "),
@@ -126,10 +136,15 @@ impl Engine {
     ) -> Result<ChangePlan> {
         let current = self.shelf.get(&instance.spec.revision).await?;
         let mut plan = ChangePlan::default();
+        // Even an unreviewed schema could spell out a secret parameter, by what it accepts.
+        let trusted = if scrutiny.depth == Depth::Guarded { &current } else { pinned };
         let gathered = async {
-            Ok((self.gather(instance, &instance.spec, &current).await?, self.gather(instance, spec, pinned).await?))
+            Ok((
+                self.gather(instance, &instance.spec, &current).await?,
+                self.gather_under(instance, spec, pinned, trusted).await?,
+            ))
         };
-        let (before, mut after) = match gathered.await {
+        let (before, after) = match gathered.await {
             Ok((before, after)) => (before.inputs, after.inputs),
             Err(sutler_compositions::provider::Error { message, permanent: true }) => {
                 plan.problems.push(message);
@@ -140,14 +155,12 @@ impl Engine {
         let mut bindings = self.bindings_of(instance).await?;
         bindings.retain(|binding| binding.answer.is_some() && binding.work.established);
         let disguise = Disguise::new(scrutiny.depth, [&before, &after], instance, &bindings, &current);
-        if scrutiny.depth == Depth::Guarded {
-            // An unreviewed catalog may name secrets that this site does not have yet.
-            after.predicted.push("secrets");
-        }
+        let before = disguise.inputs(before);
+        let after = disguise.candidate_inputs(after, &spec.params, pinned).map_err(crate::Error::Parameters)?;
 
         let subject = Subject::Instance(instance.reference());
-        let mut old = Walk::instance(&current.revision.blueprint, &self.kinds, disguise.inputs(before));
-        let mut new = Walk::instance(&pinned.revision.blueprint, &self.kinds, disguise.inputs(after));
+        let mut old = Walk::instance(&current.revision.blueprint, &self.kinds, before);
+        let mut new = Walk::instance(&pinned.revision.blueprint, &self.kinds, after);
         let comparison =
             Comparison { engine: self, instance, current: &current, pinned, scrutiny, disguise: &disguise };
         comparison.compare(&subject, &instance.work, &mut old, &mut new, &mut plan).await?;

@@ -7,6 +7,7 @@ use std::{
 };
 
 use futures::{StreamExt, future};
+use sutler_compositions::provider::Depth;
 use sutler_store::{Change, Kind, Record};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -224,7 +225,7 @@ impl Driver {
         };
         let updates_to = run.updates_to.get(&instance.spec.plan_id).cloned();
         let destination = Destination { pinned: self.engine.shelf.get(to).await?, updates_to };
-        let target = self.engine.target_at(instance, &destination).await?;
+        let target = self.engine.target_at(instance, &destination, Depth::Live).await?;
         Ok(!self.engine.begin_update(caller, instance, target, &run.rollout.allow).await?.repeat)
     }
 

@@ -15,15 +15,16 @@ const NAMES_SHOWN: usize = 8;
 pub enum Gravity {
     Nothing,
     Changes,
-    Destructive,
     Problems,
+    /// It outranks problems, which are often its doing: a renamed resource collides with its old self.
+    Destructive,
 }
 
 impl Gravity {
     pub fn of<'a>(plans: impl IntoIterator<Item = &'a ChangePlan>) -> Self {
         let of_one = |plan: &ChangePlan| match () {
-            () if !plan.problems.is_empty() => Self::Problems,
             () if plan.changes.iter().any(|change| change.destructive) => Self::Destructive,
+            () if !plan.problems.is_empty() => Self::Problems,
             () if !plan.changes.is_empty() || !plan.undecided.is_empty() => Self::Changes,
             () => Self::Nothing,
         };
@@ -139,8 +140,11 @@ fn asides(service: &ServicePreview) -> String {
     remarks("Skipped by a rollout", &service.skipped) + &remarks("Staying on their revision", &service.orphaned)
 }
 
-/// The command that carries the change out.
+/// The command that carries the change out, unless it would fail.
 fn command(service: &ServicePreview, to: &[String]) -> Option<String> {
+    if service.groups.iter().any(|group| !group.change.problems.is_empty()) {
+        return None;
+    }
     let to: String = to.iter().map(|revision| format!(" --to {revision}")).collect();
     Some(format!("sutler rollout {}{to} --fingerprint {}", service.service, service.fingerprint.as_ref()?))
 }
