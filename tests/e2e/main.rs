@@ -1,5 +1,6 @@
 //! End-to-end tests of the built program. Run `cargo build` first.
 
+mod api;
 mod cluster;
 mod deploy;
 mod local;

@@ -9,6 +9,7 @@ pub mod crash_kit;
 mod crash_leader;
 mod crash_outages;
 mod image;
+mod fleet;
 mod mariadb;
 mod mariadb_kit;
 mod other_clusters;
