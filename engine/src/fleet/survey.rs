@@ -124,10 +124,16 @@ impl Survey {
         let mut cases: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
         for Member { way, outline, .. } in &self.members {
             let spec = &way.instance.spec;
+            let cases = cases.entry(&spec.service_id).or_default();
+            cases.insert(format!("{} {}", spec.revision, way.destination.pinned.digest));
+            // The outline of a busy instance shifts from one moment to the next.
+            if way.instance.work.operation.is_running() {
+                continue;
+            }
             let mut params = self.engine.shelf.get(&spec.revision).await?.schema.without_secrets(&spec.params);
             params.remove(sutler_catalog::PARENT_REFERENCE);
             let case = json!([spec.revision, way.destination.pinned.digest, params, outline.digest]);
-            cases.entry(&spec.service_id).or_default().insert(digest::of_json(&case));
+            cases.insert(digest::of_json(&case));
         }
         for (id, service) in &mut self.services {
             service.fingerprint =
