@@ -75,6 +75,13 @@ watch_server() {
     if status=$(sql </config/status.sql 2>/dev/null); then
       read -r component state uuid writer <<<"$status"
       answered=$SECONDS
+      if [[ $synced == 0 && $uuid == NULL ]]; then
+        # After a full stop, the donor's cache of writes can have a gap. Galera then leaves the group and idles.
+        log "catching up has failed; asking for a whole copy"
+        stop_server 3
+        rm -f "$DATA/grastate.dat"
+        return 0
+      fi
       # A joiner answers while it still catches up, before it knows of any component. State 0 is outside all.
       [[ $component == Primary ]] || [[ $synced == 0 && $state != 0 ]] || return 0
       # A writer that was replaced during a short absence still has clients.
@@ -118,6 +125,6 @@ while true; do
   fi
   watch_server
   # Stopping sends the clients to the majority, and the election mends a cluster that has none.
-  log "this node was cut off from the majority"
+  log "this node is no longer in the majority"
   stop_server 20
 done
