@@ -108,7 +108,8 @@ impl<'a> Evaluator<'a> {
             Value::Array(templates) => {
                 let mut items = Vec::with_capacity(templates.len());
                 for (index, template) in templates.iter().enumerate() {
-                    items.push(self.tree(template, path).inspect_err(|_| path.push(index.to_string()))?);
+                    let item = self.tree(template, path).inspect_err(|_| path.push(index.to_string()))?;
+                    items.extend(Some(item).filter(|item| !is_left_out(template, item)));
                 }
                 Data::list(items)
             }
@@ -134,7 +135,9 @@ impl<'a> Evaluator<'a> {
         path: &mut Vec<String>,
     ) -> Result<Option<Data>, Gap> {
         let key = with_holes(self.string(key).map_err(Gap::opaque))?;
-        let value = self.tree(value, path)?;
+        let Some(value) = Some(self.tree(value, path)?).filter(|data| !is_left_out(value, data)) else {
+            return Ok(None);
+        };
         if matches!(key, Data::Hole(_)) {
             return Ok(Some(key));
         }
@@ -247,7 +250,7 @@ impl<'a> Evaluator<'a> {
     fn call(&mut self, helper: &Helper, arguments: &[Expr]) -> Result<Data, Gap> {
         let run = match helper.body {
             Body::Form(form) => return self.form(form, arguments),
-            Body::Arrange(run) | Body::Compute(run) | Body::Hash(run) | Body::Test(run) => run,
+            Body::Arrange(run) | Body::Select(run) | Body::Compute(run) | Body::Hash(run) | Body::Test(run) => run,
         };
         let values: Vec<_> =
             arguments.iter().map(|argument| with_holes(self.expr(argument))).collect::<Result<_, _>>()?;
@@ -308,6 +311,7 @@ impl<'a> Evaluator<'a> {
                 }
                 self.expr(&arguments[arguments.len() - 1])
             }
+            Form::Optional => optional(self.expr(&arguments[0])),
             Form::Required => match self.expr(&arguments[0]) {
                 Err(Gap::Missing(_)) | Ok(Data::Null) => Err(self.expr(&arguments[1])?.text()?.into_owned().into()),
                 result => result,
@@ -339,6 +343,18 @@ fn optional(result: Result<Data, Gap>) -> Result<Data, Gap> {
     match result {
         Err(Gap::Missing(_) | Gap::Waiting(_)) => Ok(Data::Null),
         other => other.map_err(Gap::opaque),
+    }
+}
+
+/// An `optional` without a value, or a list or map of nothing else.
+fn is_left_out(template: &Value, data: &Data) -> bool {
+    match (template, data) {
+        (Value::String(source), Data::Null) => syntax::compile(source).is_ok_and(|compiled| {
+            matches!(compiled.single(), Some(Expr::Call(Helper { body: Body::Form(Form::Optional), .. }, _)))
+        }),
+        (Value::Array(templates), Data::List(list)) => !templates.is_empty() && list.items.is_empty(),
+        (Value::Object(templates), Data::Map(map)) => !templates.is_empty() && map.items.is_empty(),
+        _ => false,
     }
 }
 

@@ -115,7 +115,7 @@ fn filter(args: &[Data]) -> Outcome {
     Ok(Data::list(kept))
 }
 
-fn field(data: &Data, path: &[String]) -> Result<Option<Data>, Gap> {
+pub fn field(data: &Data, path: &[String]) -> Result<Option<Data>, Gap> {
     match data.at(path, &|| path.join(".")) {
         Ok(found) => Ok(Some(found)),
         Err(Gap::Missing(_) | Gap::Waiting(_)) => Ok(None),

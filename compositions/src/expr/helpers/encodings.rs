@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256, Sha512};
 
 use super::{
     Body::{Compute, Hash},
-    Data, Helper, Outcome, helper, refuse,
+    Data, Gap, Helper, Outcome, helper, refuse,
 };
 use crate::expr::{data::Absent, urlencode};
 
@@ -17,6 +17,17 @@ pub static HELPERS: &[Helper] = &[
     helper("hex", "TEXT", 1, 1, Compute(|args| Ok(hex::encode(&*args[0].text()?).into()))),
     helper("json", "VALUE", 1, 1, Compute(|args| Ok(args[0].to_json()?.to_string().into()))),
     helper("fromJson", "TEXT", 1, 1, Compute(from_json)),
+    helper("text", "VALUE", 1, 1, Compute(|args| Ok(text_or_json(&args[0])?.into()))),
+    helper("scalar", "TEXT", 1, 1, Compute(scalar)),
+    helper("safeJson", "VALUE", 1, 1, Compute(safe_json)),
+    helper("fromYaml", "TEXT", 1, 1, Compute(from_yaml)),
+    helper(
+        "adler32",
+        "TEXT",
+        1,
+        1,
+        Hash(|args| Ok(adler2::adler32_slice(args[0].text()?.as_bytes()).to_string().into())),
+    ),
     helper("sha1", "VALUE", 1, 1, Hash(hash::<Sha1>)),
     helper("sha256", "VALUE", 1, 1, Hash(hash::<Sha256>)),
     helper("sha512", "VALUE", 1, 1, Hash(hash::<Sha512>)),
@@ -32,11 +43,37 @@ fn from_json(args: &[Data]) -> Outcome {
     Ok(Data::from_json(&value, Absent::Missing))
 }
 
-/// A list or map is hashed as its JSON.
+/// As Go writes it, so that hashes of it agree.
+fn safe_json(args: &[Data]) -> Outcome {
+    let escape = |text: String, sign: char| text.replace(sign, &format!("\\u{:04x}", sign as u32));
+    Ok(['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(args[0].to_json()?.to_string(), escape).into())
+}
+
+fn from_yaml(args: &[Data]) -> Outcome {
+    let budget = serde_saphyr::budget! { max_events: 100_000, max_nodes: 50_000 };
+    // An excerpt could show part of a secret.
+    let options = serde_saphyr::options! { budget: budget, with_snippet: false };
+    let value = serde_saphyr::from_str_with_options(&args[0].text()?, options);
+    Ok(Data::from_json(&value.map_err(|error| format!("the text is not YAML: {error}"))?, Absent::Missing))
+}
+
+fn text_or_json(value: &Data) -> Result<String, Gap> {
+    Ok(match value {
+        Data::List(_) | Data::Map(_) => value.to_json()?.to_string(),
+        scalar => scalar.text()?.into_owned(),
+    })
+}
+
+/// As Helm's `--set` reads a value.
+fn scalar(args: &[Data]) -> Outcome {
+    let text = args[0].text()?;
+    Ok(match (text.to_lowercase().parse(), text.parse::<i64>()) {
+        (Ok(flag), _) => Data::Bool(flag),
+        (_, Ok(number)) if text == "0" || !text.starts_with('0') => Data::Number(number.into()),
+        _ => args[0].clone(),
+    })
+}
+
 fn hash<D: Digest>(args: &[Data]) -> Outcome {
-    let text = match &args[0] {
-        Data::List(_) | Data::Map(_) => args[0].to_json()?.to_string().into(),
-        scalar => scalar.text()?,
-    };
-    Ok(hex::encode(D::digest(text.as_bytes())).into())
+    Ok(hex::encode(D::digest(text_or_json(&args[0])?.as_bytes())).into())
 }

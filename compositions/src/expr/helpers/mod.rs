@@ -3,6 +3,7 @@
 mod collections;
 mod encodings;
 mod numbers;
+mod reshaping;
 mod text;
 
 use self::Form::*;
@@ -28,6 +29,8 @@ pub struct Helper {
 pub enum Body {
     /// Moves values about without changing them, so secrets and holes pass through as they are.
     Arrange(Run),
+    /// Like `Arrange`, but the first argument only picks among the others.
+    Select(Run),
     /// Makes new text or numbers, which are secret if an argument is.
     Compute(Run),
     /// Like `Compute`, but no text of an argument reaches the result.
@@ -47,6 +50,7 @@ pub enum Form {
     Ne,
     Ternary,
     Default,
+    Optional,
     Required,
     Lookup,
     Concat,
@@ -64,6 +68,7 @@ static LOGIC: &[Helper] = &[
     helper("ne", "A B", 2, 2, Body::Form(Ne)),
     helper("ternary", "CONDITION THEN [ELSE]", 2, 3, Body::Form(Ternary)),
     helper("default", "VALUE… FALLBACK", 2, MANY, Body::Form(Default)),
+    helper("optional", "VALUE", 1, 1, Body::Form(Optional)),
     helper("required", "VALUE MESSAGE", 2, 2, Body::Form(Required)),
     helper("lookup", "COLLECTION KEY…", 2, MANY, Body::Form(Lookup)),
     helper("get", "COLLECTION KEY…", 2, MANY, Body::Form(Lookup)),
@@ -72,7 +77,9 @@ static LOGIC: &[Helper] = &[
 ];
 
 pub fn all() -> impl Iterator<Item = &'static Helper> {
-    [LOGIC, text::HELPERS, numbers::HELPERS, collections::HELPERS, encodings::HELPERS].into_iter().flatten()
+    [LOGIC, text::HELPERS, numbers::HELPERS, collections::HELPERS, reshaping::HELPERS, encodings::HELPERS]
+        .into_iter()
+        .flatten()
 }
 
 pub fn find(name: &str) -> Option<&'static Helper> {

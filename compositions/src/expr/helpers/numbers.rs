@@ -30,6 +30,7 @@ pub static HELPERS: &[Helper] = &[
     helper("string", "VALUE", 1, 1, Arrange(|args| Ok(args[0].text()?.into_owned().into()))),
     helper("bool", "VALUE", 1, 1, Test(boolean)),
     helper("bytes", "QUANTITY", 1, 1, Compute(bytes)),
+    helper("fromQuantity", "QUANTITY", 1, 1, Compute(from_quantity)),
     helper("quantity", "NUMBER", 1, 1, Compute(|args| Ok(size(&args[0])?.to_string().into()))),
     helper("addQuantity", "A B", 2, 2, Compute(|args| written(size(&args[0])?.checked_add(size(&args[1])?)))),
     helper("mulQuantity", "QUANTITY FACTOR", 2, 2, Compute(scale)),
@@ -131,6 +132,14 @@ fn extreme(args: &[Data], wanted: Ordering) -> Outcome {
 fn bytes(args: &[Data]) -> Outcome {
     let units = i64::try_from(size(&args[0])?.units());
     units.map(|units| Data::Number(units.into())).or_else(|_| refuse("the result is too large"))
+}
+
+fn from_quantity(args: &[Data]) -> Outcome {
+    let Some(billionths) = size(&args[0])?.checked_mul(quantity::parse("1G")?) else {
+        return refuse("the result is too large");
+    };
+    let (whole, fraction) = (billionths.units() / 1_000_000_000, billionths.units() % 1_000_000_000);
+    from_float(if fraction == 0 { whole as f64 } else { billionths.units() as f64 / 1e9 })
 }
 
 fn scale(args: &[Data]) -> Outcome {

@@ -132,7 +132,7 @@ fn format(args: &[Data]) -> Outcome {
     Ok((result + &pattern[done..]).into())
 }
 
-fn regex(pattern: &Data) -> Result<Arc<Regex>, Gap> {
+pub fn regex(pattern: &Data) -> Result<Arc<Regex>, Gap> {
     static CACHE: LazyLock<Mutex<HashMap<String, Arc<Regex>>>> = LazyLock::new(Mutex::default);
     let cache = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
     let pattern = pattern.text()?;
