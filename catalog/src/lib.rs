@@ -1,6 +1,7 @@
 //! Reads and checks catalog files, and makes revisions of them.
 
 mod check;
+pub mod convert;
 mod fault;
 mod folder;
 pub mod limits;

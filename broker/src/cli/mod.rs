@@ -2,6 +2,7 @@
 
 mod check;
 mod completions;
+mod convert;
 mod crds;
 mod output;
 mod package;
@@ -31,6 +32,8 @@ enum Command {
     Check(check::Options),
     /// Show what an order would make, offline
     Render(render::Options),
+    /// Turn Crossplane's XRDs and Compositions into a catalog
+    Convert(convert::Options),
     /// Publish or fetch a catalog as an OCI artifact
     Package(package::Options),
     /// Print the custom resource definitions of the Kubernetes store
@@ -49,6 +52,7 @@ impl Command {
             Self::Serve(options) => serve::run(*options).await,
             Self::Check(options) => check::run(&options),
             Self::Render(options) => render::run(&options),
+            Self::Convert(options) => convert::run(&options),
             Self::Package(options) => package::run(options).await,
             Self::Crds(options) => crds::run(&options),
             Self::Remote(command) => command.run().await,

@@ -6,7 +6,7 @@ pub(crate) mod format;
 pub(crate) mod node;
 pub(crate) mod report;
 mod scalar;
-mod yaml;
+pub(crate) mod yaml;
 
 use std::collections::BTreeMap;
 

@@ -78,3 +78,7 @@ impl Schema {
         lints
     }
 }
+
+pub(crate) fn is_keyword(word: &str) -> bool {
+    KEYWORDS.split(' ').any(|keyword| keyword == word)
+}

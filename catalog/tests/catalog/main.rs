@@ -1,5 +1,6 @@
 //! The crate as its users see it, with a few small kinds of its own.
 
+mod convert;
 mod faults;
 mod files;
 mod loading;
