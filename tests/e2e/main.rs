@@ -3,6 +3,7 @@
 mod api;
 mod cluster;
 mod deploy;
+mod convert;
 mod local;
 mod mariadb_election;
 mod offline;
