@@ -30,13 +30,18 @@ lint_charts() {
   return $status
 }
 
+lint_javascript() {
+  npm_install "$CACHE/typescript" typescript@7.1.2 &&
+    "$CACHE/typescript/node_modules/.bin/tsc" --noEmit --allowJs --checkJs --strict --target es2022 broker/assets/*.js
+}
+
 dev_lint() {
   local check exports failed=
   (($# == 0)) || usage
   need shellcheck shellcheck
   exports=$(tests/tools/kubernetes.sh)
   eval "$exports"
-  for check in shell charts rust; do
+  for check in shell javascript charts rust; do
     say "checking $check"
     "lint_$check" || failed+=" $check"
   done

@@ -7,6 +7,12 @@ kept_secret() {
   cat ".dev/$1"
 }
 
+# The token goes on standard input, because every user of the machine can read a command line.
+login_link() {
+  curl --noproxy '*' -sS -X POST -H @- "$1/api/v1/login-link" <<<"Authorization: Bearer $SUTLER_ADMIN_TOKEN" |
+    sed -n 's/.*"url":"\([^"]*\)".*/\1/p'
+}
+
 print_next_steps() {
   local url=$1 name=demo-$RANDOM ids='"service_id":"redis","plan_id":"redis-small"' login osb instance
   login=$(printf %q "$OSB_USERNAME:$OSB_PASSWORD")
@@ -31,6 +37,9 @@ Register it with a Cloud Foundry that can reach this address:
 
 Use the command line:
   export SUTLER_URL=$url SUTLER_TOKEN=$2
+
+Or open the portal. This link works once, within ten minutes; "sutler login-link" makes another:
+  $(login_link "$url")
 
 END
 }
@@ -67,6 +76,7 @@ dev_serve() {
   OSB_PASSWORD=${OSB_PASSWORD:-$(kept_secret osb-password)}
   SUTLER_ADMIN_TOKEN=${SUTLER_ADMIN_TOKEN:-$(kept_secret admin-token)}
   export OSB_USERNAME OSB_PASSWORD SUTLER_ADMIN_TOKEN
+  export SUTLER_PUBLIC_URL=${SUTLER_PUBLIC_URL:-http://$host:$port}
   unset KUBECONFIG # This catalog needs no cluster.
 
   (announce "http://$host:$port" "${token:-"\$(cat $(printf %q "$PWD/.dev/admin-token"))"}" &)

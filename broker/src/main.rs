@@ -8,6 +8,7 @@ mod cli;
 mod environment;
 mod logging;
 mod osb;
+mod portal;
 mod server;
 mod wiring;
 

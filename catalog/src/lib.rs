@@ -21,5 +21,8 @@ pub use model::{
 };
 pub use read::file_schema::file_schema;
 pub use render::{RenderError, Rendered, RenderedPart, RenderedResource, render};
-pub use schema::{Schema, Violation};
+pub use schema::{
+    Schema, Violation,
+    fields::{Field, Input},
+};
 pub use source::Source;

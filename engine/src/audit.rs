@@ -39,6 +39,8 @@ pub struct AuditFilter {
     pub platform: Option<String>,
     pub instance: Option<String>,
     pub since: Option<Timestamp>,
+    /// Only earlier entries, for the next page.
+    pub before: Option<Timestamp>,
     /// The newest so many; 200 unless given.
     pub limit: Option<usize>,
 }
@@ -164,10 +166,16 @@ impl Engine {
                 (filter.platform.is_none() || entry.platform == filter.platform)
                     && (filter.instance.is_none() || entry.instance == filter.instance)
                     && filter.since.is_none_or(|since| entry.at >= since)
+                    && filter.before.is_none_or(|before| entry.at < before)
             }));
         }
         found.truncate(limit);
         Ok(found)
+    }
+
+    /// For a way in to tell of a login that it has granted.
+    pub async fn record_access(&self, caller: &Caller, action: &str) {
+        self.audit_soon(AuditEntry::new(caller, action, None, "succeeded")).await;
     }
 
     /// Records how a request was answered, and passes the answer on.

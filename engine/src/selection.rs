@@ -30,6 +30,8 @@ pub struct InstanceFilter {
     pub standing: Option<Standing>,
     /// The start of a revision's digest.
     pub revision: Option<String>,
+    /// A part of its name, id or team, in either case.
+    pub search: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -95,6 +97,11 @@ impl InstanceFilter {
             && is(&self.plan, &[&spec.plan, &spec.plan_id])
             && self.standing.is_none_or(|standing| standing == instance.standing())
             && self.revision.as_ref().is_none_or(|start| spec.revision.starts_with(start))
+            && self.search.as_deref().map(str::to_lowercase).is_none_or(|part| {
+                [instance.display_name(), &instance.id, &owner.organization]
+                    .iter()
+                    .any(|it| it.to_lowercase().contains(&part))
+            })
     }
 }
 

@@ -8,6 +8,7 @@ mod local;
 mod mariadb_election;
 mod offline;
 mod osb;
+mod portal;
 mod postgres;
 mod tofu;
 mod tofu_aws;

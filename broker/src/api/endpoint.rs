@@ -29,7 +29,7 @@ pub struct Nothing {}
 pub struct Call {
     pub app: Data<App>,
     pub caller: Caller,
-    request: HttpRequest,
+    pub request: HttpRequest,
     pattern: &'static str,
 }
 
@@ -101,6 +101,7 @@ pub struct Endpoint {
     pub query: Describe,
     pub body: Option<Describe>,
     pub answer: (StatusCode, &'static str, Describe),
+    pub needs_login: bool,
     admits_previewers: bool,
     largest_body: usize,
     handle: Rc<Handle>,
@@ -142,10 +143,16 @@ impl Endpoint {
             query: Q::json_schema,
             body: has_body.then_some(SchemaGenerator::subschema_for::<B>),
             answer: (R::STATUS, R::MEDIA_TYPE, SchemaGenerator::subschema_for::<R::Item>),
+            needs_login: true,
             admits_previewers: false,
             largest_body: USUAL_BODY,
             handle: Rc::new(handle),
         }
+    }
+
+    /// For a handler that does not look at its caller.
+    pub fn open_to_all(self) -> Self {
+        Self { needs_login: false, ..self }
     }
 
     pub fn open_to_previewers(self) -> Self {
@@ -162,7 +169,8 @@ impl Endpoint {
     }
 
     async fn serve(self, app: Data<App>, request: HttpRequest, payload: Payload) -> Answer<HttpResponse> {
-        let mut caller = app.auth.caller(&request).await?;
+        let nobody = || Caller::new("anonymous", Role::Member(Vec::new()));
+        let mut caller = if self.needs_login { app.auth.caller(&request).await? } else { nobody() };
         let limit = match caller.role {
             Role::Platform(_) => {
                 return Err(Refusal::new(StatusCode::FORBIDDEN, "a platform's login is for the OSB API only"));

@@ -1,8 +1,10 @@
 //! The REST API. One table of endpoints gives both the routes and the OpenAPI document.
 
+mod backstage;
 mod endpoint;
 mod fleet;
 mod instances;
+mod logins;
 mod openapi;
 mod refusal;
 pub mod wire;
@@ -15,7 +17,7 @@ use actix_web::{
     web::{self, ServiceConfig},
 };
 use endpoint::Endpoint;
-use refusal::Refusal;
+pub use refusal::Refusal;
 use sutler_catalog::limits::{CATALOG_BYTES, MIB};
 use sutler_engine::LARGEST_EXPORT;
 
@@ -57,6 +59,9 @@ fn endpoints() -> Vec<Endpoint> {
         Endpoint::new(POST, "/export", "Copy the state, or hand it over", fleet::export),
         Endpoint::new(POST, "/import", "Take in a copy", fleet::import).taking(encoded(LARGEST_EXPORT)),
         Endpoint::new(POST, "/rotate-key", "Seal the state under the newest key", fleet::rotate_key),
+        Endpoint::new(GET, "/backstage", "List the services and instances as Backstage entities", backstage::entities),
+        Endpoint::new(GET, "/login", "Show where `sutler login` gets a token", logins::device_login).open_to_all(),
+        Endpoint::new(POST, "/login-link", "Make a one-time link into the portal", logins::login_link),
     ]
 }
 

@@ -43,6 +43,9 @@ fn operation(endpoint: &Endpoint, generator: &mut SchemaGenerator) -> Value {
             "default": {"description": "A refusal or a failure", "content": {"application/json": {"schema": generator.subschema_for::<Problem>()}}},
         },
     });
+    if !endpoint.needs_login {
+        operation["security"] = json!([]);
+    }
     if let Some(body) = endpoint.body {
         operation["requestBody"] =
             json!({"required": true, "content": {"application/json": {"schema": body(generator)}}});

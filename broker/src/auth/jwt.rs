@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jsonwebtoken::{
-    DecodingKey, Validation,
+    DecodingKey, TokenData, Validation,
     errors::ErrorKind,
     jwk::{Jwk, PublicKeyUse},
 };
@@ -40,6 +40,7 @@ type Parser = fn(&str) -> Result<Vec<DecodingKey>>;
 
 pub struct Verifier {
     settings: Settings,
+    audiences: Vec<String>,
     sources: Vec<(Url, Parser)>,
     client: Option<reqwest::Client>,
     keys: RwLock<Arc<Keys>>,
@@ -67,16 +68,20 @@ impl Verifier {
             sources.extend(url.as_deref().map(trusted_url).transpose()?.map(|url| (url, parser)));
         }
         ensure!(!sources.is_empty(), "tokens need `jwksUrl` or `pemUrl`");
-        let client = sources.iter().any(|(url, _)| url.scheme() != "file").then(|| {
-            reqwest::Client::builder().timeout(FETCH_PATIENCE).redirect(reqwest::redirect::Policy::none()).build()
-        });
+        let client = sources.iter().any(|(url, _)| url.scheme() != "file").then(provider_client);
         Ok(Self {
+            audiences: vec![settings.audience.clone()],
             settings,
             sources,
             client: client.transpose()?,
             keys: RwLock::default(),
             fetching: Default::default(),
         })
+    }
+
+    pub fn also_for(mut self, audience: Option<String>) -> Self {
+        self.audiences.extend(audience);
+        self
     }
 
     pub fn takes_the_tokens_of(&self, other: &Self) -> bool {
@@ -89,14 +94,11 @@ impl Verifier {
 
     /// The claims of a valid token.
     pub async fn verify(&self, token: &str) -> Result<Option<Value>, Denied> {
-        // Only to choose: a token for someone else must not cause a fetch.
-        let unverified = jsonwebtoken::dangerous::insecure_decode::<Value>(token).ok();
-        let Some(unverified) = unverified.filter(|token| self.is_addressed_in(&token.claims)) else {
-            return Ok(None);
-        };
+        let unverified = unverified(token, &self.settings.issuer);
+        let Some(unverified) = unverified.filter(|token| self.is_addressed_in(&token.claims)) else { return Ok(None) };
         let mut validation = Validation::new(unverified.header.alg);
         validation.set_issuer(&[&self.settings.issuer]);
-        validation.set_audience(&[&self.settings.audience]);
+        validation.set_audience(&self.audiences);
         validation.set_required_spec_claims(&["exp", "iss", "aud"]);
         validation.validate_nbf = true;
         for age in [KEYS_LAST, FETCH_PAUSE] {
@@ -116,7 +118,7 @@ impl Verifier {
 
     fn is_addressed_in(&self, claims: &Value) -> bool {
         let audiences = claims["aud"].as_array().map_or(std::slice::from_ref(&claims["aud"]), Vec::as_slice);
-        claims["iss"] == self.settings.issuer && audiences.iter().any(|audience| *audience == self.settings.audience)
+        audiences.iter().any(|audience| self.audiences.iter().any(|ours| audience == ours))
     }
 
     /// While the keys cannot be fetched, the last ones stay in use.
@@ -157,17 +159,30 @@ impl Verifier {
     }
 }
 
-/// Whoever can change the keys on their way can log in.
-fn trusted_url(text: &str) -> Result<Url> {
-    let url = Url::parse(text).with_context(|| format!("'{text}' is not a URL"))?;
-    let is_loopback = match url.host() {
+/// Only to choose a verifier: a token for someone else must not cause a fetch.
+pub fn unverified(token: &str, issuer: &str) -> Option<TokenData<Value>> {
+    jsonwebtoken::dangerous::insecure_decode::<Value>(token).ok().filter(|token| token.claims["iss"] == issuer)
+}
+
+/// For requests to an identity provider.
+pub fn provider_client() -> reqwest::Result<reqwest::Client> {
+    reqwest::Client::builder().timeout(FETCH_PATIENCE).redirect(reqwest::redirect::Policy::none()).build()
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
         Some(Host::Ipv4(address)) => address.is_loopback(),
         Some(Host::Ipv6(address)) => address.is_loopback(),
         host => host == Some(Host::Domain("localhost")),
-    };
+    }
+}
+
+/// Whoever can change the keys on their way can log in.
+pub fn trusted_url(text: &str) -> Result<Url> {
+    let url = Url::parse(text).with_context(|| format!("'{text}' is not a URL"))?;
     match url.scheme() {
         "https" | "file" => Ok(url),
-        "http" if is_loopback => Ok(url),
+        "http" if is_loopback(&url) => Ok(url),
         _ => bail!("keys must come from an https:// or file:// URL, not {url}"),
     }
 }

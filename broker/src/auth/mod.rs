@@ -2,6 +2,7 @@
 
 mod jwt;
 mod limit;
+mod oidc;
 mod platforms;
 
 use std::{fmt, path::PathBuf};
@@ -12,12 +13,19 @@ use actix_web::{
 };
 use anyhow::{Result, ensure};
 use aws_lc_rs::{constant_time, digest};
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::{
+    Engine,
+    prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
+};
 use prometheus::{IntCounter, Registry};
 use sutler_catalog::Catalog;
 use sutler_engine::{Caller, Role};
 
-use self::{limit::Guesses, platforms::Platform};
+pub use self::{
+    jwt::{is_loopback, provider_client, trusted_url},
+    oidc::{Attempt, DeviceLogin, Person, refusal},
+};
+use self::{limit::Guesses, oidc::Oidc, platforms::Platform};
 use crate::{app::register, environment::secret};
 
 #[derive(clap::Args)]
@@ -30,6 +38,8 @@ pub struct Options {
     /// Requests a second for each platform, apart from catalog reads and polls. A burst may be five times that
     #[arg(long, env = "SUTLER_RATE_LIMIT", value_name = "NUMBER", default_value = "2000")]
     rate_limit: std::num::NonZeroU32,
+    #[command(flatten)]
+    oidc: oidc::Options,
 }
 
 #[derive(Debug)]
@@ -79,7 +89,12 @@ impl PartialEq for Fingerprint {
     }
 }
 
+fn random_token() -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 32]>())
+}
+
 pub struct Auth {
+    pub oidc: Option<Oidc>,
     platforms: Vec<Platform>,
     /// Bearer tokens that are compared as they are.
     tokens: Vec<(Fingerprint, Caller)>,
@@ -96,12 +111,13 @@ impl Auth {
         ensure!(!is_shared, "SUTLER_PREVIEW_TOKEN must differ from SUTLER_ADMIN_TOKEN");
         let tokens: Vec<_> =
             operator.into_iter().chain(previewer).map(|(token, caller)| (Fingerprint::of(token), caller)).collect();
+        let oidc = Oidc::new(&options.oidc)?;
         ensure!(
-            !platforms.is_empty() || !tokens.is_empty(),
+            !platforms.is_empty() || !tokens.is_empty() || oidc.is_some(),
             "no login is set: set OSB_USERNAME and OSB_PASSWORD, or SUTLER_ADMIN_TOKEN, or give --platforms"
         );
         let failures = IntCounter::new("sutler_failed_logins_total", "Logins that were not valid")?;
-        Ok(Self { platforms, tokens, guesses: Guesses::default(), failures: register(registry, failures)? })
+        Ok(Self { oidc, platforms, tokens, guesses: Guesses::default(), failures: register(registry, failures)? })
     }
 
     /// Who the `Authorization` header says is asking. Each way in decides which roles it serves.
@@ -164,6 +180,7 @@ impl Auth {
                 return Ok(verifier.username(&claims).map(|name| platform.caller(name)));
             }
         }
-        Ok(None)
+        let Some(oidc) = &self.oidc else { return Ok(None) };
+        Ok(oidc.by_token(token).await?.as_ref().map(Person::caller))
     }
 }

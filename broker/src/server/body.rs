@@ -1,18 +1,26 @@
-//! Reading a JSON body, within limits of size and time.
+//! Reading a body, within limits of size and time.
 
-use actix_web::{http::StatusCode, web::Payload};
+use actix_web::{
+    http::StatusCode,
+    web::{Bytes, Payload},
+};
 use serde::de::DeserializeOwned;
 
 use crate::app::App;
 
-/// Whatever the `Content-Type`. A refusal is a status and its cause.
-pub async fn read_json<T: DeserializeOwned>(app: &App, body: Payload, limit: usize) -> Result<T, (StatusCode, String)> {
-    let bad = |cause: String| (StatusCode::BAD_REQUEST, cause);
-    let bytes = tokio::time::timeout(app.read_timeout, body.to_bytes_limited(limit))
+/// A refusal is a status and its cause.
+pub async fn read_bytes(app: &App, body: Payload, limit: usize) -> Result<Bytes, (StatusCode, String)> {
+    tokio::time::timeout(app.read_timeout, body.to_bytes_limited(limit))
         .await
         .map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time".into()))?
         .map_err(|_| (StatusCode::PAYLOAD_TOO_LARGE, format!("the body may take {} KiB", limit / 1024)))?
-        .map_err(|error| bad(format!("the body could not be read: {error}")))?;
+        .map_err(|error| (StatusCode::BAD_REQUEST, format!("the body could not be read: {error}")))
+}
+
+/// Whatever the `Content-Type`.
+pub async fn read_json<T: DeserializeOwned>(app: &App, body: Payload, limit: usize) -> Result<T, (StatusCode, String)> {
+    let bad = |cause: String| (StatusCode::BAD_REQUEST, cause);
+    let bytes = read_bytes(app, body, limit).await?;
     let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii_start();
     // Serde would fill a struct from an array, too.
     if !json.starts_with(b"{") {

@@ -17,7 +17,7 @@ use actix_web::{
     web::{Data, ServiceConfig},
 };
 use anyhow::{Context, Result, ensure};
-pub use body::read_json;
+pub use body::{read_bytes, read_json};
 pub use observe::request_identity;
 use tokio::{
     net::TcpSocket,
@@ -27,7 +27,7 @@ use tokio::{
 use crate::{
     app::App,
     environment::variable,
-    osb,
+    osb, portal,
     wiring::{Running, period},
 };
 
@@ -39,6 +39,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(95);
 fn routes(config: &mut ServiceConfig) {
     health::configure(config);
     osb::configure(config);
+    portal::configure(config);
     crate::api::configure(config);
 }
 

@@ -2,6 +2,7 @@
 
 mod close;
 mod draft4;
+pub(crate) mod fields;
 pub(crate) mod lint;
 pub(crate) mod shape;
 
@@ -177,6 +178,7 @@ pub(crate) fn requirement(error: &ValidationError) -> String {
             let options: Vec<_> = options.as_array().into_iter().flatten().map(Value::to_string).collect();
             format!("must be one of {}", options.join(", "))
         }
+        ValidationErrorKind::Format { format } => format!("must be a valid {format}"),
         ValidationErrorKind::AdditionalItems { .. } | ValidationErrorKind::UnevaluatedItems { .. } => {
             "has too many items".into()
         }

@@ -167,6 +167,15 @@ fn is_repeat(instance: &Instance, target: &Spec) -> Result<bool> {
     Ok(false)
 }
 
+impl Spec {
+    /// The plans that it can change to.
+    pub(crate) fn next_plans<'a>(&self, catalog: &'a Catalog) -> Vec<&'a Plan> {
+        let Some(service) = catalog.service(&self.service_id) else { return Vec::new() };
+        let ids = service.plan(&self.plan_id).map_or(&self.updates_to, |own| &own.updates_to);
+        ids.iter().filter(|id| **id != self.plan_id).filter_map(|id| service.plan(id)).collect()
+    }
+}
+
 /// The plan whose current revision the instance moves to, if it moves.
 fn destination<'a>(catalog: &'a Catalog, spec: &Spec, amendment: &Amendment) -> Result<Option<&'a Plan>> {
     vet::check_service(spec, amendment.service.as_ref())?;
@@ -185,11 +194,11 @@ fn destination<'a>(catalog: &'a Catalog, spec: &Spec, amendment: &Amendment) -> 
     if plan.id == spec.plan_id {
         return Ok(Some(plan).filter(|_| amendment.version.is_some() && amendment.version != spec.version));
     }
-    let allowed = own.map_or(&spec.updates_to, |own| &own.updates_to);
-    if allowed.contains(&plan.id) {
+    let allowed = spec.next_plans(catalog);
+    if allowed.iter().any(|allowed| allowed.id == plan.id) {
         return Ok(Some(plan));
     }
-    let names: Vec<_> = allowed.iter().filter_map(|id| service?.plan(id)).map(|plan| plan.name.as_str()).collect();
+    let names: Vec<_> = allowed.iter().map(|plan| plan.name.as_str()).collect();
     let choice = if names.is_empty() { "no other plan".to_owned() } else { format!("only {}", names.join(", ")) };
     Err(Error::Unsupported(format!("plan {} cannot change to {}: it can change to {choice}", spec.plan, plan.name)))
 }

@@ -14,7 +14,7 @@ use super::{
     converge::Pass,
     throttle::{Attempt, Hold},
 };
-use crate::record::Entry;
+use crate::{overview::DRIFT_REPAIRED, record::Entry};
 
 pub(super) struct Stepped {
     pub observation: Result<Observation>,
@@ -78,7 +78,7 @@ impl Pass<'_> {
             (Ok(_), Some(what)) => {
                 engine.throttle.repaired(attempt);
                 engine.metrics.drift.with_label_values(&[entry.kind.as_str(), "repaired"]).inc();
-                self.journal.note(format!("drift repaired in {}: {what}", entry.address));
+                self.journal.note(format!("{DRIFT_REPAIRED}{}: {what}", entry.address));
             }
             (Ok(_), None) => {}
         }

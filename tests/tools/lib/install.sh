@@ -42,6 +42,16 @@ conda_install() {
   echo "${*:2}" >"$1/installed"
 }
 
+# npm_install FOLDER PACKAGE@VERSION...
+npm_install() {
+  need npm nodejs npm
+  [[ $(cat "$1/installed" 2>/dev/null) != "${*:2}" ]] || return 0
+  say "installing ${*:2} in $1"
+  mkdir -p "$1"
+  npm install --prefix "$1" --ignore-scripts --no-audit --no-fund --loglevel error "${@:2}" >&2
+  echo "${*:2}" >"$1/installed"
+}
+
 need_micromamba() {
   local platform folder=$CACHE/micromamba-$MICROMAMBA_RELEASE
   PATH=$PATH:$folder

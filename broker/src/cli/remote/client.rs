@@ -80,8 +80,11 @@ pub fn read_secret(file: Option<&Path>, variable: &str, flag: &str) -> Result<St
 
 impl Connection {
     pub fn open(&self) -> Result<Client> {
+        self.open_with(read_secret(self.token_file.as_deref(), "SUTLER_TOKEN", "--token-file")?)
+    }
+
+    pub fn open_with(&self, token: String) -> Result<Client> {
         ensure!(["http", "https"].contains(&self.url.scheme()), "write the broker's address as https://HOST");
-        let token = read_secret(self.token_file.as_deref(), "SUTLER_TOKEN", "--token-file")?;
         let builder =
             reqwest::Client::builder().redirect(redirect::Policy::none()).connect_timeout(Duration::from_secs(10));
         let builder = match &self.ca_cert {

@@ -102,7 +102,7 @@ fn standing(text: &str) -> serde_json::Result<Standing> {
 
 impl From<Filter> for InstanceFilter {
     fn from(Filter { platform, team, space, service, plan, state, revision }: Filter) -> Self {
-        Self { platform, team, space, service, plan, standing: state, revision }
+        Self { platform, team, space, service, plan, standing: state, revision, search: None }
     }
 }
 
@@ -227,7 +227,7 @@ pub async fn audit(Audit { mut instance, mut platform, since, limit, common }: A
     {
         (instance, platform) = (Some(found.id), Some(found.platform));
     }
-    let filter = sutler_engine::AuditFilter { platform, instance, since, limit: Some(limit) };
+    let filter = sutler_engine::AuditFilter { platform, instance, since, before: None, limit: Some(limit) };
     let entries: Vec<AuditEntry> = client.get(&["audit"], &filter).await?;
     let row = |it: &AuditEntry| {
         let who = it.on_behalf_of.as_ref().map_or(it.who.clone(), |user| format!("{} for {user}", it.who));

@@ -6,6 +6,7 @@ mod client;
 mod explain;
 mod instances;
 mod listings;
+mod login;
 mod preview;
 mod rollout;
 mod switch;
@@ -21,6 +22,10 @@ use crate::api::wire::Parameters;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Log in with the broker's identity provider, and print a token for SUTLER_TOKEN
+    Login(Common),
+    /// Print a link that logs one browser in to the portal as the operator
+    LoginLink(Common),
     /// List the services, or one service's plans and parameters
     Marketplace(listings::Marketplace),
     /// Order an instance
@@ -72,6 +77,8 @@ impl Command {
         let done = match self {
             Self::Update(options) => return instances::update(options).await,
             Self::Preview(options) => return preview::run(options).await,
+            Self::Login(options) => login::login(options).await,
+            Self::LoginLink(options) => login::link(options).await,
             Self::Marketplace(options) => listings::marketplace(options).await,
             Self::Create(options) => instances::create(options).await,
             Self::Delete(options) => instances::delete(options).await,

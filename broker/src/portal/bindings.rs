@@ -1,0 +1,171 @@
+//! Making, reading, rotating and revoking bindings.
+
+use actix_web::{HttpRequest, HttpResponse, http::header::ContentDisposition, web::Path};
+use askama::Template;
+use sutler_engine::{BindOrder, BindingRef, BindingView, Error, InstanceRef, InstanceView, Standing};
+
+use super::{
+    CLICK_WAIT,
+    credentials::{self, Credential},
+    form::Form,
+    instances::SECTION,
+    links,
+    page::{Answer, Failure, redirect},
+    session::{Fields, Submitted, Visitor},
+    words,
+};
+
+type BindingPath = Path<(String, String, String)>;
+
+fn binding_of(path: BindingPath) -> BindingRef {
+    let (platform, instance, id) = path.into_inner();
+    InstanceRef::new(platform, instance).binding(id)
+}
+
+/// `app`, then `app-2`, `app-3` and so on.
+fn free_name(like: &str, taken: &[BindingView]) -> String {
+    let numbered =
+        like.rsplit_once('-').and_then(|(stem, number)| Some((stem, u64::from(number.parse::<u16>().ok()?))));
+    let (stem, mut number) = numbered.unwrap_or((like, 1));
+    let mut name = like.to_owned();
+    while taken.iter().any(|binding| binding.id == name) {
+        number += 1;
+        name = format!("{stem}-{number}");
+    }
+    name
+}
+
+#[derive(Template)]
+#[template(path = "bind.html")]
+struct BindForm<'a> {
+    visitor: &'a Visitor,
+    it: InstanceView,
+    name: String,
+    form: Form,
+}
+
+impl<'a> BindForm<'a> {
+    async fn new(visitor: &'a Visitor, reference: &InstanceRef, name: Option<String>) -> Result<Self, Failure> {
+        let (engine, caller) = (&visitor.app.engine, &visitor.caller);
+        let fields = engine.choices(caller, reference).await?.binding_parameters.unwrap_or_default();
+        let name = match name {
+            Some(name) => name,
+            None => free_name("app", &engine.bindings(caller, reference).await?),
+        };
+        Ok(Self { visitor, it: engine.instance(caller, reference).await?, name, form: Form::new(fields, None) })
+    }
+
+    fn show(&self) -> Answer {
+        self.visitor.page(SECTION, "New binding").status(self.form.status).show(self)
+    }
+}
+
+pub async fn edit(visitor: Visitor, reference: Path<InstanceRef>) -> Answer {
+    BindForm::new(&visitor, &reference, None).await?.show()
+}
+
+async fn bind(visitor: &Visitor, binding: &BindingRef, order: BindOrder) -> Result<String, Error> {
+    // A browser would take these for steps along the path.
+    if [".", ".."].contains(&binding.id.as_str()) {
+        return Err(Error::Invalid("a binding's name needs more than dots".into()));
+    }
+    let receipt = visitor.app.engine.bind(&visitor.caller, binding, BindOrder { can_wait: true, ..order }).await?;
+    visitor.app.wait(&receipt, CLICK_WAIT).await;
+    Ok(links::binding(binding))
+}
+
+pub async fn create(reference: Path<InstanceRef>, Submitted(visitor, answers): Submitted) -> Answer {
+    let mut page = BindForm::new(&visitor, &reference, answers.given("name")).await?;
+    let Some(parameters) = page.form.read(&answers) else { return page.show() };
+    match bind(&visitor, &reference.binding(&page.name), BindOrder { parameters, ..BindOrder::default() }).await {
+        Ok(link) => Ok(redirect(&link)),
+        Err(error) => {
+            page.form.refuse(error);
+            page.show()
+        }
+    }
+}
+
+struct Found<'a> {
+    visitor: &'a Visitor,
+    it: InstanceView,
+    binding: BindingView,
+    all: Vec<BindingView>,
+    link: String,
+}
+
+async fn find<'a>(visitor: &'a Visitor, reference: &BindingRef) -> Result<Found<'a>, Failure> {
+    let (engine, caller) = (&visitor.app.engine, &visitor.caller);
+    let all = engine.bindings(caller, &reference.instance).await?;
+    let binding = all.iter().find(|binding| binding.id == reference.id).cloned();
+    let binding = binding.ok_or_else(|| Failure::not_found(format!("there is no binding '{}'", reference.id)))?;
+    let it = engine.instance(caller, &reference.instance).await?;
+    Ok(Found { visitor, it, binding, all, link: links::binding(reference) })
+}
+
+#[derive(Template)]
+#[template(path = "binding.html")]
+struct Details<'a> {
+    found: Found<'a>,
+    revealed: Option<Vec<Credential>>,
+    /// The id of the binding that this one was just made to replace.
+    predecessor: Option<String>,
+}
+
+impl Details<'_> {
+    fn is_busy(&self) -> bool {
+        self.revealed.is_none() && words::is_under_way(&self.found.binding.standing)
+    }
+
+    fn show(&self) -> Answer {
+        self.found.visitor.page(SECTION, &format!("Binding {}", self.found.binding.id)).busy(self.is_busy()).show(self)
+    }
+}
+
+pub async fn show(visitor: Visitor, path: BindingPath, request: HttpRequest) -> Answer {
+    let found = find(&visitor, &binding_of(path)).await?;
+    let predecessor = Fields::of_query(&request).given("after").filter(|id| found.all.iter().any(|old| old.id == *id));
+    Details { found, revealed: None, predecessor }.show()
+}
+
+pub async fn reveal(path: BindingPath, Submitted(visitor, _): Submitted) -> Answer {
+    let reference = binding_of(path);
+    let found = find(&visitor, &reference).await?;
+    let read = visitor.app.engine.credentials(&visitor.caller, &reference).await?;
+    Details { found, revealed: Some(credentials::flatten(&read.answer)), predecessor: None }.show()
+}
+
+pub async fn download(path: BindingPath, Submitted(visitor, _): Submitted) -> Answer {
+    let (engine, reference) = (&visitor.app.engine, binding_of(path));
+    let service = engine.instance(&visitor.caller, &reference.instance).await?.service;
+    let read = engine.credentials(&visitor.caller, &reference).await?;
+    // Browsers drop the dot from a name that starts with one.
+    let attachment = ContentDisposition::attachment(format!("{}.env", credentials::variable(&service).to_lowercase()));
+    let file = credentials::dotenv(&service, &credentials::flatten(&read.answer));
+    Ok(HttpResponse::Ok().content_type("application/octet-stream").insert_header(attachment).body(file))
+}
+
+pub async fn rotate(path: BindingPath, Submitted(visitor, answers): Submitted) -> Answer {
+    let old = binding_of(path);
+    let order = BindOrder { predecessor: Some(old.id.clone()), ..BindOrder::default() };
+    let link = bind(&visitor, &old.instance.binding(answers.text("successor")), order).await?;
+    Ok(redirect(&links::with_query(&link, &[("after", &old.id)])))
+}
+
+#[derive(Template)]
+#[template(path = "revoke.html")]
+struct Revocation<'a> {
+    found: Found<'a>,
+}
+
+pub async fn ask_to_revoke(visitor: Visitor, path: BindingPath) -> Answer {
+    let found = find(&visitor, &binding_of(path)).await?;
+    visitor.page(SECTION, &format!("Revoke {}", found.binding.id)).show(&Revocation { found })
+}
+
+pub async fn revoke(path: BindingPath, Submitted(visitor, _): Submitted) -> Answer {
+    let reference = binding_of(path);
+    let receipt = visitor.app.engine.unbind(&visitor.caller, &reference).await?;
+    visitor.app.wait(&receipt, CLICK_WAIT).await;
+    Ok(redirect(&links::instance(&reference.instance)))
+}

@@ -1,0 +1,148 @@
+//! The list of instances, the page of one, and deleting it.
+
+use actix_web::{HttpRequest, http::StatusCode, web::Path};
+use askama::Template;
+use serde_json::Value;
+use sutler_engine::{
+    Choices, Error, Explanation, InstanceFilter, InstancePage, InstanceRef, InstanceView, OperationState, Removal,
+    Standing, Switch,
+};
+
+use super::{
+    CLICK_WAIT,
+    graph::Graph,
+    links,
+    page::{Answer, Failure, redirect},
+    session::{Fields, Submitted, Visitor},
+    words,
+};
+
+pub const SECTION: &str = "Instances";
+pub const PAGE: usize = 50;
+pub const STANDINGS: [Standing; 8] = [
+    Standing::Ready,
+    Standing::Creating,
+    Standing::Updating,
+    Standing::Deleting,
+    Standing::Degraded,
+    Standing::Lost,
+    Standing::Failed,
+    Standing::Paused,
+];
+const FILTERS: [&str; 6] = ["search", "service", "state", "plan", "revision", "team"];
+
+#[derive(Template)]
+#[template(path = "instances.html")]
+struct List<'a> {
+    visitor: &'a Visitor,
+    query: &'a Fields,
+    page: InstancePage,
+    services: Vec<String>,
+}
+
+impl List<'_> {
+    fn is_filtered(&self) -> bool {
+        FILTERS.iter().any(|name| self.query.given(name).is_some())
+    }
+
+    /// The links to the first and the next page.
+    fn neighbours(&self) -> (Option<String>, Option<String>) {
+        let link = |after: &str| {
+            let pairs = FILTERS.iter().map(|name| (*name, self.query.text(name))).chain([("after", after)]);
+            links::with_query("/portal/instances", &pairs.collect::<Vec<_>>())
+        };
+        (self.query.given("after").map(|_| link("")), self.page.next.as_deref().map(link))
+    }
+}
+
+pub async fn list(visitor: Visitor, request: HttpRequest) -> Answer {
+    let (engine, query) = (&visitor.app.engine, Fields::of_query(&request));
+    let filter = InstanceFilter {
+        search: query.given("search"),
+        service: query.given("service"),
+        standing: STANDINGS.into_iter().find(|standing| standing.name() == query.text("state")),
+        plan: query.given("plan"),
+        revision: query.given("revision"),
+        team: query.given("team"),
+        ..InstanceFilter::default()
+    };
+    let page = engine.list(&visitor.caller, &filter, query.given("after").as_deref(), Some(PAGE))?;
+    let mut services: Vec<_> = engine.catalog().services.iter().map(|service| service.name.clone()).collect();
+    services.extend(filter.service.filter(|asked| !services.contains(asked)));
+    visitor.page(SECTION, SECTION).show(&List { visitor: &visitor, query: &query, page, services })
+}
+
+#[derive(Template)]
+#[template(path = "instance.html")]
+struct Details<'a> {
+    visitor: &'a Visitor,
+    it: &'a InstanceView,
+    about: &'a Explanation,
+    choices: Choices,
+    graph: Graph,
+    link: String,
+    is_own: bool,
+    is_busy: bool,
+}
+
+pub async fn show(visitor: Visitor, reference: Path<InstanceRef>, request: HttpRequest) -> Answer {
+    let (engine, caller) = (&visitor.app.engine, &visitor.caller);
+    let (about, choices) =
+        match tokio::try_join!(engine.explain(caller, &reference), engine.choices(caller, &reference)) {
+            Err(Error::NotFound(_)) if request.query_string() == "deleting" => {
+                return Ok(redirect("/portal/instances?deleted"));
+            }
+            found => found?,
+        };
+    let it = &about.instance;
+    let is_busy = about.bindings.iter().map(|it| &it.binding.standing).chain([&it.standing]).any(words::is_under_way);
+    visitor.page(SECTION, &it.name).busy(is_busy).show(&Details {
+        visitor: &visitor,
+        graph: Graph::new(&it.name, &it.service, it.standing.name(), &about.resources),
+        link: links::to(it),
+        is_own: caller.owns(&it.owner),
+        about: &about,
+        it,
+        choices,
+        is_busy,
+    })
+}
+
+pub async fn switch(reference: Path<InstanceRef>, Submitted(visitor, answers): Submitted) -> Answer {
+    let switch: Switch = serde_json::from_value(Value::from(answers.text("switch")))
+        .map_err(|_| Failure::new(StatusCode::BAD_REQUEST, "there is no such switch"))?;
+    visitor.app.engine.switch(&visitor.caller, &reference, switch).await?;
+    Ok(redirect(&links::instance(&reference)))
+}
+
+#[derive(Template)]
+#[template(path = "delete.html")]
+struct Deletion<'a> {
+    visitor: &'a Visitor,
+    it: &'a InstanceView,
+    problem: Option<&'a str>,
+}
+
+fn confirm(visitor: &Visitor, it: &InstanceView, refusal: Option<Failure>) -> Answer {
+    let status = refusal.as_ref().map_or(StatusCode::OK, |refusal| refusal.status);
+    let problem = refusal.as_ref().map(|refusal| refusal.cause.as_str());
+    visitor.page(SECTION, &format!("Delete {}", it.name)).status(status).show(&Deletion { visitor, it, problem })
+}
+
+pub async fn ask_to_delete(visitor: Visitor, reference: Path<InstanceRef>) -> Answer {
+    confirm(&visitor, &visitor.app.engine.instance(&visitor.caller, &reference).await?, None)
+}
+
+pub async fn delete(reference: Path<InstanceRef>, Submitted(visitor, answers): Submitted) -> Answer {
+    let it = visitor.app.engine.instance(&visitor.caller, &reference).await?;
+    if !answers.text("name").split_whitespace().eq(it.name.split_whitespace()) {
+        return confirm(&visitor, &it, Some(Failure::new(StatusCode::BAD_REQUEST, "that is not this instance's name")));
+    }
+    match visitor.app.engine.delete(&visitor.caller, &reference, Removal::Normal).await {
+        Ok(receipt) => {
+            visitor.app.wait(&receipt, CLICK_WAIT).await;
+            Ok(redirect(&format!("{}?deleting", links::to(&it))))
+        }
+        Err(error) => confirm(&visitor, &it, Some(error.into())),
+    }
+}

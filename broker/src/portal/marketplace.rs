@@ -1,0 +1,179 @@
+//! Finding a service, comparing its plans and ordering one.
+
+use actix_web::{HttpRequest, web::Path};
+use askama::Template;
+use serde_json::Map;
+use sutler_catalog::{Catalog, PARENT_REFERENCE, Plan, Schema, Service};
+use sutler_engine::{Error, InstanceFilter, NATIVE_PLATFORM, Order};
+use uuid::Uuid;
+
+use super::{
+    form::Form,
+    links,
+    page::{Answer, Failure, redirect},
+    session::{Fields, Submitted, Visitor},
+    words,
+};
+
+const SECTION: &str = "Marketplace";
+/// With more possible parents than this, the id is typed.
+const LONGEST_MENU: usize = 200;
+
+#[derive(Template)]
+#[template(path = "marketplace.html")]
+struct Marketplace<'a> {
+    search: &'a str,
+    services: Vec<&'a Service>,
+}
+
+pub async fn list(visitor: Visitor, request: HttpRequest) -> Answer {
+    let (catalog, query) = (visitor.app.engine.catalog(), Fields::of_query(&request));
+    let search = query.text("search").trim();
+    let matches = |service: &Service| {
+        let about = [&service.name, words::title(&service.metadata, ""), &service.description, &service.tags.join(" ")];
+        let about = about.join(" ").to_lowercase();
+        search.to_lowercase().split_whitespace().all(|word| about.contains(word))
+    };
+    let services = catalog.services.iter().filter(|service| visitor.caller.is_offered(service) && matches(service));
+    visitor.page(SECTION, SECTION).show(&Marketplace { search, services: services.collect() })
+}
+
+fn offered<'a>(catalog: &'a Catalog, visitor: &Visitor, name: &str) -> Result<&'a Service, Failure> {
+    let service = catalog.service(name).filter(|service| visitor.caller.is_offered(service));
+    service.ok_or_else(|| Failure::not_found(format!("there is no service '{name}'")))
+}
+
+pub fn schema_of(plan: &Plan) -> Result<Schema, Error> {
+    Schema::new(&plan.revision.parameters).map_err(Error::Internal)
+}
+
+/// What the plans' page and the order form share.
+struct Slip<'a> {
+    visitor: &'a Visitor,
+    service: &'a Service,
+    /// Chosen beforehand, so that a form which is sent twice orders once.
+    id: String,
+    team: String,
+}
+
+impl<'a> Slip<'a> {
+    fn new(visitor: &'a Visitor, service: &'a Service, answers: &Fields) -> Self {
+        let usual =
+            || visitor.person().teams.first().cloned().or(visitor.caller.team(None).ok().map(|it| it.organization));
+        Self {
+            visitor,
+            service,
+            id: answers.text("id").parse().unwrap_or_else(|_| Uuid::new_v4()).to_string(),
+            team: answers.given("team").or_else(usual).unwrap_or_default(),
+        }
+    }
+
+    fn usual_name(&self) -> String {
+        format!("{}-{}", self.service.name, &self.id[..6])
+    }
+}
+
+#[derive(Template)]
+#[template(path = "service.html")]
+struct Plans<'a> {
+    slip: Slip<'a>,
+    /// Each with whether its defaults are enough for an order.
+    plans: Vec<(&'a Plan, bool)>,
+    about: Option<&'a str>,
+    manual: Option<&'a str>,
+}
+
+pub async fn plans(visitor: Visitor, name: Path<String>) -> Answer {
+    let catalog = visitor.app.engine.catalog();
+    let service = offered(&catalog, &visitor, &name)?;
+    let has_defaults = |plan| schema_of(plan).is_ok_and(|schema| schema.resolve(&Map::new()).is_ok());
+    let metadata = |key| service.metadata.get(key).and_then(|value| value.as_str());
+    visitor.page(SECTION, words::title(&service.metadata, &service.name)).show(&Plans {
+        slip: Slip::new(&visitor, service, &Fields::default()),
+        plans: service.plans.iter().map(|plan| (plan, has_defaults(plan))).collect(),
+        about: metadata("longDescription"),
+        manual: words::web_address(metadata("documentationUrl")),
+    })
+}
+
+#[derive(Template)]
+#[template(path = "order.html")]
+struct OrderForm<'a> {
+    slip: Slip<'a>,
+    plan: &'a Plan,
+    name: &'a str,
+    form: Form,
+    /// The service that must be ordered first.
+    missing_parent: Option<&'a str>,
+}
+
+impl<'a> OrderForm<'a> {
+    fn new(catalog: &'a Catalog, visitor: &'a Visitor, service: &str, answers: &'a Fields) -> Result<Self, Failure> {
+        let service = offered(catalog, visitor, service)?;
+        let plan = service.plan(answers.text("plan"));
+        let plan = plan.ok_or_else(|| Failure::not_found(format!("service {} has no such plan", service.name)))?;
+        let mut form = Form::new(schema_of(plan)?.fields(), None);
+        let mut missing_parent = None;
+        if let Some(parent) = &plan.revision.parent
+            && let Some(control) = form.controls.iter_mut().find(|it| it.field.path == [PARENT_REFERENCE])
+        {
+            let (platform, service) = (Some(NATIVE_PLATFORM.to_owned()), Some(parent.clone()));
+            let filter = InstanceFilter { platform, service, ..InstanceFilter::default() };
+            let page = visitor.app.engine.list(&visitor.caller, &filter, None, Some(LONGEST_MENU))?;
+            if page.next.is_none() {
+                let own =
+                    page.instances.iter().map(|it| (it.id.clone(), format!("{} ({})", it.name, it.owner.organization)));
+                let shared =
+                    catalog.environment.shared_parents.iter().map(|it| (it.id.clone(), format!("{} (shared)", it.id)));
+                control.options = own.chain(shared).collect();
+                control.field.title = Some(format!("Parent {parent}"));
+                control.field.description =
+                    Some("The instance that it is made in. It must be the same team's, or shared.".into());
+                missing_parent = control.options.is_empty().then_some(parent.as_str());
+            }
+        }
+        Ok(Self { slip: Slip::new(visitor, service, answers), plan, name: answers.text("name"), form, missing_parent })
+    }
+
+    fn show(&self) -> Answer {
+        self.slip
+            .visitor
+            .page(SECTION, &format!("Order {}", self.slip.service.name))
+            .status(self.form.status)
+            .show(self)
+    }
+}
+
+pub async fn edit(visitor: Visitor, service: Path<String>, request: HttpRequest) -> Answer {
+    OrderForm::new(&visitor.app.engine.catalog(), &visitor, &service, &Fields::of_query(&request))?.show()
+}
+
+pub async fn order(service: Path<String>, Submitted(visitor, answers): Submitted) -> Answer {
+    let catalog = visitor.app.engine.catalog();
+    let mut page = OrderForm::new(&catalog, &visitor, &service, &answers)?;
+    let Some(parameters) = page.form.read(&answers) else { return page.show() };
+    let placed = async {
+        let order = Order {
+            id: page.slip.id.clone(),
+            name: answers.given("name").or(Some(page.slip.usual_name())),
+            owner: visitor.caller.team(answers.given("team"))?,
+            service: page.slip.service.id.clone(),
+            plan: page.plan.id.clone(),
+            parameters,
+            context: Map::new().into(),
+            version: None,
+        };
+        visitor.app.engine.create(&visitor.caller, order).await
+    };
+    match placed.await {
+        Ok(receipt) => Ok(redirect(&links::instance(receipt.subject.instance()))),
+        Err(error) => {
+            // Someone went back to a form that has already ordered something else.
+            if matches!(error, Error::Conflict(_)) {
+                page.slip.id = Uuid::new_v4().to_string();
+            }
+            page.form.refuse(error);
+            page.show()
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! A schema as the fields of a form.
+
+use serde_json::Value;
+
+use super::{Schema, shape::Shape};
+
+/// Objects below this depth are one field each, which also ends a recursive schema.
+const DEEPEST_FIELD: usize = 3;
+const LONGEST_LINE: u64 = 255;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Field {
+    /// Empty for the field that takes all parameters which the schema allows without naming them.
+    pub path: Vec<String>,
+    pub title: Option<String>,
+    pub description: Option<String>,
+    pub input: Input,
+    pub default: Option<Value>,
+    /// An order without it is refused.
+    pub required: bool,
+    /// It is or may hold a `writeOnly` value.
+    pub secret: bool,
+    pub immutable: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Input {
+    Line,
+    Text,
+    Number,
+    Choice(Vec<Value>),
+    Json,
+}
+
+impl Schema {
+    /// Required fields first, then by name.
+    pub fn fields(&self) -> Vec<Field> {
+        let shape = self.shape();
+        let whole = Field {
+            path: Vec::new(),
+            title: None,
+            description: None,
+            input: Input::Json,
+            default: None,
+            required: true,
+            secret: shape.is_marked("writeOnly"),
+            immutable: shape.is_marked("immutable"),
+        };
+        let mut fields = Vec::new();
+        gather(&shape, &whole, &mut fields);
+        fields.sort_by_key(|field| !field.required);
+        let unnamed = shape.property("");
+        if !unnamed.is_blank() {
+            fields.push(Field { required: false, secret: whole.secret || holds_secret(&unnamed, 0), ..whole });
+        }
+        fields
+    }
+}
+
+fn gather(object: &Shape, parent: &Field, fields: &mut Vec<Field>) {
+    for name in object.names() {
+        let shape = object.property(name);
+        let text = |keyword| shape.possible(keyword).find_map(Value::as_str).map(str::to_owned);
+        let is_listed = object.certain("required").filter_map(Value::as_array).flatten().any(|listed| listed == name);
+        let field = Field {
+            path: [parent.path.as_slice(), &[name.to_owned()]].concat(),
+            title: text("title"),
+            description: text("description"),
+            input: input(&shape),
+            default: parent.default.as_ref().and_then(|all| all.get(name)).or(shape.default()).cloned(),
+            required: parent.required && is_listed && shape.default().is_none(),
+            secret: parent.secret || shape.is_marked("writeOnly"),
+            immutable: parent.immutable || shape.is_marked("immutable"),
+        };
+        let is_record = field.input == Input::Json && !shape.names().is_empty() && shape.property("").is_blank();
+        if is_record && field.path.len() < DEEPEST_FIELD {
+            gather(&shape, &field, fields);
+        } else {
+            fields.push(Field { secret: field.secret || holds_secret(&shape, 0), ..field });
+        }
+    }
+}
+
+fn input(shape: &Shape) -> Input {
+    if shape.is_enumerated() {
+        let listed = shape.possible("enum").filter_map(Value::as_array).flatten();
+        let mut choices = Vec::new();
+        for choice in listed.chain(shape.possible("const")) {
+            if !choice.is_null() && !choices.contains(choice) {
+                choices.push(choice.clone());
+            }
+        }
+        return Input::Choice(choices);
+    }
+    let kinds = ["string", "integer", "number", "boolean", "array", "object"];
+    let is_long = shape.possible("contentMediaType").next().is_some()
+        || shape.certain("maxLength").any(|most| most.as_u64() > Some(LONGEST_LINE));
+    match kinds.into_iter().filter(|kind| shape.may_be(kind)).collect::<Vec<_>>()[..] {
+        ["string"] if is_long => Input::Text,
+        ["string"] => Input::Line,
+        ["integer"] | ["number"] | ["integer", "number"] => Input::Number,
+        ["boolean"] => Input::Choice(vec![true.into(), false.into()]),
+        _ => Input::Json,
+    }
+}
+
+fn holds_secret(shape: &Shape, depth: usize) -> bool {
+    let children = || shape.names().into_iter().chain([""]).map(|name| shape.property(name)).chain([shape.item(0)]);
+    shape.is_marked("writeOnly")
+        || (!shape.is_blank() && depth < DEEPEST_FIELD && children().any(|child| holds_secret(&child, depth + 1)))
+}
