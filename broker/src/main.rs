@@ -4,6 +4,7 @@ mod api;
 mod app;
 mod auth;
 mod catalog_feed;
+mod claims;
 mod cli;
 mod environment;
 mod logging;

@@ -24,5 +24,6 @@ pub use render::{RenderError, Rendered, RenderedPart, RenderedResource, render};
 pub use schema::{
     Schema, Violation,
     fields::{Field, Input},
+    structural::{SecretPlace, widen},
 };
 pub use source::Source;

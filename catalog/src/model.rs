@@ -63,6 +63,8 @@ pub struct Claim {
     pub group: String,
     pub kind: String,
     pub plural: String,
+    /// The `type` of its Secret, in the sense of servicebinding.io.
+    pub binding_type: String,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -43,6 +43,11 @@ pub trait Provider: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// For a kind whose value is made once: the memo that makes it this one instead.
+    fn adopt_value(&self, _value: &str) -> Result<Value> {
+        Err(Error::permanent("only a password or a port takes a value"))
+    }
+
     /// Sutler no longer manages the resource (it is kept, abandoned or handed over): stop watching it.
     async fn forget(&self, _request: &Request) {}
 

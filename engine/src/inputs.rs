@@ -137,7 +137,7 @@ impl Engine {
 }
 
 /// One item of `bindings`.
-fn listing(binding: &Binding, pinned: &Pinned, known_secrets: &mut Secrets) -> Value {
+pub(crate) fn listing(binding: &Binding, pinned: &Pinned, known_secrets: &mut Secrets) -> Value {
     let params = pinned.binding_params(&binding.params);
     known_secrets.extend(&pinned.binding_schema.secrets(&params));
     let mut resources = Map::new();

@@ -41,14 +41,16 @@ pub use caller::{Caller, NATIVE_PLATFORM, Role};
 pub use error::{Error, Result};
 pub use explain::{BindingExplanation, Explanation, PartView, ResourceState, ResourceView};
 pub use fleet::{ChangeGroup, FleetPreview, PreviewRequest, ServicePreview, Survey};
-pub use operations::{Amendment, BindOrder, Order, Polled, Receipt, Removal};
+pub use operations::{
+    AdoptedBinding, Adoption, AdoptionPreview, AdoptionProgress, Amendment, BindOrder, CLAIM_PLATFORM, Claimant,
+    Holding, Order, Polled, Receipt, Removal, SecretKey, Seed,
+};
 pub use overview::{Choices, Cohort, Drift};
-use parking_lot::RwLock;
 pub use preview::{ChangePlan, InnerDiff, ResourceChange};
 pub use quota::QuotaUsage;
 pub use record::{BindingRef, Condition, Event, InstanceRef, OperationKind, OperationState, Owner, Standing, Subject};
 pub use rollout::{RevisionView, Rollout, RolloutOrder, RolloutRoute, RolloutState};
-pub use selection::{InstanceFilter, InstancePage, Named, Remark, Switch, Switched};
+pub use selection::{ClaimState, InstanceFilter, InstancePage, Named, Remark, Switch, Switched};
 use sutler_catalog::Catalog;
 use sutler_compositions::{
     host::SecretReader,
@@ -101,7 +103,7 @@ pub struct Engine {
     leadership: Leadership,
     /// Random, and new each time that this replica begins to lead.
     term: AtomicU64,
-    catalog: RwLock<Arc<Catalog>>,
+    catalog: watch::Sender<Arc<Catalog>>,
     kinds: Kinds,
     providers: HashMap<&'static str, Arc<dyn Provider>>,
     secret_reader: Arc<dyn SecretReader>,
@@ -136,7 +138,7 @@ impl Engine {
             me: engine.clone(),
             leadership,
             term: AtomicU64::new(0),
-            catalog: RwLock::new(Arc::new(catalog)),
+            catalog: watch::Sender::new(Arc::new(catalog)),
             kinds: providers.iter().map(|provider| provider.kind()).collect(),
             providers: providers.into_iter().map(|provider| (provider.kind().name, provider)).collect(),
             secret_reader,
@@ -163,12 +165,20 @@ impl Engine {
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {
-        self.catalog.read().clone()
+        self.catalog.borrow().clone()
+    }
+
+    pub fn catalog_changes(&self) -> watch::Receiver<Arc<Catalog>> {
+        self.catalog.subscribe()
+    }
+
+    pub fn leadership(&self) -> &Leadership {
+        &self.leadership
     }
 
     /// New orders use it. Instances stay on their revisions.
     pub fn set_catalog(&self, catalog: Catalog) {
-        *self.catalog.write() = Arc::new(catalog);
+        self.catalog.send_replace(Arc::new(catalog));
         self.rollouts_due.notify_one();
     }
 

@@ -60,6 +60,10 @@ impl Provider for Passwords {
         self.observe(request, host).await
     }
 
+    fn adopt_value(&self, value: &str) -> Result<serde_json::Value> {
+        if value.is_empty() { Err(Error::permanent("the given password is empty")) } else { Ok(json!(value)) }
+    }
+
     async fn delete(&self, _: &Request, _: &dyn Host) -> Result<Deletion> {
         Ok(Deletion::Gone)
     }

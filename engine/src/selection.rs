@@ -32,6 +32,15 @@ pub struct InstanceFilter {
     pub revision: Option<String>,
     /// A part of its name, id or team, in either case.
     pub search: Option<String>,
+    pub claim: Option<ClaimState>,
+}
+
+/// Of an instance of the platform `kubernetes`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum ClaimState {
+    Claimed,
+    Unclaimed,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -96,6 +105,10 @@ impl InstanceFilter {
             && is(&self.service, &[&spec.service, &spec.service_id])
             && is(&self.plan, &[&spec.plan, &spec.plan_id])
             && self.standing.is_none_or(|standing| standing == instance.standing())
+            && self.claim.is_none_or(|state| match state {
+                ClaimState::Claimed => instance.claim.is_some(),
+                ClaimState::Unclaimed => instance.is_unclaimed(),
+            })
             && self.revision.as_ref().is_none_or(|start| spec.revision.starts_with(start))
             && self.search.as_deref().map(str::to_lowercase).is_none_or(|part| {
                 [instance.display_name(), &instance.id, &owner.organization]

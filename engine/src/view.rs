@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
-    OperationKind, OperationState, Owner, Standing,
+    Claimant, OperationKind, OperationState, Owner, Standing,
     record::{Binding, Instance, Operation, Token, Work},
 };
 
@@ -51,6 +51,8 @@ pub struct InstanceView {
     pub message: String,
     pub last_operation: Progress,
     pub bindings: usize,
+    /// The Kubernetes claim that has it.
+    pub claim: Option<Claimant>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -123,6 +125,7 @@ impl From<&Instance> for InstanceView {
             message: work.root_cause(),
             last_operation: work.progress(),
             bindings: instance.bindings.len(),
+            claim: instance.claim.clone(),
         }
     }
 }

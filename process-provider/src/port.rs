@@ -131,6 +131,11 @@ impl Provider for Ports {
         }
     }
 
+    fn adopt_value(&self, value: &str) -> Result<serde_json::Value> {
+        let port = value.parse().ok().filter(|port| *port > 0);
+        Ok(json!(Memo { port: port.ok_or_else(|| Error::permanent("the given value is not a port"))?, given: true }))
+    }
+
     async fn delete(&self, request: &Request, _host: &dyn Host) -> Result<Deletion> {
         if let Some(memo) = request.memo::<Option<Memo>>()?.filter(|memo| self.holds(request, memo.port)) {
             unless_absent(fs::remove_file(self.link(memo.port))).map_err(|error| self.unwritable(error))?;

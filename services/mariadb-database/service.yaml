@@ -6,6 +6,7 @@ spec:
   version: 1.0.0
   tags: [mariadb, mysql, relational]
   composition: mariadb-database
+  claim: {kind: MariaDBDatabase, type: mysql}
   parent: {service: mariadb}
   plans:
     - {name: default, description: Up to 100 connections for each binding, values: {connections: 100}}

@@ -6,6 +6,7 @@ spec:
   version: 1.0.0
   tags: [mariadb, galera]
   composition: mariadb
+  claim: {kind: MariaDB}
   plans:
     - name: small-standard
       description: 1 GiB of memory and 8 GiB of disk on one node

@@ -6,6 +6,7 @@ spec:
   version: 1.0.0
   tags: [redis, key-value, cache]
   composition: redis
+  claim: {kind: Redis}
   parameters:
     properties:
       eviction:

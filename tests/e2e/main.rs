@@ -2,12 +2,14 @@
 
 mod api;
 mod cluster;
-mod deploy;
 mod convert;
+mod database_adoption;
+mod deploy;
 mod local;
 mod mariadb_election;
 mod offline;
 mod osb;
+mod packages;
 mod portal;
 mod postgres;
 mod tofu;

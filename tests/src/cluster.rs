@@ -14,6 +14,7 @@ use kube::{
     api::ObjectMeta,
     config::{KubeConfigOptions, Kubeconfig},
 };
+use serde_json::{Value, json};
 use tokio::{io::AsyncWriteExt, process::Command};
 
 pub use crate::control_plane::ControlPlane;
@@ -61,6 +62,17 @@ pub async fn try_helm(args: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<Str
 /// Applies YAML or JSON documents with kubectl.
 pub async fn apply(manifest: &str) {
     succeed(command("kubectl", &kubeconfig()).args(["apply", "--server-side", "-f", "-"]), manifest).await;
+}
+
+/// A cluster-wide kind that takes any content, for a test that plays an operator.
+pub fn open_crd(group: &str, version: &str, kind: &str) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {"group": group, "scope": "Cluster", "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}]},
+    })
 }
 
 pub(crate) fn command(program: &str, kubeconfig: &Path) -> Command {

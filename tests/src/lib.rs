@@ -6,6 +6,7 @@ mod control_plane;
 pub mod moto;
 pub mod provider;
 mod proxy;
+mod registry;
 pub mod sql;
 pub mod tofu;
 pub mod wait;
@@ -19,6 +20,7 @@ use std::{
 pub use broker::{Broker, Store};
 use parking_lot::Mutex;
 pub use proxy::Proxy;
+pub use registry::Registry;
 
 /// The root of the checkout.
 pub fn repo_root() -> PathBuf {

@@ -1,5 +1,6 @@
 //! The REST API. One table of endpoints gives both the routes and the OpenAPI document.
 
+mod adoptions;
 mod backstage;
 mod endpoint;
 mod fleet;
@@ -56,6 +57,9 @@ fn endpoints() -> Vec<Endpoint> {
         Endpoint::new(GET, "/services/{service}/revisions", "List a service's revisions", fleet::revisions),
         Endpoint::new(GET, "/audit", "Read the audit trail, newest first", fleet::audit),
         Endpoint::new(GET, "/quotas", "Show how much of each quota is used", fleet::quotas),
+        Endpoint::new(POST, "/adoptions", "Take over what exists as an instance", adoptions::adopt),
+        Endpoint::new(POST, "/adoptions/dry-run", "Show what an adoption would do", adoptions::preview_adoption),
+        Endpoint::new(GET, "/adoptions/{instance}/operation", "Poll an adoption, with its bindings", adoptions::poll_adoption),
         Endpoint::new(POST, "/export", "Copy the state, or hand it over", fleet::export),
         Endpoint::new(POST, "/import", "Take in a copy", fleet::import).taking(encoded(LARGEST_EXPORT)),
         Endpoint::new(POST, "/rotate-key", "Seal the state under the newest key", fleet::rotate_key),

@@ -36,7 +36,7 @@ enum Command {
     Convert(convert::Options),
     /// Publish or fetch a catalog as an OCI artifact
     Package(package::Options),
-    /// Print the custom resource definitions of the Kubernetes store
+    /// Print the custom resource definitions of the Kubernetes store, and of a catalog's claims
     Crds(crds::Options),
     #[command(flatten)]
     Remote(Box<remote::Command>),

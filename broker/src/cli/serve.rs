@@ -11,7 +11,7 @@ use crate::{
     app::App,
     auth::{self, Auth},
     catalog_feed::{self, CatalogFeed},
-    environment, logging, osb, server,
+    claims, environment, logging, osb, server,
     wiring::{EngineOptions, Site, StateOptions},
 };
 
@@ -34,6 +34,8 @@ pub struct Options {
     auth: auth::Options,
     #[command(flatten)]
     osb: osb::Options,
+    #[command(flatten)]
+    claims: claims::Options,
     #[command(flatten)]
     engine: EngineOptions,
     #[command(flatten)]
@@ -69,6 +71,7 @@ pub async fn run(options: Options) -> Result<ExitCode> {
         catalog_feed,
         registry,
     });
+    claims::start(options.claims, &home, &app)?;
     server::serve(socket, app, running).await?;
     Ok(ExitCode::SUCCESS)
 }

@@ -26,11 +26,12 @@ use std::{
 use serde::Serialize;
 use sutler_compositions::kind::Kinds;
 
+pub use self::names::kebab;
 use self::{
     build::Built,
     definition::{Definition, broker_label},
     input::Item,
-    names::{Names, kebab},
+    names::Names,
     output::Output,
     recipe::Recipe,
 };

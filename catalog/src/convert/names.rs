@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 /// `RDSInstanceSmall` becomes `rds-instance-small`. It starts with a letter.
-pub(super) fn kebab(name: &str) -> String {
+pub fn kebab(name: &str) -> String {
     let letters: Vec<_> = name.chars().collect();
     let mut spaced = String::new();
     for (index, letter) in letters.iter().enumerate() {

@@ -63,8 +63,9 @@ fn describe(name: &str, document: &Document<format::Service>, unique: &mut Uniqu
         group: claim.group.clone().unwrap_or_else(|| CLAIM_GROUP.into()),
         kind: claim.kind.clone(),
         plural: claim.plural.clone().unwrap_or_else(|| plural(&claim.kind.to_lowercase())),
+        binding_type: claim.r#type.clone().unwrap_or_else(|| claim.kind.to_lowercase()),
     });
-    if let Some(Claim { group, kind, plural }) = &claim {
+    if let Some(Claim { group, kind, plural, .. }) = &claim {
         let spot = node.at(["claim"]).key_spot;
         _ = unique.insert(format!("the claim `{kind}.{group}`"), spot, report)
             && unique.insert(format!("the claim `{plural}.{group}`"), spot, report);

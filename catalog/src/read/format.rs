@@ -79,6 +79,9 @@ pub(crate) struct Claim {
     /// By default the English plural of the kind, in lower case.
     #[schemars(regex(pattern = "^[a-z]([a-z0-9-]{0,61}[a-z0-9])?$"))]
     pub plural: Option<String>,
+    /// The `type` of its Secret, such as `mysql`. By default the kind, in lower case.
+    #[schemars(regex(pattern = "^[a-z0-9][a-z0-9.-]{0,62}$"))]
+    pub r#type: Option<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

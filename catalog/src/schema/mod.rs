@@ -5,6 +5,7 @@ mod draft4;
 pub(crate) mod fields;
 pub(crate) mod lint;
 pub(crate) mod shape;
+pub(crate) mod structural;
 
 use std::{collections::BTreeSet, fmt};
 

@@ -1,73 +1,22 @@
 //! Against a real registry on loopback: Debian's `docker-registry`.
 
-use std::{
-    fs,
-    io::{BufRead, BufReader},
-    os::unix::fs::PermissionsExt,
-    process::{Child, Command, Stdio},
-};
+use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
 use sutler_catalog::{Source, package::Registries};
-use tempfile::TempDir;
+use sutler_tests::Registry;
 
 use crate::{CACHE, source};
 
-/// `tester`, with the password `open sesame`.
-const HTPASSWD: &str = "tester:$2b$04$abcdefghijklmnopqrstuu/LVz6MZlItEy42I2juLihZ66HnQx/cy\n";
-
-struct Registry {
-    process: Child,
-    address: String,
-    /// Also serves as Docker's configuration folder.
-    dir: TempDir,
-}
-
-impl Registry {
-    fn start(with_login: bool) -> Self {
-        let dir = tempfile::tempdir().unwrap();
-        let path = |name| dir.path().join(name);
-        let mut config = json!({
-            "version": 0.1,
-            "log": {"accesslog": {"disabled": true}},
-            "storage": {"filesystem": {"rootdirectory": path("data")}},
-            "http": {"addr": "127.0.0.1:0"},
-        });
-        if with_login {
-            fs::write(path("htpasswd"), HTPASSWD).unwrap();
-            config["auth"] = json!({"htpasswd": {"realm": "test", "path": path("htpasswd")}});
-        }
-        fs::write(path("registry.yml"), config.to_string()).unwrap();
-        let mut command = Command::new("docker-registry");
-        command.arg("serve").arg(path("registry.yml")).stderr(Stdio::piped());
-        let mut process = command.spawn().expect("these tests need Debian's docker-registry");
-        let mut log = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
-        let address = log.find_map(|line| Some(line.split_once("listening on ")?.1.split('"').next()?.to_owned()));
-        std::thread::spawn(move || log.count());
-        Self { process, address: address.expect("the registry did not start"), dir }
-    }
-
-    fn client(&self) -> Registries {
-        Registries::with_docker_config(self.dir.path())
-    }
-
-    fn configure(&self, docker: serde_json::Value) {
-        fs::write(self.dir.path().join("config.json"), docker.to_string()).unwrap();
-    }
-}
-
-impl Drop for Registry {
-    fn drop(&mut self) {
-        _ = self.process.kill();
-        _ = self.process.wait();
-    }
+fn client_of(registry: &Registry) -> Registries {
+    Registries::with_docker_config(registry.dir.path())
 }
 
 #[tokio::test]
 async fn a_catalog_makes_the_round_trip() {
     let mut registry = Registry::start(false);
-    let (client, name) = (registry.client(), format!("oci://{}/team/catalog", registry.address));
+    let (client, name) = (client_of(&registry), format!("oci://{}/team/catalog", registry.address));
     let tag = format!("{name}:1");
     let first = client.push(&source(CACHE), &tag).await.unwrap();
     assert_eq!(client.push(&source(CACHE), &format!("{name}:again")).await.unwrap(), first);
@@ -93,7 +42,7 @@ async fn a_catalog_makes_the_round_trip() {
 #[tokio::test]
 async fn dockers_logins_are_used() {
     let registry = Registry::start(true);
-    let (client, tag) = (registry.client(), format!("{}/catalog:1", registry.address));
+    let (client, tag) = (client_of(&registry), format!("{}/catalog:1", registry.address));
     let log_in = |login: &str| {
         let server = format!("http://{}/v1/", registry.address);
         registry.configure(json!({"auths": {server: {"auth": BASE64_STANDARD.encode(login)}}}));
@@ -131,5 +80,5 @@ async fn a_credential_helper_is_asked() {
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
 
     registry.configure(json!({"auths": {address: {"username": "tester", "password": "open sesame"}}}));
-    assert_eq!(registry.client().pull(&tag).await.unwrap().0, source(CACHE));
+    assert_eq!(client_of(&registry).pull(&tag).await.unwrap().0, source(CACHE));
 }

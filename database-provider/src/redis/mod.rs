@@ -175,11 +175,12 @@ impl Provider for RedisUsers {
         let mut memo: Memo = request.memo()?;
         if !memo.claimed && !user.spec.predefined {
             let visit = visit(&*self.router, request, &user, Errand::Read).await?;
-            if visit.accounts.iter().any(Option::is_some) && !request.permits.adopt {
+            let exists = visit.accounts.iter().any(Option::is_some);
+            if exists && !request.permits.adopt {
                 return Err(Error::permanent(format!("the user {} exists, and Sutler did not make it", user.name)));
             }
             memo.claimed = true;
-            return Ok(observation(State::Absent, &user, &memo));
+            return Ok(observation(if exists { State::Outdated } else { State::Absent }, &user, &memo));
         }
         if memo.applied != digest::of_json(&request.spec) {
             return Ok(observation(State::Outdated, &user, &memo));

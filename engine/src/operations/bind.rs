@@ -9,6 +9,7 @@ use super::{Amendment, Receipt, vet};
 use crate::{
     BindingRef, Caller, Engine, Error, OperationKind, OperationState, Result, Subject,
     record::{Binding, Instance, Operation, Work},
+    shelf::Pinned,
 };
 
 /// How long a bind waits for the update that takes the place of a refused delete.
@@ -77,7 +78,8 @@ impl Engine {
         let (binding, repeat) = match self.bindings.fresh(&key).await? {
             Some(existing) => (existing, true),
             None => {
-                let mut draft = self.draft_binding(caller, instance, reference, order).await?;
+                let pinned = self.shelf.get(&instance.spec.revision).await?;
+                let mut draft = self.draft_binding(caller, instance, &pinned, reference, order).await?;
                 finish(&mut draft)?;
                 match self.bindings.create(draft).await? {
                     Some(created) => (created, false),
@@ -92,10 +94,11 @@ impl Engine {
         Ok(Receipt::new(Subject::Binding(reference.clone()), &binding.work, repeat))
     }
 
-    async fn draft_binding(
+    pub(super) async fn draft_binding(
         &self,
         caller: &Caller,
         instance: &Instance,
+        pinned: &Pinned,
         reference: &BindingRef,
         order: &BindOrder,
     ) -> Result<Binding> {
@@ -104,7 +107,6 @@ impl Engine {
         let (spec, work) = (&instance.spec, &instance.work);
         vet::check_service(spec, order.service.as_ref())?;
         vet::check_plan(&self.catalog(), spec, order.plan.as_ref())?;
-        let pinned = self.shelf.get(&spec.revision).await?;
         let Some(template) = pinned.revision.binding() else { return Err(self.not_bindable(instance)) };
         instance.must_be_active()?;
         if work.is_closed() || (work.operation.is_running() && !order.can_wait) {
@@ -135,7 +137,7 @@ impl Engine {
             work: Work::new(
                 "sb",
                 work.owner.clone(),
-                Operation::new(OperationKind::Bind, caller, self.timeout(&pinned)),
+                Operation::new(OperationKind::Bind, caller, self.timeout(pinned)),
             ),
         })
     }

@@ -33,7 +33,7 @@ impl Order {
     }
 
     /// Names and context may change between repeats, so they do not count.
-    fn is_for(&self, instance: &Instance) -> bool {
+    pub(super) fn is_for(&self, instance: &Instance) -> bool {
         let spec = &instance.spec;
         self.owner == instance.work.owner
             && [&spec.service_id, &spec.service].contains(&&self.service)
@@ -101,15 +101,28 @@ impl Engine {
         order: &Order,
         finish: impl FnOnce(&mut Instance, &Pinned) -> Result<()>,
     ) -> Result<Instance> {
+        let catalog = self.catalog();
+        let (mut instance, pinned) = self.sketch(caller, order, &catalog).await?;
+        finish(&mut instance, &pinned)?;
+        self.shelf.put(&catalog, offered_plan(&catalog, caller, order)?).await?;
+        Ok(instance)
+    }
+
+    /// The record that an order would make. It writes nothing.
+    pub(super) async fn sketch(
+        &self,
+        caller: &Caller,
+        order: &Order,
+        catalog: &Arc<Catalog>,
+    ) -> Result<(Instance, Arc<Pinned>)> {
         let name = order.name.clone().unwrap_or_else(|| order.id.clone());
         vet::check_id("the instance's id", &order.id)?;
         vet::check_id("the instance's name", &name)?;
         vet::check_id("the owner", &format!("{}/{}", order.owner.organization, order.owner.space))?;
-        let catalog = self.catalog();
-        let plan = offered_plan(&catalog, caller, order)?;
+        let plan = offered_plan(catalog, caller, order)?;
         vet::check_version(plan, order.version.as_deref())?;
-        let pinned = self.shelf.peek(&catalog, plan)?;
-        let parent = self.parent_for(&catalog, order, &pinned).await?;
+        let pinned = self.shelf.peek(catalog, plan)?;
+        let parent = self.parent_for(catalog, order, &pinned).await?;
         let spec = Spec::new(&pinned, &plan.updates_to, order.parameters.clone(), order.context.clone());
         let operation = Operation::new(OperationKind::Create, caller, self.timeout(&pinned));
         let mut instance = Instance {
@@ -124,13 +137,12 @@ impl Engine {
             repair_until: None,
             bindings: Default::default(),
             children: Default::default(),
+            claim: None,
             work: Work::new("si", order.owner.clone(), operation),
         };
         instance.spec = self.vet(&instance, spec, &pinned)?;
         instance.work.admitted = instance.parent.is_none() && !self.has_quota(&instance);
-        finish(&mut instance, &pinned)?;
-        self.shelf.put(&catalog, plan).await?;
-        Ok(instance)
+        Ok((instance, pinned))
     }
 
     async fn parent_for(&self, catalog: &Catalog, order: &Order, pinned: &Pinned) -> Result<Option<Arc<Instance>>> {

@@ -31,12 +31,10 @@ impl Engine {
     }
 
     async fn close(&self, caller: &Caller, reference: &InstanceRef, removal: Removal) -> Result<Receipt> {
-        let read = if removal == Removal::Normal {
-            self.owned(caller, reference).await?
-        } else {
+        if removal != Removal::Normal {
             caller.must_be_operator("force a delete or abandon an instance")?;
-            self.visible(caller, reference).await?
-        };
+        }
+        let read = self.visible(caller, reference).await?;
         let stale = self.stale_children(&read).await?;
         let timeout = self.timeout(&*self.shelf.get(&read.spec.revision).await?);
         let mut operation = Operation::new(OperationKind::Delete, caller, timeout);
@@ -44,6 +42,11 @@ impl Engine {
         operation.abandon = removal == Removal::Abandon;
         let (instance, repeat) = self
             .amend(&read, |instance| {
+                // No platform would ever delete these, so the operator may.
+                let is_ownerless = instance.is_unclaimed() || instance.work.is_being_adopted();
+                if removal == Removal::Normal && !(is_ownerless && caller.role == crate::Role::Operator) {
+                    caller.must_own(&instance.work.owner)?;
+                }
                 for (key, hold) in &stale {
                     holds::lift(&mut instance.children, key, hold);
                 }
@@ -64,7 +67,9 @@ impl Engine {
 
 fn check_deletable(instance: &Instance, caller: &Caller, removal: Removal) -> Result<()> {
     // What a retired instance made is another broker's now.
-    if removal == Removal::Normal || (instance.retired && removal != Removal::Abandon) {
+    if (removal == Removal::Normal && !instance.work.is_being_adopted())
+        || (instance.retired && removal != Removal::Abandon)
+    {
         instance.must_be_active()?;
     }
     let operation = &instance.work.operation;

@@ -1,6 +1,8 @@
 //! What callers can ask for. Each operation authorizes, validates and stores a wish; the reconciler does the rest.
 
+mod adopt;
 mod bind;
+mod claim;
 mod control;
 mod create;
 mod delete;
@@ -11,7 +13,10 @@ mod vet;
 
 use std::sync::Arc;
 
+pub(crate) use adopt::check_label;
+pub use adopt::{AdoptedBinding, Adoption, AdoptionPreview, AdoptionProgress, SecretKey, Seed};
 pub use bind::BindOrder;
+pub use claim::{CLAIM_PLATFORM, Claimant, Holding};
 pub use create::Order;
 pub use delete::Removal;
 pub use poll::Polled;

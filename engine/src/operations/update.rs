@@ -159,6 +159,9 @@ fn is_repeat(instance: &Instance, target: &Spec) -> Result<bool> {
         return Ok(true);
     }
     instance.must_be_active()?;
+    if instance.work.is_being_adopted() {
+        return Err(Error::Busy(format!("instance '{}' waits for the operator to finish adopting it", instance.id)));
+    }
     // A delete that a safeguard refused gives way to the update that lifts the safeguard.
     let was_refused = operation.state == OperationState::Failed && operation.refused;
     if operation.is_running() || (instance.work.is_closed() && !was_refused) {

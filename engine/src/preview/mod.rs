@@ -3,6 +3,7 @@
 mod credentials;
 mod disguise;
 mod resources;
+mod takeover;
 
 pub(crate) use credentials::CREDENTIALS;
 use schemars::JsonSchema;
@@ -13,6 +14,7 @@ use sutler_compositions::{
     walk::Walk,
 };
 
+pub(crate) use self::takeover::{Candidate, Takeover};
 use self::{disguise::Disguise, resources::Comparison};
 use crate::{
     Engine, Result, Subject,

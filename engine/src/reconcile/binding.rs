@@ -65,6 +65,8 @@ impl Engine {
             return Ok(next);
         }
         match work.operation.is_running() {
+            // A failed adoption leaves the login as it found it.
+            false if work.is_being_adopted() => Ok(Next::NEVER),
             false if binding.is_expired() || !work.established => self.wind_down(&pass, &instance, &binding).await,
             // The instance wakes its bindings when its operation ends.
             false if instance.work.operation.is_running() || instance.work.is_closed() => Ok(Next::NEVER),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{InstanceRef, OperationKind, Stage, Standing, Work};
-use crate::{Error, Result, table::Row};
+use crate::{Claimant, Error, Result, table::Row};
 
 /// The tenant. Two owners that differ in any field are strangers.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -38,6 +38,8 @@ pub(crate) struct Instance {
     /// Holds, by the key of the record that placed them.
     pub bindings: BTreeMap<String, Hold>,
     pub children: BTreeMap<String, Hold>,
+    /// The Kubernetes claim that has it.
+    pub claim: Option<Claimant>,
     pub work: Work,
 }
 

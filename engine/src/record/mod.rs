@@ -103,6 +103,9 @@ pub(crate) struct Work {
     pub admitted: bool,
     /// It has been ready once.
     pub established: bool,
+    /// Its resources were there before it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopted: bool,
     pub operation: Operation,
     /// Newest last, for polls that come late.
     pub past: Vec<Operation>,
@@ -126,6 +129,7 @@ impl Work {
             created_at: operation.started_at,
             admitted: false,
             established: false,
+            adopted: false,
             operation,
             past: Vec::new(),
             status: Status::default(),
@@ -145,6 +149,7 @@ impl Work {
             self.finish(Err(format!("a request to {} came first", operation.kind.verb())));
         }
         operation.generation = self.operation.generation + 1;
+        operation.abandon |= operation.kind.removes() && self.is_being_adopted();
         self.note(operation.announcement());
         let previous = std::mem::replace(&mut self.operation, operation);
         self.past.push(Operation { target: None, ..previous });

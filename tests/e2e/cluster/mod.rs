@@ -1,15 +1,18 @@
 //! The tests that need the disposable cluster.
 
+mod adoption;
 mod bucket_app;
-mod drift;
-mod failures;
-mod main_job;
+mod claims;
 mod crash;
 pub mod crash_kit;
 mod crash_leader;
 mod crash_outages;
-mod image;
+mod crossplane_front;
+mod drift;
+mod failures;
 mod fleet;
+mod image;
+mod main_job;
 mod mariadb;
 mod mariadb_kit;
 mod other_clusters;

@@ -138,6 +138,8 @@ impl Builder {
         }
         if let Some(namespace) = &site.namespace {
             command.env("SUTLER_KUBECONFIG", cluster::kubeconfig()).env("SUTLER_NAMESPACE", namespace.name());
+            // Brokers that share the cluster must leave each other's claims alone.
+            command.env("SUTLER_CLAIM_NAMESPACES", namespace.name());
         }
         for (name, value) in &self.variables {
             if value.is_empty() {

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde_json::Value;
 use sutler_engine::{
-    AuditEntry, InstanceFilter, InstancePage, InstanceView, QuotaUsage, RevisionView, Rollout, Standing,
+    AuditEntry, ClaimState, InstanceFilter, InstancePage, InstanceView, QuotaUsage, RevisionView, Rollout, Standing,
 };
 
 use super::{
@@ -94,6 +94,9 @@ pub struct Filter {
     /// Only those on this revision
     #[arg(long)]
     revision: Option<String>,
+    /// Only those that were kept when their Kubernetes claim was deleted
+    #[arg(long)]
+    unclaimed: bool,
 }
 
 fn standing(text: &str) -> serde_json::Result<Standing> {
@@ -101,8 +104,18 @@ fn standing(text: &str) -> serde_json::Result<Standing> {
 }
 
 impl From<Filter> for InstanceFilter {
-    fn from(Filter { platform, team, space, service, plan, state, revision }: Filter) -> Self {
-        Self { platform, team, space, service, plan, standing: state, revision, search: None }
+    fn from(Filter { platform, team, space, service, plan, state, revision, unclaimed }: Filter) -> Self {
+        Self {
+            platform,
+            team,
+            space,
+            service,
+            plan,
+            standing: state,
+            revision,
+            search: None,
+            claim: unclaimed.then_some(ClaimState::Unclaimed),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The subcommands that are clients of the REST API.
 
+mod adopt;
 mod bindings;
 mod changes;
 mod client;
@@ -60,6 +61,8 @@ pub enum Command {
     Resume(switch::Options),
     /// Make anew, empty, what instances have lost
     Repair(switch::Options),
+    /// Take over existing releases, objects or databases as instances
+    Adopt(adopt::Options),
     /// Read the audit trail
     Audit(listings::Audit),
     /// Show how much of each quota is used
@@ -76,6 +79,7 @@ impl Command {
     pub async fn run(self) -> Result<ExitCode> {
         let done = match self {
             Self::Update(options) => return instances::update(options).await,
+            Self::Adopt(options) => return adopt::run(options).await,
             Self::Preview(options) => return preview::run(options).await,
             Self::Login(options) => login::login(options).await,
             Self::LoginLink(options) => login::link(options).await,

@@ -21,7 +21,7 @@ pub struct Options {
     #[arg(
         value_name = "INSTANCE",
         required_unless_present = "all",
-        conflicts_with_all = ["all", "team", "space", "service", "plan", "state", "revision"]
+        conflicts_with_all = ["all", "team", "space", "service", "plan", "state", "revision", "unclaimed"]
     )]
     instances: Vec<String>,
     /// Every instance that it applies to, or those of them that the filters name

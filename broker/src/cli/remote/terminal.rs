@@ -81,6 +81,11 @@ impl Activity {
         Self { title: title.into(), shown: None, spinner }
     }
 
+    /// For one of many that run at once: it has no spinner.
+    pub fn quiet(title: impl Into<String>) -> Self {
+        Self { title: title.into(), shown: None, spinner: ProgressBar::hidden() }
+    }
+
     pub fn show(&mut self, detail: &str) {
         let line = one_line(&if detail.is_empty() { self.title.clone() } else { format!("{}: {detail}", self.title) });
         if self.shown.as_ref() == Some(&line) {
