@@ -85,9 +85,26 @@ async fn logs_carry_a_requests_identity_to_its_work() {
 }
 
 mod cluster {
-    use sutler_tests::cluster::{Namespace, kubectl};
+    use sutler_tests::cluster::{Namespace, helm, kubectl};
 
     use super::*;
+
+    #[tokio::test]
+    async fn the_api_server_accepts_the_charts_options() {
+        let namespace = Namespace::new().await;
+        let chart = repo_root().join("deploy/sutler").display().to_string();
+        let everything = format!("--values={chart}/ci/everything-values.yaml");
+        let here =
+            format!("--set=claims.namespaces={{{namespace}}},monitoring.serviceMonitor=,monitoring.prometheusRule=");
+        let own_map = "--set=catalog.package=,catalog.configMap=own,catalog.items[0].key=a,catalog.items[0].path=b/c";
+        for (catalog, expected) in [("--set=replicas=3", "oci://"), (own_map, "b/c")] {
+            let manifest = helm(["template", "sutler", &chart, "-n", &namespace, &everything, &here, catalog]).await;
+            assert!(manifest.contains(expected) && manifest.contains(r#""5000000""#), "{manifest}");
+            let file = tempfile::NamedTempFile::new().unwrap();
+            fs::write(&file, manifest).unwrap();
+            kubectl(["apply", "--dry-run=server", "-n", &namespace, "-f", file.path().to_str().unwrap()]).await;
+        }
+    }
 
     #[tokio::test]
     async fn each_metric_of_the_alerts_and_the_dashboard_is_exported_and_names_no_tenant() {

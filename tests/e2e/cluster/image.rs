@@ -46,9 +46,8 @@ impl Release {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, values.to_string()).unwrap();
         let (chart, file) = (repo_root().join("deploy/sutler"), file.path().to_str().unwrap());
-        // The CRDs are the same as those that other tests' brokers are creating.
         let words = ["upgrade", "--install", "sutler", chart.to_str().unwrap(), "-n", &self.0, "-f", file];
-        helm(words.into_iter().chain(["--wait", "--timeout=3m", "--force-conflicts"])).await;
+        helm(words.into_iter().chain(["--wait", "--timeout=3m"])).await;
     }
 
     async fn kubectl(&self, words: &str) -> String {
@@ -134,13 +133,24 @@ async fn redis_lives_through_the_loss_of_the_leader_pod_and_the_state_outlives_t
     assert_eq!(app.run::<String>("GET kept").await, "yes");
     release.assert_nothing_was_forbidden().await;
 
-    // Installed anew, with a catalog of nested files in a ConfigMap that no longer has Redis.
+    // Installed anew, with a catalog of nested files in a ConfigMap that no longer has Redis, and with claims.
     helm(["uninstall", "sutler", "-n", namespace, "--cascade=foreground", "--wait"]).await;
-    let files = super::crash_kit::catalog(namespace).map(|(path, text)| (path.to_owned(), Value::from(text)));
+    let group = format!("{namespace}.example.com");
+    let claim = format!("  claim: {{kind: Vault, group: {group}}}\n  plans:");
+    let files = super::crash_kit::catalog(namespace);
+    let files = files.map(|(path, text)| (path.to_owned(), Value::from(text.replace("  plans:", &claim))));
+    values["claims"] = json!({"enabled": true, "groups": [group], "namespaces": [namespace]});
     values["catalog"] = json!({"files": serde_json::Map::from_iter(files)});
     release.apply(&values).await;
     await_service(&osb, "vault").await;
-    osb.instance("nested", "vault", "only").provision(json!({})).await.succeeded();
+    let vaults = format!("vaults.{group}");
+    eventually("the claims' CRD is served", || try_kubectl(["get", &vaults])).await;
+    let metadata = json!({"name": "nested", "namespace": namespace});
+    let claim = json!({"apiVersion": format!("{group}/v1"), "kind": "Vault", "metadata": metadata, "spec": {}});
+    cluster::apply(&claim.to_string()).await;
+    release.kubectl(&format!("wait {vaults}/nested --for=condition=Ready --timeout=2m")).await;
+    release.kubectl(&format!("delete {vaults}/nested --timeout=2m")).await;
+    kubectl(["delete", "crd", &vaults, "--wait=false"]).await;
     assert_eq!(instance.fetch_binding("app").await.expect(200).body["credentials"], app.credentials);
     instance.unbind("app").await.succeeded();
     assert!(app.refusal("PING").await.contains("WRONGPASS"));
