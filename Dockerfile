@@ -2,8 +2,6 @@
 ARG RUST_IMAGE=docker.io/library/rust:1.95-bookworm
 ARG MAMBA_IMAGE=docker.io/mambaorg/micromamba:2.3.2
 ARG RUNTIME_IMAGE=docker.io/library/debian:12-slim
-# "built" makes the programs here. "prebuilt" takes sutler, helm, tofu and ca-certificates.crt from dist/.
-ARG PROGRAMS=built
 
 FROM ${RUST_IMAGE} AS compile
 WORKDIR /src
@@ -14,14 +12,10 @@ FROM ${MAMBA_IMAGE} AS download
 RUN micromamba create --yes --prefix /tmp/tools --channel conda-forge --no-deps \
       kubernetes-helm=4.2.0=h519d9b9_0 opentofu=1.11.5=ha770c72_0
 
-FROM scratch AS built
+# "--build-context programs=DIR" takes these four files from a folder instead, and skips the stages above.
+FROM scratch AS programs
 COPY --from=compile /sutler /etc/ssl/certs/ca-certificates.crt /
 COPY --from=download /tmp/tools/bin/helm /tmp/tools/bin/tofu /
-
-FROM scratch AS prebuilt
-COPY dist/ /
-
-FROM ${PROGRAMS} AS programs
 
 # Helm's post-renderer needs the base image's sh and cat.
 FROM ${RUNTIME_IMAGE}

@@ -23,18 +23,15 @@ async fn image() -> (String, String) {
         return (name.into(), tag.into());
     }
     let testcluster = || Command::new(repo_root().join("tests/cluster/testcluster"));
-    let context = tempfile::tempdir().unwrap();
-    let sources = ["-r", "Dockerfile", ".dockerignore", "LICENSE", "services"];
-    Ran::of(Command::new("cp").current_dir(repo_root()).args(sources).arg(context.path())).await.ok();
-    let dist = context.path().join("dist");
-    fs::create_dir(&dist).unwrap();
+    let programs = tempfile::tempdir().unwrap();
     let helm = PathBuf::from(Ran::of(testcluster().arg("bin")).await.ok().trim()).join("helm");
     for file in [helm, tofu::installed("tofu/bin/tofu").into(), "/etc/ssl/certs/ca-certificates.crt".into()] {
-        fs::copy(&file, dist.join(file.file_name().unwrap())).unwrap();
+        fs::copy(&file, programs.path().join(file.file_name().unwrap())).unwrap();
     }
-    Ran::of(Command::new("strip").arg(binary()).arg("-o").arg(dist.join("sutler"))).await.ok();
-    let build = ["build", "sutler:test", "--build-arg=PROGRAMS=prebuilt", "--build-arg=RUNTIME_IMAGE=localhost/redis"];
-    Ran::of(testcluster().args(build).arg(context.path())).await.ok();
+    Ran::of(Command::new("strip").arg(binary()).arg("-o").arg(programs.path().join("sutler"))).await.ok();
+    let context = format!("--build-context=programs={}", programs.path().display());
+    let build = ["build", "sutler:test", &context, "--build-arg=RUNTIME_IMAGE=localhost/redis"];
+    Ran::of(testcluster().args(build).arg(repo_root())).await.ok();
     ("localhost/sutler".into(), "test".into())
 }
 
