@@ -53,7 +53,7 @@ async fn run(broker: &Broker, line: &str) -> Ran {
 async fn every_documented_route_is_served_and_needs_the_right_login() {
     let broker = start().await;
     let document = broker.get("/api/v1/openapi.json").await.expect(200).body;
-    for (pattern, methods) in document["paths"].as_object().unwrap() {
+    for (pattern, methods) in document["paths"].as_object().unwrap().iter().filter(|(path, _)| *path != "/login") {
         for method in methods.as_object().unwrap().keys() {
             let (method, path): (Method, _) = (method.to_uppercase().parse().unwrap(), pattern.replace(['{', '}'], ""));
             let whole = format!("/api/v1{path}");
@@ -136,6 +136,7 @@ async fn a_platforms_instance_is_seen_but_not_changed() {
     let broker = start().await;
     broker.osb().instance("twin", "vault", "only").provision(json!({})).await.succeeded();
     run(&broker, "create vault only twin").await.ok();
+    assert!(run(&broker, "create vault only twin").await.stderr.contains("named 'twin' already"));
     assert!(run(&broker, "delete twin").await.stderr.contains("names 2 instances"));
     run(&broker, "explain twin --platform default").await.ok();
     for line in ["delete twin", "bind twin", "update twin -c {}"] {

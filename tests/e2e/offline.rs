@@ -23,6 +23,15 @@ async fn render_shows_an_order_or_why_it_would_be_refused() {
     assert!(shown.contains("allkeys-lru") && shown.contains("known later"), "{shown}");
     let refused = render(r#"{"eviction": "sometimes"}"#).await;
     assert!(refused.code == Some(1) && refused.stderr.contains("eviction"), "{refused:?}");
+    assert!(render("eviction=allkeys-lru").await.stderr.contains("or -c @FILE"));
+    assert!(render("@absent.json").await.stderr.contains("cannot read absent.json"));
+}
+
+#[tokio::test]
+async fn an_address_without_a_scheme_is_refused_with_the_right_form() {
+    for url in ["127.0.0.1:8080", "localhost:8080"] {
+        assert!(sutler(["list", "--url", url]).await.stderr.contains("https://HOST"));
+    }
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ mod convert;
 mod crds;
 mod output;
 mod package;
+mod parameters;
 mod remote;
 mod render;
 mod schema;

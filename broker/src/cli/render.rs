@@ -3,11 +3,11 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use serde_json::{Map, Value};
 
 use super::{
     check::CatalogDir,
     output::{Output, yaml},
+    parameters::GivenParameters,
 };
 use crate::wiring;
 
@@ -19,20 +19,15 @@ pub struct Options {
     service: String,
     /// Its name or id
     plan: String,
-    /// The instance's parameters
-    #[arg(short = 'c', long, env = "SUTLER_PARAMETERS", value_name = "JSON", default_value = "{}", value_parser = object)]
-    parameters: Map<String, Value>,
+    #[command(flatten)]
+    parameters: GivenParameters,
     #[command(flatten)]
     output: Output,
 }
 
-fn object(text: &str) -> serde_json::Result<Map<String, Value>> {
-    serde_json::from_str(text)
-}
-
 pub fn run(options: &Options) -> Result<ExitCode> {
     let Options { catalog, service, plan, parameters, output } = options;
-    let rendered = sutler_catalog::render(&catalog.load()?.1, &wiring::kinds(), service, plan, parameters)?;
+    let rendered = sutler_catalog::render(&catalog.load()?.1, &wiring::kinds(), service, plan, &parameters.read()?)?;
     output.print(&rendered, || yaml(&rendered))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -125,9 +125,18 @@ impl<'a> Finder<'a, '_> {
             })),
             Err(error) => {
                 let (message, hint) = error.rsplit_once("; ").unwrap_or((&error, "write `\\{{` for a literal `{{`"));
-                let spot = if in_key { node.key_spot } else { self.report.find(node, "{{") };
+                let spot = if in_key { node.key_spot } else { self.report.find(node, culprit(text)) };
                 self.report.fault(spot, format!("this expression is not valid: {message}"), hint);
             }
         }
     }
+}
+
+/// The first expression of a faulty string that is faulty on its own too, so that a long text is marked at the right
+/// line. The parts of blocks cannot be judged alone.
+fn culprit(text: &str) -> &str {
+    let pieces = text.split_inclusive("}}").filter(|piece| !piece.contains("\\{{"));
+    let expressions = pieces.filter_map(|piece| Some(&piece[piece.rfind("{{")?..]));
+    let is_of_block = |it: &str| ["#", "/", "else"].iter().any(|mark| it[2..].trim_start().starts_with(mark));
+    expressions.filter(|it| !is_of_block(it)).find(|it| expr::references(it).is_err()).unwrap_or("{{")
 }

@@ -70,6 +70,9 @@ pub fn convert(paths: &[PathBuf], kinds: &Kinds) -> Result<Conversion, Faults> {
     let files = input::read(paths, &mut notes)?;
     let world = World::new(input::objects(&files), kinds, &mut notes);
     if world.recipes.is_empty() {
+        if let Some(note) = notes.iter().find(|note| note.message.starts_with("this Composition is left out")) {
+            return Err(Fault::of_file("", "no Composition is left to convert").with_hint(note.to_string()).into());
+        }
         return Err(Fault::of_file("", "the input has no Crossplane Composition")
             .with_hint("give the Compositions along with their XRDs")
             .into());

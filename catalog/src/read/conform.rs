@@ -104,11 +104,13 @@ impl<'a> Walker<'a> {
             for (key, node) in
                 map.extract_if(.., |key, _| properties.get(key).is_none() && !computed(key)).collect::<Vec<_>>()
             {
-                self.faults.push((
-                    node.key_spot,
-                    format!("unknown key `{key}` in {}", place.name),
-                    choices(&key, known()),
-                ));
+                let is_rest_of_text = key.contains(' ') && matches!(node.body, Body::Scalar(Value::Null));
+                let hint = if is_rest_of_text {
+                    "inside `{…}`, put text that holds a comma in quotes".into()
+                } else {
+                    choices(&key, known())
+                };
+                self.faults.push((node.key_spot, format!("unknown key `{key}` in {}", place.name), hint));
                 if let Some(meant) = suggest::closest(&key, known()) {
                     map.entry(meant).or_insert(node);
                 }

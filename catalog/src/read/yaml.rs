@@ -89,7 +89,11 @@ impl<'a> Builder<'a> {
                     let spot = self.spot(error.marker());
                     let hint = match self.report.line(spot) {
                         line if line.match_indices("{{").any(|(at, _)| !line[..at].contains(['"', '\''])) => QUOTE_IT,
-                        line if line.contains('\t') => "indent with spaces, not tabs",
+                        line if line.contains('\t') || error.info().contains("a tab") => "indent with spaces, not tabs",
+                        line if line.contains('\u{a0}') => "this line has a no-break space; type a plain one",
+                        line if line.matches(": ").count() > 1 && !line.contains(['{', '"']) => {
+                            "put a value that holds `: ` in quotes"
+                        }
                         _ => "check the indentation, quotes and brackets here and just above",
                     };
                     self.report.fault(spot, format!("this is not valid YAML: {}", error.info()), hint);
@@ -127,6 +131,14 @@ impl<'a> Builder<'a> {
                 format!("the YAML tag `{tag}` means nothing here"),
                 "remove it, or quote the value",
             );
+        }
+        if let Some((text, ScalarStyle::Plain { .. })) = event.scalar()
+            && text.starts_with(['“', '„', '‘'])
+            && text.ends_with(['”', '“', '’'])
+            && (text.contains("{{") || !text.contains(' '))
+        {
+            let hint = "type straight quotes, or put the value inside them to keep the curly ones";
+            self.report.fault(spot, "curly quotes are not quotes to YAML, and would be part of the value", hint);
         }
         let body = match (&event, event.scalar()) {
             (_, Some((text, ScalarStyle::Plain { .. }))) if tag != Some(Ok("str")) => scalar::classify(text),
@@ -181,7 +193,9 @@ impl<'a> Builder<'a> {
                 (_, source) if merges => merged.push(source),
                 (Some(name), value) => {
                     if let Some(first) = map.insert(name.clone(), value) {
-                        let hint = format!("it is also on line {}; keep one", first.key_spot.line);
+                        let is_second_document = key.spot.column == 1 && map.contains_key("apiVersion");
+                        let advice = if is_second_document { "put a line `---` between documents" } else { "keep one" };
+                        let hint = format!("it is also on line {}; {advice}", first.key_spot.line);
                         self.report.fault(key.spot, format!("the key `{name}` occurs twice"), hint);
                     }
                 }

@@ -29,6 +29,9 @@ fn one_mistake_is_one_fault() {
         ("  resources:", "  resorces:", "did you mean `resources`?"),
         ("\"{{let.host}}\"", "{{let.host}}.svc", "put the whole value in quotes"),
         ("    admin:", "\tadmin:", "not tabs"),
+        ("\"{{let.host}}\"", "“{{let.host}}”", "curly quotes"),
+        ("A private Redis", "Redis: private", "holds `: ` in quotes"),
+        ("  composition: cache", "\tcomposition: cache", "not tabs"),
         ("kind: Composition", "kind: Compositon", "did you mean `Composition`?"),
         ("composition: cache", "composition: [cache]", "must be text"),
         ("{length: 32}", "&own {length: *own}", "alias"),
@@ -37,6 +40,19 @@ fn one_mistake_is_one_fault() {
         assert_only_fault(&CACHE.replace(right, wrong), expected);
     }
     assert_only_fault("# nothing yet\n", "the catalog has no Service");
+}
+
+#[test]
+fn slips_of_typing_get_the_advice_that_mends_them() {
+    let faults = |text: &str| load(text).unwrap_err().to_string();
+    assert!(faults(&CACHE.replace("---\n", "")).contains("put a line `---` between documents"));
+    let document =
+        |kind, spec| format!("apiVersion: sutler.dev/v1\nkind: {kind}\nmetadata: {{name: a}}\nspec:\n{spec}\n");
+    let plans = "  description: A\n  composition: a\n  plans: [{name: b, description: 1 GiB, no disk}]";
+    assert!(faults(&document("Service", plans)).contains("text that holds a comma in quotes"));
+    let long = "  let:\n    text: |\n      {{#if instance.id}}{{instance.slug}}{{/if}}\n      {{ .Values.size }}";
+    let told = faults(&document("Composition", long));
+    assert!(told.contains("catalog.yaml:8:7: this expression is not valid"), "{told}");
 }
 
 #[test]

@@ -118,10 +118,10 @@ fn parse(source: &str) -> Result<Template, String> {
     nesting::check(source)?;
     let parsed = handlebars::Template::compile(source).map_err(|error| match (error.reason(), error.pos()) {
         (TemplateErrorReason::InvalidSyntax(_), Some((line, column))) => format!(
-            "the expression is not valid at line {line}, column {column} of the string; \
-             look for an unclosed `{{{{`, block or quote, or write `\\{{{{` for two plain braces"
+            "bad syntax at line {line}, column {column} of the string; look for an unclosed `{{{{`, block or quote, \
+             or a Go template's `.name` or `|`. Write `\\{{{{` for two plain braces"
         ),
-        (reason, _) => format!("the expression is not valid: {reason}"),
+        (reason, _) => format!("bad syntax: {reason}"),
     })?;
     let nodes = Scopes::default().nodes(Some(&parsed))?;
     Ok(Template { references: references::of(&nodes), nodes })

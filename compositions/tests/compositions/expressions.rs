@@ -87,7 +87,7 @@ fn faults() {
         ("{{> other}}", "partials and decorators"),
         ("{{#* inline 'a'}}{{/inline}}", "partials and decorators"),
         ("{{#eahc params.users}}{{/eahc}}", "did you mean `each`?"),
-        ("{{params.n", "not valid at line 1"),
+        ("{{params.n", "bad syntax at line 1"),
         ("{{ .Values.x }}", "for two plain braces"),
         ("{{@index}}", "outside `#each`"),
         ("{{default (fail 'no way') 1}}", "no way"),

@@ -7,7 +7,7 @@ use sutler_catalog::{Catalog, Plan};
 
 use super::{Receipt, vet};
 use crate::{
-    Caller, Engine, Error, InstanceRef, OperationKind, Owner, Result, Subject,
+    Caller, Engine, Error, InstanceRef, NATIVE_PLATFORM, OperationKind, Owner, Result, Subject,
     record::{Instance, Operation, Spec, Work},
     shelf::Pinned,
 };
@@ -45,10 +45,24 @@ impl Order {
 impl Engine {
     pub async fn create(&self, caller: &Caller, order: Order) -> Result<Receipt> {
         let answer = match caller.must_own(&order.owner) {
-            Ok(()) => self.place(caller, &order, |_, _| Ok(())).await,
+            Ok(()) => self.place(caller, &order, |instance, _| self.check_name(instance)).await,
             Err(refusal) => Err(refusal),
         };
         self.receipted(caller, "create", Subject::Instance(order.reference()), answer).await
+    }
+
+    /// People address native instances by name, so an order that is run twice must not make a twin. Other platforms
+    /// have their own rules for names.
+    fn check_name(&self, new: &Instance) -> Result<()> {
+        if new.work.owner.platform != NATIVE_PLATFORM || new.name == new.id {
+            return Ok(());
+        }
+        let is_twin = |it: &Arc<Instance>| it.name == new.name && it.work.owner == new.work.owner && it.id != new.id;
+        if self.instances.all().iter().any(is_twin) {
+            let (team, name) = (&new.work.owner.organization, &new.name);
+            return Err(Error::Conflict(format!("team {team} has an instance named '{name}' already")));
+        }
+        Ok(())
     }
 
     /// `finish` gets the last word on a new record.

@@ -28,7 +28,7 @@ const OUTAGE: Duration = Duration::from_secs(120);
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
     /// The broker's address
-    #[arg(long, env = "SUTLER_URL", default_value = "http://127.0.0.1:8080")]
+    #[arg(long, env = "SUTLER_URL", default_value = "http://127.0.0.1:8080", value_parser = address)]
     url: Url,
     /// A file that holds the token [default: the variable SUTLER_TOKEN]
     #[arg(long, env = "SUTLER_TOKEN_FILE", value_name = "FILE")]
@@ -36,6 +36,11 @@ pub struct Connection {
     /// Trust only these PEM certificates
     #[arg(long, env = "SUTLER_CA_CERT", value_name = "FILE")]
     ca_cert: Option<PathBuf>,
+}
+
+fn address(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or("write it as https://HOST[:PORT] or http://HOST[:PORT]")
 }
 
 #[derive(clap::Args)]

@@ -14,12 +14,12 @@ mod switch;
 mod terminal;
 mod transfer;
 
-use std::{io, process::ExitCode};
+use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use sutler_engine::Switch;
 
-use crate::api::wire::Parameters;
+use super::parameters::GivenParameters;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -129,27 +129,4 @@ pub fn with_variables(command: clap::Command) -> clap::Command {
             None => flag,
         })
     })
-}
-
-#[derive(clap::Args)]
-struct GivenParameters {
-    /// Parameters: a JSON object, or @FILE, or @- for standard input. Put secret ones in a file
-    #[arg(short = 'c', long, value_name = "JSON")]
-    parameters: Option<String>,
-}
-
-impl GivenParameters {
-    fn read(&self) -> Result<Parameters> {
-        let given = self.parameters.as_deref().unwrap_or("{}");
-        let text = match given.strip_prefix('@') {
-            Some("-") => io::read_to_string(io::stdin()).context("cannot read standard input")?,
-            Some(path) => std::fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?,
-            None => given.to_owned(),
-        };
-        let value = serde_json::from_str(text.trim_start_matches('\u{feff}')).context("the parameters are not JSON")?;
-        let serde_json::Value::Object(parameters) = value else {
-            anyhow::bail!("the parameters must be a JSON object")
-        };
-        Ok(parameters)
-    }
 }
