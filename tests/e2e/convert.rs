@@ -4,6 +4,17 @@ use serde_json::Value;
 use sutler_tests::broker::sutler;
 
 #[tokio::test]
+async fn if_every_composition_is_left_out_it_says_why() {
+    let dir = tempfile::tempdir().unwrap();
+    let input = dir.path().join("input.yaml");
+    let text =
+        include_str!("manual/crossplane.yaml").replace("  group:", "  enforcedCompositionRef: {name: other}\n  group:");
+    std::fs::write(&input, text).unwrap();
+    let ran = sutler(["convert", input.to_str().unwrap(), "--out", dir.path().to_str().unwrap()]).await;
+    assert!(ran.stderr.contains("its XRD enforces another"), "{ran:?}");
+}
+
+#[tokio::test]
 async fn crossplanes_files_become_a_catalog_that_renders_and_is_not_overwritten() {
     let dir = tempfile::tempdir().unwrap();
     let out = dir.path().to_str().unwrap();

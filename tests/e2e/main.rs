@@ -6,6 +6,7 @@ mod convert;
 mod database_adoption;
 mod deploy;
 mod local;
+mod manual;
 mod mariadb_election;
 mod offline;
 mod osb;

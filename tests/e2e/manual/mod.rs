@@ -1,0 +1,9 @@
+//! The examples of README.md and docs/, read from the pages themselves. docs/testing.md says how each is run.
+
+mod catalogs;
+mod cf;
+mod checkout;
+mod cluster;
+mod commands;
+mod pages;
+mod shell;
