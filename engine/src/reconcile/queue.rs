@@ -8,7 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 use sutler_compositions::host::Waker;
-use tokio::{sync::Notify, task::AbortHandle};
+use tokio::{sync::Notify, task::AbortHandle, time::Instant};
 
 use crate::Subject;
 
@@ -16,6 +16,9 @@ const SLOTS: usize = 64;
 const SLOTS_PER_LANE: usize = 16;
 /// A pass that takes longer waits for something outside, so it goes on without its slot and holds up nobody.
 const SLOT_TIME: Duration = Duration::from_secs(2);
+/// While other slow passes keep ending well, it is more likely in a line that moves, such as Helm's. Letting more in
+/// would only lengthen that line, in which tenants do not take turns.
+const SLOT_TIME_IN_A_LINE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Class {
@@ -67,6 +70,8 @@ struct State {
     /// The lanes in which something waits, in the order of their turns.
     turns: VecDeque<Lane>,
     slots_taken: usize,
+    /// When a pass that took longer than `SLOT_TIME` last ended well.
+    line_moved: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -115,7 +120,7 @@ impl Queue {
         loop {
             let taken = self.state.lock().take();
             if let Some((subject, lane)) = taken {
-                return Turn { queue: self.clone(), subject, class: lane.0, slot: Some(lane) };
+                return Turn { queue: self.clone(), subject, class: lane.0, slot: Some(lane), began: Instant::now() };
             }
             self.stirred.notified().await;
         }
@@ -178,6 +183,7 @@ pub(crate) struct Turn {
     subject: Subject,
     class: Class,
     slot: Option<Lane>,
+    began: Instant,
 }
 
 impl Turn {
@@ -187,8 +193,10 @@ impl Turn {
 
     pub async fn run<T>(&mut self, pass: impl Future<Output = T>) -> T {
         let mut pass = std::pin::pin!(pass);
-        if let Ok(result) = tokio::time::timeout(SLOT_TIME, &mut pass).await {
-            return result;
+        while let Some(until) = Some(self.slot_lasts_until()).filter(|until| Instant::now() < *until) {
+            if let Ok(result) = tokio::time::timeout_at(until, &mut pass).await {
+                return result;
+            }
         }
         self.free_slot();
         pass.await
@@ -196,6 +204,9 @@ impl Turn {
 
     pub fn end(self, next: Next, wake: Waker) {
         let mut state = self.queue.state.lock();
+        if !next.back_off && self.began.elapsed() > SLOT_TIME {
+            state.line_moved = Some(Instant::now());
+        }
         let Some(job) = state.jobs.get_mut(&self.subject) else { return };
         job.failures = if next.back_off { job.failures + 1 } else { 0 };
         let most = Duration::from_secs(if self.class == Class::Check { 60 } else { 10 });
@@ -207,6 +218,11 @@ impl Turn {
             });
             timer.abort_handle()
         });
+    }
+
+    fn slot_lasts_until(&self) -> Instant {
+        let moved = self.queue.state.lock().line_moved.map_or(self.began, |moved| moved.max(self.began));
+        (moved + SLOT_TIME).min(self.began + SLOT_TIME_IN_A_LINE)
     }
 
     fn free_slot(&mut self) {
@@ -266,6 +282,23 @@ mod tests {
         let turns = take_all(&queue);
         assert_eq!(ids(&turns)[..4], ["bind", "a0", "b", "a1"]);
         assert_eq!(turns.len(), SLOTS_PER_LANE + 3);
+    }
+
+    #[tokio::test]
+    async fn a_slow_pass_keeps_its_slot_only_while_a_line_moves() {
+        let queue = queue_of(["ahead", "behind", "stuck"].map(|id| (id.to_owned(), Class::Operation, "a")));
+        let [mut ahead, mut behind, mut stuck] = take_all(&queue).try_into().ok().unwrap();
+        let outwait = async |turn: &mut Turn| {
+            turn.run(tokio::task::yield_now()).await;
+            turn.slot.is_some()
+        };
+        ahead.began -= SLOT_TIME;
+        assert!(!outwait(&mut ahead).await);
+        ahead.end(Next::NEVER, Arc::new(|| {}));
+        behind.began -= SLOT_TIME;
+        assert!(outwait(&mut behind).await);
+        stuck.began -= SLOT_TIME_IN_A_LINE;
+        assert!(!outwait(&mut stuck).await);
     }
 
     #[test]
