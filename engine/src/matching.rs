@@ -27,6 +27,8 @@ pub(crate) struct Matcher<'a> {
     entries: &'a Entries,
     /// By the address that each has under this revision.
     by_address: HashMap<&'a str, Vec<u32>>,
+    /// The addresses that have each name.
+    by_name: HashMap<&'a str, Vec<&'a str>>,
     claimed: HashSet<u32>,
     next_serial: u32,
 }
@@ -55,8 +57,10 @@ impl<'a> Matcher<'a> {
                 None => by_address.entry(&entry.address).or_default().push(*serial),
             }
         }
+        let mut by_name: HashMap<&str, Vec<&str>> = HashMap::new();
+        entries.values().for_each(|entry| by_name.entry(&entry.name).or_default().push(&entry.address));
         let next_serial = entries.last_key_value().map_or(0, |(serial, _)| serial + 1);
-        Self { site, entries, by_address, claimed: HashSet::new(), next_serial }
+        Self { site, entries, by_address, by_name, claimed: HashSet::new(), next_serial }
     }
 
     pub fn claim(&mut self, wanted: &Wanted) -> Result<Claim<'a>, String> {
@@ -104,7 +108,7 @@ impl<'a> Matcher<'a> {
         self.next_serial += 1;
         let mut name = walk::default_name(self.site.slug, &wanted.address);
         // A moved resource keeps its name, so a newcomer at its old address needs another.
-        if self.entries.values().any(|other| other.name == name && other.address != wanted.address) {
+        if self.by_name.get(name.as_str()).into_iter().flatten().any(|address| *address != wanted.address) {
             name = walk::default_name(self.site.slug, &format!("{}-{serial}", wanted.address));
         }
         let entry = Entry {

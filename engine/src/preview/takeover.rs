@@ -20,7 +20,7 @@ use crate::{
     matching::{Claim, Entries, Matcher, is_known_later},
     operations::check_label,
     reconcile::{Lent, is_allowed},
-    record::{Binding, Entry, Instance, Work},
+    record::{Binding, Entry, Instance, Packed, Work},
     shelf::Pinned,
 };
 
@@ -182,7 +182,7 @@ impl Inspection<'_> {
                 data.remove(&at.key).ok_or_else(missing)?
             }
         };
-        entry.memo = self.engine.providers[claim.kind.name].adopt_value(&value)?;
+        entry.memo = Packed::of(&self.engine.providers[claim.kind.name].adopt_value(&value)?);
         Ok(())
     }
 
@@ -205,7 +205,7 @@ impl Inspection<'_> {
         if !kind.generated && !wanted.policy.observe {
             self.refuse_theft(&claim.entry)?;
         }
-        let is_unseeded = kind.generated && claim.entry.memo.is_null();
+        let is_unseeded = kind.generated && claim.entry.memo == Packed::default();
         let lent = Lent::read_only(self.engine, &self.subject, &self.work.slug, self.pinned, claim.entry.clone());
         let provider = lent.provider()?;
         let request = lent.request(Permits { adopt: true, ..Permits::default() }, true).await?;
@@ -237,7 +237,7 @@ impl Inspection<'_> {
         }
         plan.changes.push(change);
         if kind.generated {
-            (claim.entry.memo, claim.entry.reads) = (seen.memo, vec![Vec::new()]);
+            (claim.entry.memo, claim.entry.reads) = (Packed::of(&seen.memo), vec![Vec::new()]);
             claim.entry.readable = Some(seen.readable.clone());
             return Ok(Known::Live(seen.readable));
         }

@@ -11,8 +11,8 @@ use sutler_compositions::{
 
 use super::{Lent, journal::Journal, step::Stepped, verdict::Verdict};
 use crate::{
-    matching::{Claim, Entries, Matcher, Site},
-    record::{Entry, Operation},
+    matching::{Claim, Matcher, Site},
+    record::{Entry, Operation, Packed},
     shelf::Pinned,
 };
 
@@ -51,6 +51,7 @@ impl Pass<'_> {
     pub async fn converge(&self, walk: &mut Walk<'_>) -> Converged {
         let stored = self.journal.status(|status| status.resources.clone());
         let mut matcher = Matcher::new(self.site, &stored);
+        let doomed: Vec<&Entry> = stored.values().filter(|entry| entry.doomed).collect();
         let mut verdict = Verdict::default();
         let mut running = FuturesUnordered::new();
         loop {
@@ -58,7 +59,7 @@ impl Pass<'_> {
                 match matcher
                     .claim(&wanted)
                     .map_err(Error::permanent)
-                    .and_then(|claim| self.admit(claim, &stored, walk))
+                    .and_then(|claim| self.admit(claim, &doomed, walk))
                 {
                     Ok((claim, secrets)) => running.push(async move {
                         let lent =
@@ -86,12 +87,12 @@ impl Pass<'_> {
         Converged { verdict, outcome, left_over }
     }
 
-    fn admit<'a>(&self, mut claim: Claim<'a>, stored: &Entries, walk: &Walk) -> Result<(Claim<'a>, Secrets), Error> {
+    fn admit<'a>(&self, mut claim: Claim<'a>, doomed: &[&Entry], walk: &Walk) -> Result<(Claim<'a>, Secrets), Error> {
         if claim.stored.is_none() {
             if claim.replaces.is_some_and(|(_, old)| self.must_stay(old)) {
                 return Err(Error::permanent(format!("it would be replaced, {}", protection(&claim.entry))));
             }
-            if stored.values().any(|old| old.doomed && old.is_same_thing(&claim.entry)) {
+            if doomed.iter().any(|old| old.is_same_thing(&claim.entry)) {
                 return Err(Error::transient("waiting for its forerunner to be deleted"));
             }
             claim.entry.provisional = self.operation.is_running() && !self.permits.adopt;
@@ -145,7 +146,7 @@ impl Pass<'_> {
         }
         seen.parts.iter_mut().for_each(|part| part.health = scrubbed(&part.health, walk.secrets()));
         lent.keep(|entry| {
-            (entry.memo, entry.parts, entry.health) = (seen.memo, seen.parts, health.clone());
+            (entry.memo, entry.parts, entry.health) = (Packed::of(&seen.memo), seen.parts, health.clone());
             if health == Health::Ready {
                 entry.reads = if claim.kind.generated { vec![Vec::new()] } else { wanted.reads.clone() };
                 entry.readable = Some(walk::project(&seen.readable, &entry.reads));

@@ -76,11 +76,12 @@ impl<'a> Journal<'a> {
     /// Stores the status, or has the store confirm it. Fails unless the wish behind this pass still stands, so
     /// no effect rests on a cache.
     pub async fn intend(&self) -> Result<()> {
+        let request = self.count_request();
         // Lets the other resources of this pass begin their observations.
         tokio::task::yield_now().await;
         let _ = tokio::time::timeout(GATHERING, self.observing.subscribe().wait_for(|count| *count == 0)).await;
         // The answer may have been long on its way, or this process frozen.
-        if self.save().await? && self.engine.leadership.is_held() { Ok(()) } else { Err(superseded()) }
+        if self.cover(request).await? && self.engine.leadership.is_held() { Ok(()) } else { Err(superseded()) }
     }
 
     /// `intend`, before an effect that makes something. Should this term end first, the next one knows to sweep.
@@ -91,7 +92,11 @@ impl<'a> Journal<'a> {
 
     /// Stores the status, and tells whether the wish behind this pass still stands.
     pub async fn save(&self) -> Result<bool> {
-        let request = self.count_request();
+        self.cover(self.count_request()).await
+    }
+
+    /// Any write that began after the request will do.
+    async fn cover(&self, request: u64) -> Result<bool> {
         let mut covered = self.covered.lock().await;
         if covered.0 < request {
             let latest = self.count_request();

@@ -13,7 +13,7 @@ use sutler_compositions::{
 use super::journal::Journal;
 use crate::{
     Engine, Subject,
-    record::Entry,
+    record::{Entry, Packed},
     shelf::{Pinned, pin_blob},
 };
 
@@ -68,7 +68,7 @@ impl<'a> Lent<'a> {
             cluster: self.engine.cluster(&entry.cluster).await?,
             name: entry.name,
             spec: entry.spec,
-            memo: entry.memo,
+            memo: entry.memo.unpack().map_err(|_| Error::permanent("what is stored of it cannot be read"))?,
             policy: entry.policy,
             labels: self.pinned.revision.blueprint.labels.clone(),
             permits,
@@ -106,7 +106,7 @@ impl Host for Lent<'_> {
             return Ok(());
         }
         let journal = self.journal()?;
-        self.keep(|entry| entry.memo = memo);
+        self.keep(|entry| entry.memo = Packed::of(&memo));
         Ok(journal.save().await.map(drop)?)
     }
 
@@ -115,7 +115,7 @@ impl Host for Lent<'_> {
         let name = format!("attachment-{}-{:016x}", self.slug, rand::random::<u64>());
         self.engine.store.put_blob(&name, &bytes).await.map_err(Error::transient)?;
         let replaced = self.attachment_name();
-        self.keep(|entry| (entry.attachment, entry.memo) = (Some(name), memo));
+        self.keep(|entry| (entry.attachment, entry.memo) = (Some(name), Packed::of(&memo)));
         journal.save().await?;
         if let Some(replaced) = replaced {
             // One that stays behind is collected later.

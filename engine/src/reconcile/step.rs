@@ -14,7 +14,10 @@ use super::{
     converge::Pass,
     throttle::{Attempt, Hold},
 };
-use crate::{overview::DRIFT_REPAIRED, record::Entry};
+use crate::{
+    overview::DRIFT_REPAIRED,
+    record::{Entry, Packed},
+};
 
 pub(super) struct Stepped {
     pub observation: Result<Observation>,
@@ -68,7 +71,7 @@ impl Pass<'_> {
             _ => {}
         }
         request.memo = std::mem::take(&mut seen.memo);
-        lent.keep(|entry| entry.memo = request.memo.clone());
+        lent.keep(|entry| entry.memo = Packed::of(&request.memo));
         self.journal.intend_to_make().await?;
         let applied = provider.apply(&request, lent).await;
         match (&applied, drift) {

@@ -9,7 +9,6 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use futures::StreamExt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use sutler_compositions::provider::{Deletion, Permits};
 use sutler_store::{Change, Kind, Record};
 use tokio_util::task::AbortOnDropHandle;
@@ -17,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Lent, converge::Pass, verdict::time_until};
 use crate::{
     Engine, InstanceRef, Result, Subject, codec,
-    record::{Entry, Status, Work},
+    record::{Entry, Packed, Status, Work},
 };
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -47,7 +46,7 @@ impl Status {
 /// without one a provider deletes only what bears the owner's mark.
 fn remains(entry: &Entry, slug: &str) -> Entry {
     let is_unmistakable = entry.identity.to_string().contains(slug) && entry.attachment.is_none();
-    let memo = if is_unmistakable { entry.memo.clone() } else { Value::Null };
+    let memo = if is_unmistakable { entry.memo.clone() } else { Packed::default() };
     Entry { memo, attachment: None, readable: None, parts: Vec::new(), ..entry.clone() }
 }
 
@@ -173,9 +172,13 @@ mod tests {
 
     #[test]
     fn only_a_name_with_the_slug_is_swept_on_the_word_of_its_memo() {
-        let named = |name: &str| Entry { identity: json!({"name": name}), memo: json!("made"), ..Entry::default() };
-        assert_eq!(remains(&named("siabc-db"), "siabc").memo, "made");
-        assert_eq!(remains(&named("orders"), "siabc").memo, Value::Null);
+        let named = |name: &str| Entry {
+            identity: json!({"name": name}),
+            memo: Packed::of(&json!("made")),
+            ..Entry::default()
+        };
+        assert_eq!(remains(&named("siabc-db"), "siabc").memo.unpack().unwrap(), "made");
+        assert_eq!(remains(&named("orders"), "siabc").memo.unpack().unwrap(), json!(null));
     }
 
     #[test]

@@ -15,11 +15,9 @@ impl Pass<'_> {
     /// Marks what a change has left over. From then on it is deleted, whatever else happens.
     pub fn doom(&self, serials: &[u32]) {
         self.journal.status(|status| {
-            status
-                .resources
-                .iter_mut()
-                .filter(|(serial, _)| serials.contains(serial))
-                .for_each(|(_, it)| it.doomed = true);
+            for serial in serials {
+                status.resources.entry(*serial).and_modify(|entry| entry.doomed = true);
+            }
         });
     }
 

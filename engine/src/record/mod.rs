@@ -3,6 +3,7 @@
 mod binding;
 mod instance;
 mod operation;
+mod packed;
 mod status;
 
 pub(crate) use binding::Binding;
@@ -11,6 +12,7 @@ pub(crate) use instance::{Hold, Instance, Spec};
 use jiff::Timestamp;
 pub(crate) use operation::{Operation, Stage, Token};
 pub use operation::{OperationKind, OperationState};
+pub(crate) use packed::Packed;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;

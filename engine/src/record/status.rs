@@ -11,6 +11,8 @@ use sutler_compositions::{
     provider::{Health, Part},
 };
 
+use super::Packed;
+
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Status {
@@ -88,7 +90,7 @@ pub(crate) struct Entry {
     pub spec: Value,
     pub policy: Policy,
     pub depends_on: Vec<String>,
-    pub memo: Value,
+    pub memo: Packed,
     pub attachment: Option<String>,
     /// What others read of it when it was last ready.
     pub readable: Option<Value>,
