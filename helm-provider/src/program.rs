@@ -36,7 +36,7 @@ const PLUGIN: &str = "name: sutler\nversion: 1.0.0\ntype: postrenderer/v1\napiVe
                       runtimeConfig:\n  platformCommand:\n  - {command: sh, args: ['${HELM_PLUGIN_DIR}/relay.sh']}\n";
 
 /// Helm's words for trouble that passes.
-const PASSING: [&str; 16] = [
+const PASSING: [&str; 17] = [
     "cluster unreachable",
     "reachability check failed",
     "connection refused",
@@ -49,6 +49,7 @@ const PASSING: [&str; 16] = [
     ": EOF",
     "unexpected EOF",
     "etcdserver:",
+    "is being terminated",
     "the object has been modified",
     "the server is currently unable",
     "Service Unavailable",

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use sutler_compositions::provider::{Error, Result};
+use tokio::sync::OnceCell;
 
 use crate::{
     Manager, Ref,
@@ -27,6 +28,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 /// After a request has hung, others fail at once for this long, so that they do not all hang too.
 const SHUN: Duration = Duration::from_secs(2);
+/// The namespace controller waits five seconds before it empties a namespace, so none is replaced within this time.
+const NAMESPACE_LASTS: Duration = Duration::from_secs(2);
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 pub(crate) type Answer<T> = std::result::Result<T, Failure>;
@@ -44,7 +47,11 @@ pub struct Connection {
     asking: tokio::sync::Mutex<()>,
     shunned_until: Mutex<Option<Instant>>,
     requests: AtomicU64,
+    namespaces: Mutex<HashMap<String, Question>>,
 }
+
+/// When it was first asked, and its answer.
+type Question = (Instant, Arc<OnceCell<Live>>);
 
 /// What discovery tells of a kind.
 pub(crate) struct Served {
@@ -126,6 +133,7 @@ impl Connection {
             asking: tokio::sync::Mutex::default(),
             shunned_until: Mutex::default(),
             requests: AtomicU64::default(),
+            namespaces: Mutex::default(),
         })
     }
 
@@ -224,7 +232,7 @@ impl Connection {
         Ok(known())
     }
 
-    async fn url(&self, at: &Ref) -> Answer<String> {
+    pub(crate) async fn url(&self, at: &Ref) -> Answer<String> {
         let Some(served) = self.served(at).await? else {
             let message = format!("{} has no kind {} in {}", self.title, at.kind, at.api_version);
             return Err(Failure::Refused(kube::core::Status::failure(&message, "NotFound").with_code(404).boxed()));
@@ -254,6 +262,21 @@ impl Connection {
     pub async fn get(&self, at: &Ref) -> Result<Option<Live>> {
         let answer = async { self.json(Method::GET, &self.url(at).await?, None).await };
         Ok(found(answer.await)?.map(Live::new))
+    }
+
+    /// A burst of creations in one namespace shares one request. Only a namespace that is alive is remembered, and
+    /// should it be deleted meanwhile, the API server refuses the creation.
+    pub(crate) async fn recent_namespace(&self, at: &Ref) -> Result<Option<Live>> {
+        let cell = {
+            let mut namespaces = self.namespaces.lock();
+            namespaces.retain(|_, (asked, _)| asked.elapsed() < NAMESPACE_LASTS);
+            namespaces.entry(at.name.clone()).or_insert_with(|| (Instant::now(), Arc::default())).1.clone()
+        };
+        let alive = cell.get_or_try_init(async || match self.get(at).await {
+            Ok(Some(live)) if !live.is_terminating() => Ok(live),
+            other => Err(other),
+        });
+        alive.await.map_or_else(|other| other, |live| Ok(Some(live.clone())))
     }
 
     /// The objects of `like`'s kind in its namespace. `selector` is `labelSelector` or `fieldSelector`, and its text.

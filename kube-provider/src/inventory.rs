@@ -72,6 +72,10 @@ pub fn is_precious(object: &Value) -> bool {
 }
 
 impl Survey {
+    pub(crate) fn of(live: Option<Live>) -> Self {
+        Self { live: vec![live], ..Self::default() }
+    }
+
     pub fn is_clean(&self) -> bool {
         self.suspects.is_empty() && self.foreign.is_none()
     }
@@ -271,9 +275,10 @@ impl Site<'_> {
     pub async fn note_namespace(&self, inventory: &mut Inventory, name: &str) -> Result<bool> {
         if inventory.namespace.is_none() && !name.is_empty() {
             let at = Ref::namespace(name);
-            let live = match self.api.watches.peek(&at).filter(|_| !self.request.permits.repair) {
+            let live = match self.api.watches.peek(&at) {
+                _ if self.request.permits.repair => self.api.get(&at).await?,
                 Some(live) => Some(live),
-                None => self.api.get(&at).await?,
+                None => self.api.recent_namespace(&at).await?,
             };
             let Some(live) = live else { return Ok(false) };
             if live.is_terminating() {

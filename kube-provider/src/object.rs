@@ -121,6 +121,14 @@ impl Call<'_> {
         inventory
     }
 
+    /// With no intent stored, nothing was made, and the API server itself refuses to create what someone else has.
+    /// That is not known of an extension's server.
+    async fn needs_no_look(&self) -> Result<bool> {
+        let (request, at) = (self.site.request, Ref::of(&self.desired));
+        let is_untried = request.memo.is_null() && !request.permits.adopt && !at.is_custom();
+        Ok(is_untried && self.site.is_unseen(&at).await?)
+    }
+
     async fn report(&self, survey: Survey, state: Option<State>) -> Observation {
         let mut observation = self.site.report(&survey).await;
         observation.state = state.unwrap_or(observation.state);
@@ -134,9 +142,7 @@ impl Call<'_> {
         let at = Ref::of(&self.desired);
         let live = self.site.look(&at, Scope::Any, |_| true).await?;
         let is_there = live.is_some();
-        let mut survey = Survey::default();
-        survey.live.push(live);
-        let mut observation = self.report(survey, (!is_there).then_some(State::Absent)).await;
+        let mut observation = self.report(Survey::of(live), (!is_there).then_some(State::Absent)).await;
         if !is_there {
             observation.health = Health::Waiting(format!("{at} does not exist yet"));
             observation.readable = json!({});
@@ -157,7 +163,11 @@ impl Provider for Objects {
             return call.read().await;
         }
         let mut inventory = call.inventory();
-        let survey = call.site.survey(&mut inventory, false).await?;
+        let survey = if call.needs_no_look().await? {
+            Survey::of(None)
+        } else {
+            call.site.survey(&mut inventory, false).await?
+        };
         if let Some(loss) = survey.loss(&call.site) {
             return Ok(call.report(survey, Some(loss)).await);
         }

@@ -106,6 +106,12 @@ impl<'a> Site<'a> {
         Ok(self.recall(&watch, at).await)
     }
 
+    /// Whether a working watch shows no owned object here. The place is then valid too, and may be read.
+    pub(crate) async fn is_unseen(&self, at: &Ref) -> Result<bool> {
+        let Some(watch) = self.watch(at, Scope::Owned).await? else { return Ok(false) };
+        Ok(watch.is_following().await && watch.cached(at).is_none() && self.api.url(at).await.is_ok())
+    }
+
     /// Subscribes to an object and reads it: from the cache if that shows what is `expected`, else from the cluster.
     pub async fn look(&self, at: &Ref, scope: Scope, expected: impl Fn(&Live) -> bool) -> Result<Option<Live>> {
         let Some(watch) = self.watch(at, scope).await? else { return Ok(None) };

@@ -113,6 +113,8 @@ impl Backend for Kubernetes {
             Some(0) => return Err(Error::Conflict),
             Some(version) => {
                 object.metadata.resource_version = Some(version.to_string());
+                // One empty entry turns off the tracking of who wrote which field, which a record has no use for.
+                object.metadata.managed_fields = Some(vec![Default::default()]);
                 send_for(key, api.replace(key, &PostParams::default(), &object)).await?.ok_or(Error::Conflict)?
             }
         };
