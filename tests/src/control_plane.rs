@@ -12,6 +12,7 @@ pub struct ControlPlane {
     name: String,
     proxy: Proxy,
     kubeconfig: NamedTempFile,
+    direct: NamedTempFile,
 }
 
 impl ControlPlane {
@@ -22,9 +23,13 @@ impl ControlPlane {
         let address = direct.split_once("server: https://").and_then(|(_, rest)| rest.lines().next());
         let address = address.expect("a kubeconfig with a server");
         let proxy = Proxy::to(address.parse().expect("a loopback address"));
-        let kubeconfig = NamedTempFile::new().expect("a temporary file");
-        fs::write(&kubeconfig, direct.replace(address, &format!("127.0.0.1:{}", proxy.port))).expect("a kubeconfig");
-        Self { name, proxy, kubeconfig }
+        let kubeconfig = file_of(&direct.replace(address, &format!("127.0.0.1:{}", proxy.port)));
+        Self { name, proxy, kubeconfig, direct: file_of(&direct) }
+    }
+
+    /// Leads past the relay that `cut_off` cuts, so that measurements do not include it.
+    pub fn direct_kubeconfig(&self) -> &Path {
+        self.direct.path()
     }
 
     pub fn kubeconfig(&self) -> &Path {
@@ -77,6 +82,12 @@ impl Drop for ControlPlane {
     fn drop(&mut self) {
         let _ = command(&self.name, &["down"]).status();
     }
+}
+
+fn file_of(text: &str) -> NamedTempFile {
+    let file = NamedTempFile::new().expect("a temporary file");
+    fs::write(&file, text).expect("a kubeconfig");
+    file
 }
 
 fn command(name: &str, args: &[&str]) -> Command {

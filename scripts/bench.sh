@@ -1,0 +1,17 @@
+# shellcheck shell=bash
+# ./dev bench
+
+source scripts/test.sh
+
+dev_bench() {
+  local exports
+  [[ $(uname -s) == Linux ]] || die "the benchmarks read /proc, so they need Linux"
+  drop_logins
+  unset SUTLER_TEST_BINARY
+  tests/tools/system.sh
+  exports=$(tests/tools/kubernetes.sh)
+  eval "$exports"
+  cargo build --locked --release -p sutler -p sutler-bench
+  unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
+  exec "${CARGO_TARGET_DIR:-target}/release/sutler-bench" "$@"
+}

@@ -1,0 +1,3 @@
+password: unset
+workers: 1
+logLevel: info

@@ -1,0 +1,172 @@
+//! Ten times the instances, plans or resources. The large fleet also serves the rows about reads.
+
+use std::{fmt::Write, time::Duration};
+
+use reqwest::Method;
+use serde_json::json;
+use sutler_tests::{
+    broker::{Ran, Reply},
+    random_name,
+};
+
+use crate::{
+    Options, Row, Store,
+    plane::{Plane, SETTLING},
+    reads,
+    report::{Figure, Report, time, timed, typical},
+    stage::{Stage, fetch, settings},
+};
+
+/// What was measured at one size.
+struct Costs {
+    size: usize,
+    times: Vec<(&'static str, Duration)>,
+    peak_mib: f64,
+}
+
+pub async fn run(options: &Options, store: Store, report: &Report) {
+    let plane = instances(options, store, report).await;
+    if !options.wants(Row::Tenfold) {
+        return;
+    }
+    let (plane, few) = plans(plane, store, options.scaled(100)).await;
+    let (plane, many) = plans(plane, store, 10 * few.size).await;
+    compare("plans", store, &few, &many, report);
+    let (plane, few) = resources(plane, store, 2 * options.scaled(20)).await;
+    let (_, many) = resources(plane, store, 10 * few.size).await;
+    compare("resources", store, &few, &many, report);
+}
+
+fn compare(what: &str, store: Store, few: &Costs, many: &Costs, report: &Report) {
+    let add = |work: &str, ratio: f64, before: String, after: String| {
+        let figure = Figure {
+            work: format!("{} {what}: {work}", many.size),
+            measured: format!("{after}, {ratio:.1}x"),
+            baseline: format!("with {}: {before}", few.size),
+            target: "at most 10x",
+            holds: ratio <= 10.0,
+        };
+        report.add(store, figure);
+    };
+    for ((work, before), (_, after)) in few.times.iter().zip(&many.times) {
+        add(work, after.div_duration_f64(*before), time(*before), time(*after));
+    }
+    let [before, after] = [few, many].map(|costs| format!("{:.0} MiB", costs.peak_mib));
+    add("peak memory", many.peak_mib / few.peak_mib, before, after);
+}
+
+async fn instances(options: &Options, store: Store, report: &Report) -> Plane {
+    let (mut stage, size) = (Stage::start(store).await, options.scaled(1000));
+    let (mut orders, mut ordering, mut costs, mut pages) = (Vec::new(), Duration::ZERO, Vec::new(), Vec::new());
+    // Costs that come only once would flatter the ratio.
+    tokio::time::sleep(SETTLING).await;
+    orders.extend(stage.order("token", 1).await);
+    for size in [size, 10 * size] {
+        ordering += timed(async { orders.extend(stage.order("token", size - orders.len()).await) }).await;
+        stage.settle().await;
+        if options.wants(Row::Reads) && orders.len() > options.scaled(1000) {
+            reads::rates(&stage, &orders, report).await;
+        }
+        if options.wants(Row::Portal) {
+            pages.push(reads::pages(&stage, &orders[0]).await);
+        }
+        if options.wants(Row::Tenfold) {
+            let mut times = vec![
+                ("order all, by OSB", ordering),
+                ("list by REST", rest(&stage, "/instances?limit=10000").await),
+                ("`sutler list`", cli(&stage, &["list"]).await),
+                ("`sutler export`", export(&stage).await),
+            ];
+            let peak_mib = stage.process().peak_mib();
+            times.push(("restart", stage.restart().await));
+            stage.settle().await;
+            costs.push(Costs { size, times, peak_mib });
+        }
+    }
+    if let [few, many] = &pages[..] {
+        report.add(store, reads::of_pages(orders.len(), few, many));
+    }
+    if let [few, many] = &costs[..] {
+        compare("instances", store, few, many, report);
+    }
+    stage.plane
+}
+
+/// A broker with a state of its own, and a service `wide` with so many plans and these resources.
+async fn wide(plane: Plane, store: Store, plans: usize, resources: &str) -> Stage {
+    let head = |kind| format!("apiVersion: sutler.dev/v1\nkind: {kind}\nmetadata: {{name: wide}}\nspec:\n");
+    let mut catalog = head("Service") + "  description: Large\n  composition: wide\n";
+    catalog += "  parameters: {properties: {workers: {type: integer, default: 1}}}\n  plans:\n";
+    for number in 0..plans {
+        let name = if number == 0 { "standard".to_owned() } else { format!("plan-{number}") };
+        let _ = writeln!(catalog, "    - {{name: {name}, description: Size {number}, values: {{size: {number}}}}}");
+    }
+    let _ = write!(catalog, "---\n{}  resources:\n{resources}", head("Composition"));
+    let settings = settings().file("wide.yaml", &catalog).env("SUTLER_NAMESPACE", random_name("wide"));
+    Stage::on(plane, store, settings).await
+}
+
+/// Passwords, each with a Secret that holds it.
+fn pairs(count: usize) -> String {
+    let pair = |number| {
+        let secret = json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"namespace": "default"},
+            "stringData": {"password": format!("{{{{resources.password{number}.value}}}}"), "size": "size {{plan.size}}"},
+        });
+        format!("    password{number}: {{password: {{length: 32}}}}\n    login{number}: {{object: {secret}}}\n")
+    };
+    (0..count).map(pair).collect()
+}
+
+async fn plans(plane: Plane, store: Store, size: usize) -> (Plane, Costs) {
+    let mut stage = wide(plane, store, size, &pairs(1)).await;
+    let times = vec![
+        ("start, until the first OSB catalog", stage.restart().await),
+        ("OSB catalog", typical(25, async || fetch(stage.osb.request(Method::GET, "/v2/catalog")).await).await),
+        ("marketplace by REST", rest(&stage, "/marketplace").await),
+        ("`sutler marketplace`", cli(&stage, &["marketplace", "wide"]).await),
+    ];
+    let peak_mib = stage.process().peak_mib();
+    (stage.plane, Costs { size, times, peak_mib })
+}
+
+async fn resources(plane: Plane, store: Store, size: usize) -> (Plane, Costs) {
+    let stage = wide(plane, store, 1, &pairs(size / 2)).await;
+    let mut orders = Vec::new();
+    let ordering = typical(5, async || {
+        let order = stage.place("wide", 0, json!({})).await;
+        stage.follow(&order, Duration::from_millis(2)).await;
+        orders.push(order);
+    });
+    let mut times = vec![("order, by OSB", ordering.await)];
+    stage.settle().await;
+    times.push(("explain by REST", rest(&stage, &format!("/instances/{}/explain", orders[0].id)).await));
+    times.push(("`sutler explain`", cli(&stage, &["explain", &orders[0].id]).await));
+    times.push(("`sutler export`", export(&stage).await));
+    let deleting = typical(5, async || {
+        let mut order = orders.pop().expect("an order for each run");
+        let path = format!("{}?accepts_incomplete=true&service_id=wide&plan_id=standard", order.path);
+        let reply = Reply::of(stage.osb.request(Method::DELETE, &path)).await.expect(202);
+        order.operation = reply.operation().expect("a token").to_owned();
+        stage.follow(&order, Duration::from_millis(2)).await;
+    });
+    times.push(("delete, by OSB", deleting.await));
+    let peak_mib = stage.process().peak_mib();
+    (stage.plane, Costs { size, times, peak_mib })
+}
+
+async fn rest(stage: &Stage, path: &str) -> Duration {
+    typical(25, async || fetch(stage.rest(Method::GET, path)).await).await
+}
+
+async fn cli(stage: &Stage, args: &[&str]) -> Duration {
+    typical(5, async || stage.broker.cli(args).await.ok()).await
+}
+
+async fn export(stage: &Stage) -> Duration {
+    let mut command = stage.broker.cli_command();
+    command.args(["export", &random_name("export")]).env("SUTLER_PASSPHRASE", random_name("a long passphrase"));
+    timed(async { Ran::of(&mut command).await.ok() }).await
+}

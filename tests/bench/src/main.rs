@@ -1,0 +1,103 @@
+//! Measures the built program against baselines from the same run. docs/performance.md has the method.
+
+mod fleet;
+mod growth;
+mod latency;
+mod load;
+mod orders;
+mod plane;
+mod process;
+mod reads;
+mod report;
+mod stage;
+
+use std::process::ExitCode;
+
+use clap::{Parser, ValueEnum};
+use report::Report;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Row {
+    /// Orders of a chart, against stock Helm
+    Helm,
+    /// Orders of three objects, against bare applies
+    Objects,
+    /// From a ready pod to `succeeded`, and from drift to its repair
+    Latency,
+    /// Catalog and poll with many instances
+    Reads,
+    /// The portal's pages with many instances
+    Portal,
+    /// Ten times the instances, plans and resources
+    Tenfold,
+    /// What a fleet of Helm instances costs at rest
+    Idle,
+    /// A restart with that fleet
+    Restart,
+    /// A preview of one edit over that fleet
+    Preview,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Store {
+    Sqlite,
+    Kubernetes,
+}
+
+/// Measures Sutler on control planes of its own. Exits with 1 if a target is missed.
+#[derive(Parser)]
+#[command(name = "./dev bench")]
+struct Options {
+    /// [default: all]
+    #[arg(value_name = "NAME")]
+    rows: Vec<Row>,
+    /// [default: both]
+    #[arg(long)]
+    store: Option<Store>,
+    /// Multiplies every count, and the idle time. The targets are meant for 1
+    #[arg(long, default_value = "1", value_parser = scale)]
+    scale: f64,
+}
+
+fn scale(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|scale| (0.01..=2.0).contains(scale)).ok_or("give a number from 0.01 to 2")
+}
+
+impl Options {
+    fn wants(&self, row: Row) -> bool {
+        self.rows.is_empty() || self.rows.contains(&row)
+    }
+
+    fn stores(&self) -> Vec<Store> {
+        self.store.map_or(Store::value_variants().to_vec(), |store| vec![store])
+    }
+
+    fn scaled(&self, count: usize) -> usize {
+        (count as f64 * self.scale).ceil() as usize
+    }
+}
+
+/// On one thread, which leaves the other cores to what is measured.
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let options = Options::parse();
+    let report = Report::begin();
+    if options.wants(Row::Helm) {
+        orders::helm(&options, &report).await;
+    }
+    if options.wants(Row::Objects) {
+        orders::objects(&options, &report).await;
+    }
+    for store in options.stores() {
+        if options.wants(Row::Latency) {
+            latency::run(&options, store, &report).await;
+        }
+        if [Row::Reads, Row::Portal, Row::Tenfold].into_iter().any(|row| options.wants(row)) {
+            growth::run(&options, store, &report).await;
+        }
+    }
+    if [Row::Idle, Row::Restart, Row::Preview].into_iter().any(|row| options.wants(row)) {
+        fleet::run(&options, &report).await;
+    }
+    report.end()
+}
