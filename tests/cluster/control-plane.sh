@@ -58,7 +58,9 @@ start_control_plane() {
     --feature-gates SizeBasedListCostEstimate=false "$@"
   echo $! >apiserver.pid
   await kubectl get --raw /readyz
+  # At its default rate, it would acknowledge only five new Deployments a second.
   daemon kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-port 0 \
+    --kube-api-qps 1000 --kube-api-burst 1000 \
     --root-ca-file ca.crt --service-account-private-key-file accounts.key --flex-volume-plugin-dir flexvolume
 }
 
