@@ -55,7 +55,7 @@ impl Fleet {
         report.remark(format!("{size} releases on {store}: {}, {} runs of Helm", time(took), helm.runs()));
         assert!(helm.runs() >= size as u64, "the wrapper does not see Helm's runs");
         stage.settle().await;
-        // The controller manager takes on 20 Deployments a second, and its writes would count as Sutler's.
+        // The last writes of the cluster's controllers would count as Sutler's.
         loop {
             let before = stage.plane.requests().await;
             tokio::time::sleep(Duration::from_secs(2)).await;

@@ -6,6 +6,7 @@ use http::Method;
 use kube::Client;
 use serde_json::{Value, json};
 use sutler_tests::cluster::{self, ControlPlane};
+use tokio::time::Instant;
 
 /// The namespaces `zone-0` and so on, over which orders are spread.
 pub const ZONES: usize = 20;
@@ -15,13 +16,15 @@ pub const SETTLING: Duration = Duration::from_secs(5);
 pub struct Plane {
     pub client: Client,
     control_plane: ControlPlane,
+    started: Instant,
 }
 
 impl Plane {
     pub async fn start() -> Self {
         let control_plane = ControlPlane::start().await;
         let config = cluster::config_from(control_plane.direct_kubeconfig()).await;
-        let plane = Self { client: Client::try_from(config).expect("a client"), control_plane };
+        let plane =
+            Self { client: Client::try_from(config).expect("a client"), control_plane, started: Instant::now() };
         for zone in 0..ZONES {
             let metadata = json!({"name": format!("zone-{zone}")});
             plane.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await;
@@ -31,6 +34,11 @@ impl Plane {
 
     pub fn kubeconfig(&self) -> &Path {
         self.control_plane.direct_kubeconfig()
+    }
+
+    /// The controller manager looks for new kinds every 30 s, and then lists each. That would count as Sutler's.
+    pub async fn outwait_discovery(&self) {
+        tokio::time::sleep_until(self.started + Duration::from_secs(35)).await;
     }
 
     /// Server-side.

@@ -6,7 +6,7 @@ use reqwest::Method;
 use sutler_tests::broker::{Reply, escape};
 
 use crate::{
-    load,
+    Store, load,
     report::{Figure, Report, time, typical},
     stage::{Order, Stage, fetch},
 };
@@ -21,6 +21,9 @@ pub async fn rates(stage: &Stage, orders: &[Order], report: &Report) {
     let polls =
         polls.map(|it| load::of_platform(&format!("{}/last_operation?operation={}", it.path, escape(&it.operation))));
     let requests = [vec![load::anonymous("/healthz")], vec![load::of_platform("/v2/catalog")], polls.collect()];
+    if stage.store == Store::Kubernetes {
+        stage.plane.outwait_discovery().await;
+    }
     let (before, mut rates, mut cpu) = (stage.store_requests().await, [0.0; 3], [Duration::ZERO; 3]);
     for _ in 0..ROUNDS {
         for (index, requests) in requests.iter().enumerate() {

@@ -39,9 +39,9 @@ pub struct Order {
     pub operation: String,
 }
 
-/// The defaults, but for `--sync-wait`: every order is answered with 202, and polled.
+/// The defaults, but that orders are answered at once and then polled, and that their rate is not limited.
 pub fn settings() -> Builder {
-    let builder = Broker::on(sutler_tests::Store::Sqlite).flag("--sync-wait=0s");
+    let builder = Broker::on(sutler_tests::Store::Sqlite).flag("--sync-wait=0s").flag("--rate-limit=1000000");
     builder.env("SUTLER_LEASE_DURATION", "").env("SUTLER_CATALOG_INTERVAL", "")
 }
 
