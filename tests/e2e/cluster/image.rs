@@ -131,7 +131,10 @@ async fn redis_lives_through_the_loss_of_the_leader_pod_and_the_state_outlives_t
     release.assert_nothing_was_forbidden().await;
 
     // Installed anew, with a catalog of nested files in a ConfigMap that no longer has Redis, and with claims.
-    helm(["uninstall", "sutler", "-n", namespace, "--cascade=foreground", "--wait"]).await;
+    helm(["uninstall", "sutler", "-n", namespace]).await;
+    // Helm's own --wait can return while objects are still there, and the next install would then lose them.
+    let left = || release.kubectl("get deployments,replicasets,pods -o name");
+    eventually("the old pods are gone", || async { left().await.is_empty() }).await;
     let group = format!("{namespace}.example.com");
     let claim = format!("  claim: {{kind: Vault, group: {group}}}\n  plans:");
     let files = super::crash_kit::catalog(namespace);

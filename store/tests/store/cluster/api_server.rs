@@ -18,7 +18,7 @@ async fn kubectl_shows_the_summary_and_no_secret() {
     let cells: Vec<_> = table.split_whitespace().collect();
     assert_eq!(cells[..6], ["NAME", "ID", "SERVICE", "PLAN", "STATE", "AGE"]);
     assert_eq!(cells[7..11], ["order-1", "redis", "small", "ready"]);
-    let sealed = site.kubectl("get composite a -o jsonpath={.spec.sealed}").await;
+    let sealed = site.kubectl("get composites.sutler.dev a -o jsonpath={.spec.sealed}").await;
     let sealed = base64::Engine::decode(&base64::engine::general_purpose::STANDARD, sealed).unwrap();
     assert!(!String::from_utf8_lossy(&sealed).contains("planted"));
 }
