@@ -159,6 +159,36 @@ async fn an_instance_outlasts_refused_changes_and_a_rotated_login() {
 }
 
 #[tokio::test]
+async fn its_state_is_handed_over_with_the_instance_and_is_not_collected() {
+    let ((old, instance), (mut new, arrived)) = tokio::join!(start(), start());
+    let cloud = old.dir().join("cloud");
+    instance.provision(json!({"folder": cloud})).await.succeeded();
+    let credentials = instance.bind("app", json!({})).await.credentials();
+
+    let (file, phrase) = (old.dir().join("state.sutler"), old.dir().join("phrase"));
+    fs::write(&phrase, "a passphrase for tests").unwrap();
+    let common = [file.to_str().unwrap(), "--passphrase-file", phrase.to_str().unwrap()];
+    old.cli(["export", "--hand-over"].iter().chain(&common)).await.ok();
+    new.cli(["import"].iter().chain(&common)).await.ok();
+    new.cli(["resume", "--all"]).await.ok();
+
+    // Once an unused revision has been collected, the collector has been over the state too.
+    let unused = new.osb().instance("unused", "thing", "only").owned_by("another", "space");
+    new.edit_catalog("catalog.yaml", &CATALOG.replace("Empty it first.", "Empty it.")).await;
+    unused.provision(json!({"folder": cloud})).await.failed();
+    unused.deprovision().await.succeeded();
+    fs::write(new.catalog_dir().join("catalog.yaml"), CATALOG).unwrap();
+    new.settings.variables.insert("SUTLER_COLLECT_AFTER".into(), "200ms".into());
+    new.restart().await;
+    eventually("a revision is collected", || async { new.log().contains("collected") }).await;
+
+    assert_eq!(arrived.bind("later", json!({})).await.credentials(), credentials);
+    arrived.deprovision().await.succeeded();
+    assert!(!cloud.join("store").exists());
+    assert_eq!(fs::read_to_string(cloud.join("keys")).unwrap().lines().count(), 1);
+}
+
+#[tokio::test]
 async fn without_a_cloud_login_the_shipped_catalog_is_served_and_a_bucket_says_what_it_lacks() {
     let broker = tofu::broker().catalog("services").start().await;
     let order = broker.osb().instance("one", "bucket", "standard").provision(json!({})).await;

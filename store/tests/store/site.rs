@@ -70,7 +70,10 @@ impl Site {
         match self {
             Site::Sqlite(_) => self.sql(&format!("UPDATE records SET sealed = x'01' WHERE key = '{key}'")).await,
             Site::Kubernetes(_) => {
-                self.kubectl(&format!(r#"patch composites.sutler.dev {key} --type=merge -p {{"spec":{{"sealed":"?"}}}}"#)).await;
+                self.kubectl(&format!(
+                    r#"patch composites.sutler.dev {key} --type=merge -p {{"spec":{{"sealed":"?"}}}}"#
+                ))
+                .await;
             }
         }
     }

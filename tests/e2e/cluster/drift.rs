@@ -133,7 +133,7 @@ async fn a_vanished_namespace_is_not_remade_before_a_repair() {
     );
     assert!(notes.try_kubectl(&get).await.is_err());
 
-    notes.command("repair").await;
+    broker.cli(["repair", "--all", "--yes"]).await.ok();
     notes.stands("ready").await;
     notes.shows("configmap/notes", ".data.note", "hello").await;
     notes.instance.deprovision().await.succeeded();
