@@ -154,26 +154,25 @@ impl Engine {
         if !(1..=LARGEST_PAGE).contains(&limit) {
             return Err(Error::Invalid(format!("limit must be from 1 to {LARGEST_PAGE}")));
         }
-        let mut instances = self.select(caller, filter);
-        let total = instances.len();
+        let selected = self.select(caller, filter);
+        // Side by side in memory, so that sorting does not have to visit the records.
+        let mut rows: Vec<_> = selected.iter().map(|instance| (instance.position(), &**instance)).collect();
         if let Some(after) = after {
             let last = after.split_once('.').and_then(|(time, slug)| Some((time.parse().ok()?, slug)));
             let last = last.ok_or_else(|| Error::Invalid("after must be the `next` of an earlier page".into()))?;
-            instances.retain(|instance| instance.position() < last);
+            rows.retain(|(position, _)| *position < last);
         }
-        let newest_first = |a: &Arc<Instance>, b: &Arc<Instance>| Reverse(a.position()).cmp(&Reverse(b.position()));
-        let has_more = instances.len() > limit;
+        let has_more = rows.len() > limit;
         if has_more {
-            instances.select_nth_unstable_by(limit, newest_first);
-            instances.truncate(limit);
+            rows.select_nth_unstable_by_key(limit, |(position, _)| Reverse(*position));
+            rows.truncate(limit);
         }
-        instances.sort_unstable_by(newest_first);
-        let next = instances
-            .last()
-            .filter(|_| has_more)
-            .map(|last| last.position())
-            .map(|(time, slug)| format!("{time}.{slug}"));
-        Ok(InstancePage { instances: instances.iter().map(|it| InstanceView::from(&**it)).collect(), total, next })
+        rows.sort_unstable_by_key(|(position, _)| Reverse(*position));
+        Ok(InstancePage {
+            next: rows.last().filter(|_| has_more).map(|((time, slug), _)| format!("{time}.{slug}")),
+            instances: rows.into_iter().map(|(_, instance)| InstanceView::from(instance)).collect(),
+            total: selected.len(),
+        })
     }
 
     /// The instance that a person means by a name or an id. A platform and an id together are never ambiguous.
