@@ -90,6 +90,13 @@ mod cluster {
     use super::*;
 
     #[tokio::test]
+    async fn the_charts_crds_do_not_conflict_with_those_that_a_broker_made() {
+        let _broker = Broker::on(Store::Kubernetes).catalog("examples/cache").start().await;
+        let file = repo_root().join("deploy/sutler/crds/state.yaml").display().to_string();
+        kubectl(["apply", "--server-side", "--dry-run=server", "--field-manager=another", "-f", &file]).await;
+    }
+
+    #[tokio::test]
     async fn the_api_server_accepts_the_charts_options() {
         let namespace = Namespace::new().await;
         let chart = repo_root().join("deploy/sutler").display().to_string();

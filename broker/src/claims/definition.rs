@@ -19,7 +19,13 @@ pub fn manifests(catalog: &Catalog) -> Vec<Value> {
 }
 
 pub fn crd(service: &Service, claim: &Claim) -> Value {
-    let column = |name: &str, path: &str, priority: u8| json!({"name": name, "type": "string", "jsonPath": path, "priority": priority});
+    let column = |name: &str, path: &str| json!({"name": name, "type": "string", "jsonPath": path});
+    // No column states priority 0: the API server drops it, and applying the definition again would be a conflict.
+    let wide = |name, path| {
+        let mut wide = column(name, path);
+        wide["priority"] = json!(1);
+        wide
+    };
     let condition = |kind: &str, field: &str| format!(".status.conditions[?(@.type==\"{kind}\")].{field}");
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -43,13 +49,13 @@ pub fn crd(service: &Service, claim: &Claim) -> Value {
                 "storage": true,
                 "subresources": {"status": {}},
                 "additionalPrinterColumns": [
-                    column("Plan", ".status.plan", 0),
-                    column("Ready", &condition("Ready", "status"), 0),
-                    column("Synced", &condition("Synced", "status"), 0),
-                    column("Secret", ".status.binding.name", 0),
+                    column("Plan", ".status.plan"),
+                    column("Ready", &condition("Ready", "status")),
+                    column("Synced", &condition("Synced", "status")),
+                    column("Secret", ".status.binding.name"),
                     {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
-                    column("Instance", ".status.instance", 1),
-                    column("Message", &condition("Ready", "message"), 1),
+                    wide("Instance", ".status.instance"),
+                    wide("Message", &condition("Ready", "message")),
                 ],
                 "schema": {"openAPIV3Schema": {
                     "type": "object",

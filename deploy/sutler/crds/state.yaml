@@ -16,19 +16,15 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .spec.summary.id
       name: Id
-      priority: 0
       type: string
     - jsonPath: .spec.summary.service
       name: Service
-      priority: 0
       type: string
     - jsonPath: .spec.summary.plan
       name: Plan
-      priority: 0
       type: string
     - jsonPath: .spec.summary.state
       name: State
-      priority: 0
       type: string
     - jsonPath: .spec.summary.name
       name: Title
@@ -79,19 +75,15 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .spec.summary.id
       name: Id
-      priority: 0
       type: string
     - jsonPath: .spec.summary.service
       name: Service
-      priority: 0
       type: string
     - jsonPath: .spec.summary.plan
       name: Plan
-      priority: 0
       type: string
     - jsonPath: .spec.summary.state
       name: State
-      priority: 0
       type: string
     - jsonPath: .spec.summary.name
       name: Title
@@ -142,11 +134,9 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .spec.summary.service
       name: Service
-      priority: 0
       type: string
     - jsonPath: .spec.summary.plan
       name: Plan
-      priority: 0
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
@@ -228,11 +218,9 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .spec.summary.service
       name: Service
-      priority: 0
       type: string
     - jsonPath: .spec.summary.state
       name: State
-      priority: 0
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age

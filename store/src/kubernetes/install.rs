@@ -45,7 +45,12 @@ fn crd(table: Table) -> Value {
         _ => &[],
     };
     let columns = shown.iter().map(|(title, field, priority)| {
-        json!({"name": title, "type": "string", "jsonPath": format!(".spec.summary.{field}"), "priority": priority})
+        let mut column = json!({"name": title, "type": "string", "jsonPath": format!(".spec.summary.{field}")});
+        // The API server drops a zero, and applying the same definition again would then be a conflict.
+        if *priority != 0 {
+            column["priority"] = json!(priority);
+        }
+        column
     });
     let age = json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"});
     let mut names = json!({"kind": table.name(), "plural": plural(table), "singular": table.name().to_lowercase()});

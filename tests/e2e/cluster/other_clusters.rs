@@ -98,7 +98,7 @@ async fn a_cluster_that_is_cut_off_delays_only_its_own_instances_and_is_never_ta
     near.kubectl("delete service notes").await;
     near.shows("service/notes", ".spec.ports[0].port", "80").await;
     for late in &burst {
-        late.deprovision().await.succeeded();
+        assert!(matches!(late.start_deprovision().await.status, 200 | 202));
     }
     let blames = |words: &'static str| {
         let (east, token) = (&east, deleting.operation());
@@ -118,6 +118,9 @@ async fn a_cluster_that_is_cut_off_delays_only_its_own_instances_and_is_never_ta
     std::fs::write(&login, plane.kubeconfig_text()).unwrap();
     east.deprovision().await.succeeded();
     produced.deprovision().await.succeeded();
+    for late in &burst {
+        eventually("a late order is gone", || async { late.start_deprovision().await.status == 410 }).await;
+    }
     assert_eq!(releases().await, 0);
     cluster::kubectl(["-n", &namespace, "get", "secret", "login"]).await;
 }
