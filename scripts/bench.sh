@@ -11,7 +11,7 @@ dev_bench() {
   tests/tools/system.sh
   exports=$(tests/tools/kubernetes.sh)
   eval "$exports"
-  cargo build --locked --release -p sutler -p sutler-bench
+  cargo build --locked --release -p sutler -p sutler-bench --bins --examples
   unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
-  exec "${CARGO_TARGET_DIR:-target}/release/sutler-bench" "$@"
+  exec "${CARGO_TARGET_DIR:-target}/release/examples/sutler-bench" "$@"
 }
