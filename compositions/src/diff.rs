@@ -17,6 +17,9 @@ pub struct FieldChange {
     pub path: String,
     pub before: Option<Value>,
     pub after: Option<Value>,
+    /// The old value is masked.
+    #[serde(skip)]
+    pub was_secret: bool,
 }
 
 /// Lists are compared by position. Both sides of a field are masked if either is tainted, since the other is most
@@ -28,6 +31,7 @@ pub fn fields(before: &Value, after: &Value, secrets: &Secrets) -> Vec<FieldChan
 }
 
 fn compare(path: &str, before: Option<&Value>, after: Option<&Value>, secrets: &Secrets, out: &mut Vec<FieldChange>) {
+    let old = before;
     let (before, after) = match (before, after) {
         _ if before == after => return,
         (Some(Value::Object(before)), Some(Value::Object(after))) => {
@@ -52,5 +56,6 @@ fn compare(path: &str, before: Option<&Value>, after: Option<&Value>, secrets: &
         }
         _ => (before.map(|value| secrets.mask(value)), after.map(|value| secrets.mask(value))),
     };
-    out.push(FieldChange { path: path.to_owned(), before, after });
+    let was_secret = before.as_ref() != old;
+    out.push(FieldChange { path: path.to_owned(), before, after, was_secret });
 }

@@ -22,13 +22,37 @@ pub struct Kind {
     pub templated: &'static [&'static str],
     /// Its readable values are made once and stored, so they stay the same whatever the spec says later.
     pub generated: bool,
+    /// It replaces its readable values by itself before they expire, and credentials follow.
+    pub renews: bool,
     pub supports: Supports,
     /// What names the outside thing, given the spec and `Request::name`. A new identity means a replacement.
     pub identity: fn(spec: &Value, name: &str) -> Value,
     /// The readable values that follow from the spec and `Request::name` alone.
     pub predict: fn(spec: &Value, name: &str) -> Value,
-    /// The Kubernetes namespace that it is, or lives in.
     pub placement: fn(spec: &Value) -> Placement,
+    /// Whether it may be, or hold the disk of, the server that a `Placement::InServer` resource lives in.
+    pub may_host: fn(spec: &Value) -> bool,
+}
+
+impl Kind {
+    /// A kind whose one readable `value` is made once, such as a password.
+    pub fn generated(name: &'static str, schema: fn() -> Value) -> Self {
+        Self {
+            name,
+            schema,
+            readable: &["value"],
+            choosers: &[],
+            folders: &[],
+            templated: &[],
+            generated: true,
+            renews: false,
+            supports: Supports::default(),
+            identity: |_, name| name.into(),
+            predict: |_, _| Value::Object(Default::default()),
+            placement: |_| Placement::Elsewhere,
+            may_host: |_| false,
+        }
+    }
 }
 
 /// Options that `sutler check` refuses where they would be ignored.
@@ -39,11 +63,16 @@ pub struct Supports {
     pub cluster: bool,
 }
 
+/// What a resource contains or is contained in, which tells what goes along when something is deleted.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Placement {
     Elsewhere,
+    /// It is this Kubernetes namespace.
     Namespace(String),
+    /// It lives in this Kubernetes namespace.
     Inside(String),
+    /// Its data lives in a server, which may be one of the resources that it reads or comes after.
+    InServer,
 }
 
 /// All kinds, by name.

@@ -47,6 +47,10 @@ pub struct BindingTemplate {
     pub answer: BTreeMap<String, Value>,
     /// How long a binding lasts. Absent means for ever.
     pub lifetime_seconds: Option<u64>,
+    /// Keys of the credentials that may change after they were handed out. Left out when empty, since a revision's
+    /// digest covers its serialized form.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub may_change: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

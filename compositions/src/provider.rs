@@ -29,6 +29,7 @@ pub trait Provider: Send + Sync {
     async fn apply(&self, request: &Request, host: &dyn Host) -> Result<Observation>;
 
     /// Starts or continues deleting. It touches only what is ours, and copes with a thing that was never made.
+    /// It is called only for what the engine's gate has cleared.
     async fn delete(&self, request: &Request, host: &dyn Host) -> Result<Deletion>;
 
     /// What `apply` would do inside the resource, beyond the change of its spec. Writes nothing anywhere. A change
@@ -40,6 +41,14 @@ pub trait Provider: Send + Sync {
         _depth: Depth,
         _host: &dyn Host,
     ) -> Result<Vec<InnerChange>> {
+        Ok(Vec::new())
+    }
+
+    /// Ids of the outside things that the resource consists of right now: the thing of its name if that bears the
+    /// owner's mark, and all that was made with it. An id is the same by whichever host or cluster name the thing is
+    /// reached, and differs for any other thing. The mark names only the instance, so this is how the engine learns
+    /// that two of its resources overlap. It is asked rarely, may make requests, and changes nothing.
+    async fn uids(&self, _request: &Request, _host: &dyn Host) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
 
@@ -63,6 +72,8 @@ pub struct Request {
     /// A unique DNS label of at most 40 characters that never changes: the default name of the outside thing.
     pub name: String,
     pub spec: Value,
+    /// In a preview, JSON pointers to the parts of the spec that only stand in for values that are known later.
+    pub later: Vec<String>,
     /// The last memo that this provider gave or checkpointed; null before the first. Stored sealed. Keep it small.
     pub memo: Value,
     pub policy: Policy,
@@ -90,13 +101,14 @@ impl Request {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Permits {
-    /// The resource is disposable, or the operator allowed this change by name.
+    /// The engine's gate lets this change drop data. Nothing else does: not `rollback`, and not the policy.
     pub destroy: bool,
     /// `sutler repair`: accept that data is gone, and carry on with what is there or make it anew.
     pub repair: bool,
     /// `sutler adopt`: take over a thing that is not ours, without restarting it.
     pub adopt: bool,
-    /// This undoes a failed change: what that change added may go, and what cannot be undone (a grown disk) stays.
+    /// This undoes a failed change. What that very change found absent and made may go, and what cannot be undone
+    /// (a grown disk) stays.
     pub rollback: bool,
 }
 
@@ -127,14 +139,14 @@ pub struct Observation {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum State {
-    /// Not there, and nothing of value was. Leads to `apply`.
+    /// No part of it is there, and nothing of value was. Leads to `apply`. A rollback deletes only what began so.
     #[default]
     Absent,
     /// Ours, but made from another spec, or left half done. Leads to `apply`.
     Outdated,
     /// Someone changed or removed it, as described. Leads to `apply`, unless that keeps happening.
     Drifted(String),
-    /// Something that held data has vanished, as described. Nothing is applied until `Permits::repair`.
+    /// Something that held data has vanished, as described. Leads to `apply` only with `Permits::repair`.
     Lost(String),
     Current,
 }
@@ -162,6 +174,9 @@ pub enum Deletion {
     Gone,
     /// Under way, as described. The provider arranges a wake-up.
     Waiting(String),
+    /// It is left in place for good, because deleting it would take along what is described: something that is to be
+    /// kept, or is another owner's.
+    Kept(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -180,6 +195,8 @@ pub struct InnerChange {
     /// The two sides, which the engine compares field by field. The provider masks what only it knows to be secret.
     pub before: Value,
     pub after: Value,
+    /// JSON pointers to the values that the provider has masked, and that change or go.
+    pub changed_secrets: Vec<String>,
     /// It drops data, so it needs `Permits::destroy`.
     pub destructive: bool,
 }

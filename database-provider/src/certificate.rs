@@ -135,6 +135,8 @@ pub fn kind() -> Kind {
         folders: &[],
         templated: &[],
         generated: false,
+        renews: true,
+        may_host: |_| false,
         supports: Supports::default(),
         identity: |_, _| Value::Null,
         predict: |_, _| json!({}),

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::json;
 use sutler_compositions::{
     host::Host,
-    kind::{Kind, Placement, Supports, schema_of},
+    kind::{Kind, schema_of},
     provider::{Deletion, Error, Observation, Provider, Request, Result, State},
 };
 
@@ -27,19 +27,7 @@ struct Spec {
 #[async_trait]
 impl Provider for Passwords {
     fn kind(&self) -> Kind {
-        Kind {
-            name: "password",
-            schema: schema_of::<Spec>,
-            readable: &["value"],
-            choosers: &[],
-            folders: &[],
-            templated: &[],
-            generated: true,
-            supports: Supports::default(),
-            identity: |_, name| json!(name),
-            predict: |_, _| json!({}),
-            placement: |_| Placement::Elsewhere,
-        }
+        Kind::generated("password", schema_of::<Spec>)
     }
 
     async fn observe(&self, request: &Request, _: &dyn Host) -> Result<Observation> {

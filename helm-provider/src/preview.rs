@@ -25,7 +25,14 @@ const SHORTEST_SECRET: usize = 4;
 
 fn known_later(why: &str) -> Vec<InnerChange> {
     let after = json!({"objects": format!("{KNOWN_LATER}: {why})")});
-    vec![InnerChange { name: "chart".into(), action: Action::Update, before: json!({}), after, destructive: false }]
+    vec![InnerChange {
+        name: "chart".into(),
+        action: Action::Update,
+        before: json!({}),
+        after,
+        changed_secrets: Vec::new(),
+        destructive: false,
+    }]
 }
 
 pub async fn preview(
@@ -125,6 +132,7 @@ impl Release<'_> {
                 action,
                 before,
                 after,
+                changed_secrets: Vec::new(),
                 destructive: review.destructive.contains(at),
             });
         };

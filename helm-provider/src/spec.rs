@@ -117,6 +117,8 @@ pub fn kind() -> Kind {
         folders: &["/chart"],
         templated: &["/values"],
         generated: false,
+        renews: false,
+        may_host: |_| true,
         supports: Supports { observe: false, ignore_changes: true, cluster: true },
         identity: name_and_namespace,
         predict: name_and_namespace,

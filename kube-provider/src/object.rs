@@ -66,6 +66,8 @@ pub(crate) fn kind() -> Kind {
         folders: &[],
         templated: &[],
         generated: false,
+        renews: false,
+        may_host: |spec| Ref::of(spec).is("Deployment") || Ref::of(spec).is_custom() || crate::is_precious(spec),
         supports: Supports { observe: true, ignore_changes: true, cluster: true },
         identity: |spec, name| {
             let at = Ref::of(&named(spec, name));
@@ -282,7 +284,14 @@ impl Provider for Objects {
             How::Update { .. } | How::Grow(_) => return Ok(Vec::new()),
         };
         masking::mask_pair(&at, &mut before, &mut after);
-        Ok(vec![InnerChange { name: at.to_string(), action, before, after, destructive: action == Action::Replace }])
+        Ok(vec![InnerChange {
+            name: at.to_string(),
+            action,
+            before,
+            after,
+            changed_secrets: Vec::new(),
+            destructive: action == Action::Replace,
+        }])
     }
 
     async fn forget(&self, request: &Request) {

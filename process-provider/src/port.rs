@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sutler_compositions::{
     host::Host,
-    kind::{Kind, Placement, Supports, schema_of},
+    kind::{Kind, schema_of},
     provider::{Deletion, Error, Observation, Provider, Request, Result, State},
 };
 
@@ -41,19 +41,7 @@ struct Memo {
 }
 
 pub fn kind() -> Kind {
-    Kind {
-        name: "port",
-        schema: schema_of::<Spec>,
-        readable: &["value"],
-        choosers: &[],
-        folders: &[],
-        templated: &[],
-        generated: true,
-        supports: Supports::default(),
-        identity: |_, name| json!(name),
-        predict: |_, _| json!({}),
-        placement: |_| Placement::Elsewhere,
-    }
+    Kind::generated("port", schema_of::<Spec>)
 }
 
 pub struct Ports {

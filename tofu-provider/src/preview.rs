@@ -66,6 +66,7 @@ impl Tofu {
         let changes = plan.steps.iter().map(|step| {
             let (before, after) = sides.get(step.address.as_str()).map(|sides| sides.masked()).unwrap_or_default();
             InnerChange {
+                changed_secrets: Vec::new(),
                 name: step.address.clone(),
                 action: step.action,
                 before: secrets.mask(&before),

@@ -25,6 +25,8 @@ pub fn kind() -> Kind {
         folders: &["/module"],
         templated: &[],
         generated: false,
+        renews: false,
+        may_host: |_| true,
         supports: Supports::default(),
         // Only a plan can tell what a change replaces, even when the module is another one.
         identity: |_, _| Value::Null,

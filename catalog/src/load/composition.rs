@@ -121,6 +121,7 @@ impl<'a> Loader<'a, '_, '_> {
                 resources: self.resources(&binding.resources, node, true),
                 answer: answer.filter_map(|((_, name, _), value)| Some((name.to_owned(), value.clone()?))).collect(),
                 lifetime_seconds: fields::seconds(node.get("expiresAfter"), self.report),
+                may_change: Vec::new(),
             }
         });
         let model = Composition { lets: spec.lets.clone(), resources, outputs: spec.outputs.clone(), binding };

@@ -41,6 +41,8 @@ fn kinds() -> Kinds {
         folders: &[],
         templated: &[],
         generated: true,
+        renews: false,
+        may_host: |_| false,
         supports: Supports::default(),
         identity: |_, _| Value::Null,
         predict: |_, _| json!({}),

@@ -25,6 +25,8 @@ pub fn kinds() -> Kinds {
         folders: &[],
         templated: &["/values"],
         generated: false,
+        renews: false,
+        may_host: |_| false,
         supports: Supports::default(),
         identity: |spec, name| spec.get("name").cloned().unwrap_or(name.into()),
         predict: |spec, name| match spec["say"].as_str() {

@@ -132,6 +132,8 @@ pub fn kind() -> Kind {
         folders: &[],
         templated: &[],
         generated: false,
+        renews: false,
+        may_host: |_| false,
         supports: Supports { cluster: true, ..Supports::default() },
         identity: |spec, name| json!([spec["server"]["host"], user_name(spec, name)]),
         predict: |spec, name| json!({"user": user_name(spec, name)}),

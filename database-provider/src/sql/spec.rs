@@ -142,13 +142,15 @@ pub fn kind(name: &'static str) -> Kind {
         folders: &[],
         templated: &[],
         generated: false,
+        renews: false,
+        may_host: |_| false,
         supports: Supports { observe: true, ignore_changes: false, cluster: true },
         identity: |spec, default| {
             let (server, database) = (&spec["server"], &spec["user"]["database"]);
             json!({"host": server["host"], "port": server["port"], "name": name_in(spec, default), "of": database})
         },
         predict: |spec, default| json!({"name": name_in(spec, default)}),
-        placement: |_| Placement::Elsewhere,
+        placement: |spec| if spec["database"].is_null() { Placement::Elsewhere } else { Placement::InServer },
     }
 }
 

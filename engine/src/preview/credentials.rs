@@ -32,8 +32,7 @@ pub(super) fn compare(handed_out: &Value, walk: &Walk, pinned: &Pinned) -> Optio
     fields.retain(|field| !is_later(&field.path));
     let destructive = fields.iter().any(|field| field.before.as_ref().is_some_and(|old| !old.is_null() && old != ""));
     let masked = |side: Option<Value>| side.map(|_| json!(MASK));
-    let fields =
-        fields.into_iter().map(|it| FieldChange { path: it.path, before: masked(it.before), after: masked(it.after) });
+    let fields = fields.into_iter().map(|it| FieldChange { before: masked(it.before), after: masked(it.after), ..it });
     let change = ResourceChange {
         fields: fields.collect(),
         destructive,

@@ -68,6 +68,7 @@ impl<'a> Lent<'a> {
             cluster: self.engine.cluster(&entry.cluster).await?,
             name: entry.name,
             spec: entry.spec,
+            later: Vec::new(),
             memo: entry.memo.unpack().map_err(|_| Error::permanent("what is stored of it cannot be read"))?,
             policy: entry.policy,
             labels: self.pinned.revision.blueprint.labels.clone(),

@@ -48,6 +48,7 @@ impl Pass<'_> {
         let mut seen = self.journal.observing(provider.observe(&request, lent)).await?;
         seen.secrets.iter().for_each(|secret| secrets.add(secret));
         let drift = match &seen.state {
+            State::Lost(_) if permits.repair => None,
             State::Current | State::Lost(_) => return Ok(seen),
             _ if entry.policy.observe => {
                 return Ok(Observation { health: Health::Waiting("it does not exist".into()), ..seen });

@@ -67,7 +67,7 @@ impl Pass<'_> {
                     self.journal.status(|status| status.condition = condition);
                 }
                 match deletion {
-                    Ok(Deletion::Gone) => {
+                    Ok(Deletion::Gone | Deletion::Kept(_)) => {
                         self.journal.status(|status| status.resources.remove(&serial));
                         attachments.extend(attachment);
                     }

@@ -36,6 +36,8 @@ pub fn kind() -> Kind {
         folders: &[],
         templated: &[],
         generated: false,
+        renews: false,
+        may_host: |_| true,
         supports: Supports::default(),
         identity: |_, name| json!(name),
         predict: |_, _| json!({}),

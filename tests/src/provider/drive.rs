@@ -68,7 +68,7 @@ pub async fn destroy(provider: &dyn Provider, request: &Request, host: &MemoryHo
     request.permits.destroy = true;
     loop {
         match provider.delete(&host.current(&request), host).await {
-            Ok(Deletion::Gone) => return Ok(()),
+            Ok(Deletion::Gone | Deletion::Kept(_)) => return Ok(()),
             Ok(Deletion::Waiting(reason)) => pause(host, None, deadline, &reason).await,
             Err(error) if error.permanent => return Err(error),
             Err(error) => pause(host, Some(RETRY), deadline, &error.message).await,

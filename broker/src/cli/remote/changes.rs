@@ -89,7 +89,7 @@ fn wording(action: Action) -> (char, &'static str) {
     }
 }
 
-fn field(FieldChange { path, before, after }: &FieldChange, indent: &str, lines: &mut Vec<String>) {
+fn field(FieldChange { path, before, after, .. }: &FieldChange, indent: &str, lines: &mut Vec<String>) {
     match (before, after) {
         (Some(Value::String(old)), Some(Value::String(new))) if old.contains('\n') || new.contains('\n') => {
             lines.push(format!("~ {indent}{path}:"));
