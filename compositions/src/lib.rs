@@ -7,6 +7,7 @@ pub mod graph;
 pub mod host;
 pub mod json;
 pub mod kind;
+pub mod later;
 pub mod model;
 pub mod provider;
 pub mod quantity;

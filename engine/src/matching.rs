@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use serde_json::Value;
 use sutler_compositions::{
     kind::{Kind, Kinds},
-    walk::{self, Wanted},
+    walk::{self, DesiredResource},
 };
 
 use crate::record::{Entry, Placed};
@@ -63,7 +63,7 @@ impl<'a> Matcher<'a> {
         Self { site, entries, by_address, by_name, claimed: HashSet::new(), next_serial }
     }
 
-    pub fn claim(&mut self, wanted: &Wanted) -> Result<Claim<'a>, String> {
+    pub fn claim(&mut self, wanted: &DesiredResource) -> Result<Claim<'a>, String> {
         let kind = self.site.kinds.get(&wanted.kind).ok_or_else(|| format!("there is no kind '{}'", wanted.kind))?;
         let cluster = self.place(wanted, kind)?;
         let addresses = std::iter::once(&wanted.address).chain(&wanted.moved_from);
@@ -103,7 +103,7 @@ impl<'a> Matcher<'a> {
         left.map(|(serial, entry)| (*serial, entry))
     }
 
-    fn new_entry(&mut self, wanted: &Wanted, kind: &Kind) -> (u32, Entry) {
+    fn new_entry(&mut self, wanted: &DesiredResource, kind: &Kind) -> (u32, Entry) {
         let serial = self.next_serial;
         self.next_serial += 1;
         let mut name = walk::default_name(self.site.slug, &wanted.address);
@@ -121,7 +121,7 @@ impl<'a> Matcher<'a> {
         (serial, entry)
     }
 
-    fn place(&self, wanted: &Wanted, kind: &Kind) -> Result<Placed, String> {
+    fn place(&self, wanted: &DesiredResource, kind: &Kind) -> Result<Placed, String> {
         match wanted.cluster.as_ref().filter(|cluster| !cluster.is_null()) {
             _ if !kind.supports.cluster => Ok(Placed::Home),
             None => Ok(self.site.cluster.map_or(Placed::Home, |name| Placed::Named(name.to_owned()))),

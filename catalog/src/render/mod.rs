@@ -126,24 +126,24 @@ fn find<'a>(catalog: &'a Catalog, service: &str, plan: &str) -> Result<&'a Revis
 }
 
 fn predict(walk: &mut Walk, kinds: &Kinds, slug: &str, revision: &Revision) -> Result<RenderedPart, RenderError> {
-    let wanted = walk::predict(walk, kinds, slug);
+    let desired = walk::predict(walk, kinds, slug);
     let outcome = walk.outcome();
     if !outcome.errors.is_empty() {
         let errors = outcome.errors.iter().map(|problem| format!("{}: {}", problem.at, problem.message));
         return Err(RenderError::Evaluation(errors.collect()));
     }
     let secrets = walk.secrets();
-    let resources = wanted.into_iter().map(|wanted| {
-        let on_cluster = kinds.get(&wanted.kind).is_some_and(|kind| kind.supports.cluster);
-        let cluster = wanted.cluster.or(revision.cluster.clone().filter(|_| on_cluster).map(Value::from));
+    let resources = desired.into_iter().map(|desired| {
+        let on_cluster = kinds.get(&desired.kind).is_some_and(|kind| kind.supports.cluster);
+        let cluster = desired.cluster.or(revision.cluster.clone().filter(|_| on_cluster).map(Value::from));
         RenderedResource {
-            address: secrets.scrub(&wanted.address),
-            kind: wanted.kind,
-            depends_on: wanted.depends_on.iter().map(|address| secrets.scrub(address)).collect(),
+            address: secrets.scrub(&desired.address),
+            kind: desired.kind,
+            depends_on: desired.depends_on.iter().map(|address| secrets.scrub(address)).collect(),
             cluster: cluster.map(|cluster| secrets.mask(&cluster)),
-            policy: wanted.policy,
-            spec: secrets.mask(&wanted.spec),
-            later: wanted.later,
+            policy: desired.policy,
+            spec: secrets.mask(&desired.spec),
+            later: desired.later,
         }
     });
     Ok(RenderedPart {

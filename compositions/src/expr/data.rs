@@ -4,10 +4,7 @@ use std::{borrow::Cow, collections::BTreeMap, fmt, sync::Arc};
 
 use serde_json::{Number, Value};
 
-use crate::{json, suggest};
-
-/// How the text starts that stands in for a value that is known only later.
-pub const LATER: &str = "(known later: ";
+use crate::{json, later, suggest};
 
 /// What a value weighs apart from its text, in bytes.
 const OVERHEAD: usize = 8;
@@ -57,7 +54,7 @@ impl fmt::Display for Gap {
         match self {
             Self::Missing(message) | Self::Failed(message) => formatter.write_str(message),
             Self::Waiting(reference) => write!(formatter, "waiting for `{reference}`"),
-            Self::Later { reference, .. } => write!(formatter, "{LATER}{reference})"),
+            Self::Later { reference, .. } => formatter.write_str(&later::stand_in(reference)),
         }
     }
 }
@@ -142,11 +139,11 @@ impl Data {
         Self::open_map(entries.into_iter().collect(), Absent::Missing)
     }
 
-    fn open_list(items: Vec<Data>, absent: Absent) -> Self {
+    pub fn open_list(items: Vec<Data>, absent: Absent) -> Self {
         Self::List(Group::new(items, absent, |items| Box::new(items.iter().map(|item| (0, item)))))
     }
 
-    fn open_map(entries: Entries, absent: Absent) -> Self {
+    pub fn open_map(entries: Entries, absent: Absent) -> Self {
         Self::Map(Group::new(entries, absent, |map| Box::new(map.iter().map(|(key, item)| (key.len(), item)))))
     }
 
@@ -155,11 +152,7 @@ impl Data {
             Value::Null => Self::Null,
             Value::Bool(flag) => Self::Bool(*flag),
             Value::Number(number) => Self::Number(number.clone()),
-            // A prediction made from a spec with holes has the same holes.
-            Value::String(text) => match (absent == Absent::Later).then(|| text.split_once(LATER)).flatten() {
-                Some((_, rest)) => Gap::later(rest.split(')').next().unwrap_or(rest)).into(),
-                None => text.as_str().into(),
-            },
+            Value::String(text) => text.as_str().into(),
             Value::Array(items) => Self::open_list(items.iter().map(|v| Self::from_json(v, absent)).collect(), absent),
             Value::Object(map) => Self::from_map(map, absent),
         }
@@ -169,14 +162,17 @@ impl Data {
         Self::open_map(map.iter().map(|(key, item)| (key.clone(), Self::from_json(item, absent))).collect(), absent)
     }
 
-    /// A resource's readable values.
-    pub fn resource(readable: &Value, absent: Absent) -> Self {
-        let mut data =
-            if readable.is_null() { Self::open_map(Entries::new(), absent) } else { Self::from_json(readable, absent) };
+    /// Marks a resource's readable values.
+    pub fn into_resource(self, absent: Absent) -> Self {
+        let mut data = if let Self::Null = self { Self::open_map(Entries::new(), absent) } else { self };
         if let Self::Map(group) = &mut data {
             Arc::make_mut(group).resource = true;
         }
         data
+    }
+
+    pub fn resource(readable: &Value, absent: Absent) -> Self {
+        Self::from_json(readable, absent).into_resource(absent)
     }
 
     /// About how many bytes it takes when written out.
@@ -197,7 +193,7 @@ impl Data {
         }
     }
 
-    fn has_holes(&self) -> bool {
+    pub fn has_holes(&self) -> bool {
         match self {
             Self::List(group) => group.holes,
             Self::Map(group) => group.holes,

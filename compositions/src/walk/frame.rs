@@ -90,7 +90,7 @@ pub struct Heritage {
     pub prefix: String,
     pub moved_prefix: Option<String>,
     pub policy: Policy,
-    pub cluster: Option<Value>,
+    pub cluster: Option<Data>,
     pub depends_on: BTreeSet<String>,
     pub depth: usize,
     /// The node of the root frame that all this is part of.

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
-
-use super::{Wanted, outline::Outlines};
+use super::{DesiredResource, outline::Outlines};
 use crate::{
-    expr::data::{Data, Gap, LATER},
+    digest,
+    expr::data::{Data, Gap},
     json,
     kind::{Kind, Placement},
 };
@@ -34,7 +33,7 @@ pub fn check_templated(kind: &Kind, spec: &Data, outlines: &Outlines) -> Result<
 fn find(data: &Data, pattern: &[String], foreign: &dyn Fn(&str) -> bool) -> Option<Vec<String>> {
     let below = |key: &str, item| {
         let mut path = match pattern.split_first() {
-            Some((wanted, _)) if wanted != "*" && wanted != key => None,
+            Some((first, _)) if first != "*" && first != key => None,
             Some((_, rest)) => find(item, rest, foreign),
             None if foreign(key) => Some(Vec::new()),
             None => find(item, pattern, foreign),
@@ -52,56 +51,65 @@ fn find(data: &Data, pattern: &[String], foreign: &dyn Fn(&str) -> bool) -> Opti
     }
 }
 
-/// The outside things that a walk's resources stand for, each with the address that claimed it.
+/// A resource with `onDelete: keep` inside a namespace that is deleted.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("`{kept}` has `onDelete: keep`, but would be deleted with the namespace `{namespace}`")]
+pub struct KeepConflict {
+    /// Whichever of the two addresses came second.
+    pub at: String,
+    pub kept: String,
+    pub namespace: String,
+}
+
+impl KeepConflict {
+    pub const HINT: &str = "keep that too";
+}
+
+/// Finds resources that contradict each other. Each map gives the address of the one that came first.
 #[derive(Clone, Default)]
-pub struct Claims {
+pub struct Conflicts {
+    /// By cluster, kind and identity.
     identities: BTreeMap<(String, &'static str, String), String>,
     /// By cluster and namespace.
     deleted_namespaces: BTreeMap<(String, String), String>,
     kept_inside: BTreeMap<(String, String), String>,
+    pub kept: Vec<KeepConflict>,
 }
 
-impl Claims {
-    pub fn claim(&mut self, kind: &Kind, wanted: &Wanted, name: &str) -> Result<(), Gap> {
-        if wanted.policy.observe || kind.generated {
+impl Conflicts {
+    pub fn for_binding(&self) -> Self {
+        Self { kept: Vec::new(), ..self.clone() }
+    }
+
+    /// What is known only later may yet turn out to differ, so it conflicts with nothing.
+    pub fn check(&mut self, kind: &Kind, desired: &DesiredResource, name: &str) -> Result<(), Gap> {
+        if desired.policy.observe || kind.generated || desired.cluster_is_later {
             return Ok(());
         }
-        let cluster = wanted.cluster.as_ref().map(ToString::to_string).unwrap_or_default();
-        let identity = (kind.identity)(&wanted.spec, name);
-        let key = (cluster.clone(), kind.name, identity.to_string());
-        // An identity that is not fully known may yet turn out to differ.
-        let unsure = |text: &str| text.contains(LATER) || cluster.contains(LATER);
-        let hidden = !wanted.later.is_empty() && has_null(&identity);
-        if !identity.is_null() && !hidden && !unsure(&key.2) {
+        // A digest, because a kubeconfig is long and many resources may share it.
+        let cluster = desired.cluster.as_ref().map(digest::of_json).unwrap_or_default();
+        if let Some(identity) = desired.identity(kind, name).filter(|identity| !identity.is_null()) {
+            let key = (cluster.clone(), kind.name, identity.to_string());
             if let Some(other) = self.identities.get(&key) {
                 return Err(format!("it would be the same {} as `{other}`; give each its own name", kind.name).into());
             }
-            self.identities.insert(key, wanted.address.clone());
+            self.identities.insert(key, desired.address.clone());
         }
-        let (namespace, ours, theirs) = match (kind.placement)(&wanted.spec) {
-            Placement::Namespace(name) if !wanted.policy.keep => {
-                (name, &mut self.deleted_namespaces, &self.kept_inside)
-            }
-            Placement::Inside(name) if wanted.policy.keep => (name, &mut self.kept_inside, &self.deleted_namespaces),
+        let keep = desired.policy.keep;
+        let (namespace, ours, theirs) = match desired.if_known(kind, kind.placement) {
+            Some(Placement::Namespace(name)) if !keep => (name, &mut self.deleted_namespaces, &self.kept_inside),
+            Some(Placement::Inside(name)) if keep => (name, &mut self.kept_inside, &self.deleted_namespaces),
             _ => return Ok(()),
         };
-        let key = (cluster.clone(), namespace);
-        if let Some(other) = theirs.get(&key).filter(|_| !unsure(&key.1)) {
-            let (kept, home) = if wanted.policy.keep { (&wanted.address, other) } else { (other, &wanted.address) };
-            return Err(Gap::Failed(format!(
-                "`{kept}` has `onDelete: keep`, but would be deleted with the namespace `{home}`; keep that too"
-            )));
+        let (key, at) = ((cluster, namespace), desired.address.clone());
+        if let Some(other) = theirs.get(&key).cloned() {
+            let (kept, namespace) = if keep { (at.clone(), other) } else { (other, at.clone()) };
+            let conflict = KeepConflict { at, kept, namespace };
+            let message = format!("{conflict}; {}", KeepConflict::HINT);
+            self.kept.push(conflict);
+            return Err(message.into());
         }
-        ours.insert(key, wanted.address.clone());
+        ours.insert(key, at);
         Ok(())
-    }
-}
-
-/// A field below a map that is known later reads as null.
-fn has_null(value: &Value) -> bool {
-    match value {
-        Value::Array(items) => items.iter().any(has_null),
-        Value::Object(map) => map.values().any(has_null),
-        other => other.is_null(),
     }
 }

@@ -1,6 +1,7 @@
 //! The planner that render, preview and the reconciler share. It hands out each resource once all that it reads is
 //! settled, and does no I/O. Each part of a Composition is evaluated once, so a walk takes linear time.
 
+mod desired;
 mod frame;
 mod guards;
 mod names;
@@ -14,14 +15,17 @@ use std::{
 
 use serde_json::Value;
 
-use self::{
-    frame::{Frame, Globals, Member},
-    guards::Claims,
-    outline::Outlines,
-};
 pub use self::{
+    desired::DesiredResource,
+    guards::KeepConflict,
     names::default_name,
     outline::{Uses, project, uses},
+};
+use self::{
+    desired::PredictedHoles,
+    frame::{Frame, Globals, Member},
+    guards::Conflicts,
+    outline::Outlines,
 };
 pub use crate::expr::evaluate;
 use crate::{
@@ -32,7 +36,7 @@ use crate::{
     graph::Section,
     json,
     kind::{Kind, Kinds},
-    model::{Blueprint, Policy},
+    model::Blueprint,
     secrets::Secrets,
 };
 
@@ -54,27 +58,9 @@ pub struct Inputs {
 pub enum Known {
     /// A missing value is waited for, unless under `default` or a condition.
     Live(Value),
-    /// Any missing value is known later.
+    /// From `Kind::predict`, perhaps with real values laid over it. A missing value is known later, and so is one
+    /// that was predicted from a stand-in.
     Predicted(Value),
-}
-
-/// A resource with its expressions evaluated. It has no `Debug`, because its spec may hold secrets.
-#[derive(Clone, PartialEq)]
-pub struct Wanted {
-    /// Such as `server`, `user[key]` or, inside a `compose`, `names/bucket`.
-    pub address: String,
-    pub kind: String,
-    pub spec: Value,
-    pub policy: Policy,
-    pub cluster: Option<Value>,
-    /// A full address.
-    pub moved_from: Option<String>,
-    /// The nearest resources that it reads or comes after. For a binding, only the binding's own.
-    pub depends_on: Vec<String>,
-    /// Every path into its readable values that the blueprint refers to. The empty path means all.
-    pub reads: Vec<Vec<String>>,
-    /// JSON pointers to the parts of the spec that hold `(known later: REFERENCE)`.
-    pub later: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -93,6 +79,8 @@ pub struct Outcome {
     /// JSON pointers into `outputs`.
     pub later: Vec<String>,
     pub errors: Vec<Problem>,
+    /// Each is among the errors too.
+    pub keep_conflicts: Vec<KeepConflict>,
     /// For a live value.
     pub waiting: Vec<Problem>,
     /// The addresses whose `when` or `forEach` is known only later, each with all that is below it.
@@ -113,6 +101,7 @@ struct Issued<'a> {
     kind: &'a Kind,
     /// Kept only if it holds a secret.
     tainted_spec: Option<Value>,
+    holes: Option<PredictedHoles>,
     settled: bool,
 }
 
@@ -133,9 +122,9 @@ pub struct Walk<'a> {
     frames: Vec<Frame<'a>>,
     /// The frames and nodes whose needs are met.
     due: VecDeque<(usize, usize)>,
-    wanted: Vec<Wanted>,
+    desired: Vec<DesiredResource>,
     issued: BTreeMap<String, Issued<'a>>,
-    claims: Claims,
+    conflicts: Conflicts,
     members: usize,
     troubles: Vec<Trouble>,
     undecided: Vec<String>,
@@ -161,7 +150,7 @@ impl<'a> Walk<'a> {
         let mut walk = Self::empty(self.outlines.clone(), self.kinds, self.globals.with_binding(&binding));
         walk.ledger.secrets = self.ledger.secrets.clone();
         walk.ledger.secrets.extend(known_secrets);
-        walk.claims = self.claims.clone();
+        walk.conflicts = self.conflicts.for_binding();
         let needed = self.frames.first().map(|root| root.outline.needed_by_binding()).unwrap_or_default();
         let matters = |trouble: &&Trouble| trouble.root_node.is_none_or(|node| needed.contains(&node));
         walk.troubles = self.troubles.iter().filter(matters).cloned().collect();
@@ -180,9 +169,9 @@ impl<'a> Walk<'a> {
             ledger: Ledger::default(),
             frames: Vec::new(),
             due: VecDeque::new(),
-            wanted: Vec::new(),
+            desired: Vec::new(),
             issued: BTreeMap::new(),
-            claims: Claims::default(),
+            conflicts: Conflicts::default(),
             members: 0,
             troubles: Vec::new(),
             undecided: Vec::new(),
@@ -190,8 +179,8 @@ impl<'a> Walk<'a> {
     }
 
     /// The resources whose dependencies have all been settled. Each is returned once.
-    pub fn advance(&mut self) -> Vec<Wanted> {
-        std::mem::take(&mut self.wanted)
+    pub fn advance(&mut self) -> Vec<DesiredResource> {
+        std::mem::take(&mut self.desired)
     }
 
     /// Give a resource's secrets before settling it, so that what is computed from them is secret too.
@@ -204,7 +193,7 @@ impl<'a> Walk<'a> {
         let member = self.issued.get(address)?.member.clone();
         Some(match self.is_ready(&member, || Data::resource(readable, Absent::Waiting))? {
             Err(Gap::Later { .. }) => Ok(false),
-            verdict => verdict.map_err(|gap| self.problem(address, &gap)),
+            result => result.map_err(|gap| self.problem(address, &gap)),
         })
     }
 
@@ -213,13 +202,15 @@ impl<'a> Walk<'a> {
         let Some(issued) = self.issued.get_mut(address).filter(|issued| !issued.settled) else { return };
         issued.settled = true;
         let (member, kind, tainted_spec) = (issued.member.clone(), issued.kind, issued.tainted_spec.take());
+        let holes = issued.holes.take();
         let value = match known {
             Known::Live(readable) => Data::resource(&readable, Absent::Waiting),
             Known::Predicted(readable) => {
                 if let Some(spec) = tainted_spec {
                     self.taint_prediction(kind, &spec, address);
                 }
-                Data::resource(&readable, Absent::Later)
+                let data = holes.map_or_else(|| Data::from_json(&readable, Absent::Later), |it| it.apply(&readable));
+                data.into_resource(Absent::Later)
             }
         };
         self.finish_member(&member, value, BTreeSet::from([address.to_owned()]));
@@ -248,7 +239,11 @@ impl<'a> Walk<'a> {
     }
 
     pub fn outcome(&self) -> Outcome {
-        let mut outcome = Outcome { undecided: self.undecided.clone(), ..Outcome::default() };
+        let mut outcome = Outcome {
+            undecided: self.undecided.clone(),
+            keep_conflicts: self.conflicts.kept.clone(),
+            ..Outcome::default()
+        };
         for Trouble { waiting, problem, .. } in &self.troubles {
             if *waiting { &mut outcome.waiting } else { &mut outcome.errors }.push(problem.clone());
         }
@@ -303,17 +298,17 @@ impl<'a> Walk<'a> {
 }
 
 /// Settles everything with `Kind::predict`, for `sutler render` and for refusing an order before any effect.
-pub fn predict(walk: &mut Walk, kinds: &Kinds, slug: &str) -> Vec<Wanted> {
+pub fn predict(walk: &mut Walk, kinds: &Kinds, slug: &str) -> Vec<DesiredResource> {
     let mut all = Vec::new();
     loop {
         let batch = walk.advance();
         if batch.is_empty() {
             return all;
         }
-        for wanted in &batch {
-            let name = default_name(slug, &wanted.address);
-            let predicted = kinds.get(&wanted.kind).map(|kind| (kind.predict)(&wanted.spec, &name));
-            walk.settle(&wanted.address, Known::Predicted(predicted.unwrap_or_default()));
+        for desired in &batch {
+            let name = default_name(slug, &desired.address);
+            let predicted = kinds.get(&desired.kind).map(|kind| (kind.predict)(&desired.spec, &name));
+            walk.settle(&desired.address, Known::Predicted(predicted.unwrap_or_default()));
         }
         all.extend(batch);
     }

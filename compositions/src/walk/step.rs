@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{
-    Issued, Walk, Wanted, default_name,
+    DesiredResource, Issued, Walk, default_name,
+    desired::PredictedHoles,
     frame::{Frame, Heritage, Member},
     guards, names,
 };
@@ -78,7 +79,7 @@ impl<'a> Walk<'a> {
     fn expand(&mut self, whole: &Member, resource: &'a Resource) -> Result<(), Gap> {
         let uses_item = |when| graph::references([when]).iter().any(|reference| reference.path[0] == "item");
         let per_item = resource.when.as_ref().filter(|when| resource.for_each.is_some() && uses_item(when));
-        if per_item.is_none() && !self.is_wanted(whole, resource.when.as_ref())? {
+        if per_item.is_none() && !self.is_enabled(whole, resource.when.as_ref())? {
             self.finish_unmade(whole, Data::Null);
             return Ok(());
         }
@@ -106,7 +107,7 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn is_wanted(&mut self, member: &Member, when: Option<&Value>) -> Result<bool, Gap> {
+    fn is_enabled(&mut self, member: &Member, when: Option<&Value>) -> Result<bool, Gap> {
         when.map_or(Ok(true), |when| self.evaluate(member, None, |it| it.condition(when)).map_err(within("when")))
     }
 
@@ -123,7 +124,7 @@ impl<'a> Walk<'a> {
                 _ => (value.clone(), value),
             };
             let member = Member { item: Some(item), ..whole.clone() };
-            if !self.is_wanted(&member, when)? {
+            if !self.is_enabled(&member, when)? {
                 continue;
             }
             let key = match &for_each.key {
@@ -147,7 +148,7 @@ impl<'a> Walk<'a> {
         cluster.iter().try_for_each(|cluster| later_parts(cluster).map(drop))?;
 
         let frame = &self.frames[member.frame];
-        let cluster = cluster.map(|cluster| cluster.shown()).or_else(|| frame.heritage.cluster.clone());
+        let cluster = cluster.or_else(|| frame.heritage.cluster.clone());
         let mut policy = inherit(&frame.heritage.policy, &resource.policy);
         let moved_from = names::moved_from(frame, member, resource);
         if resource.kind == COMPOSE {
@@ -171,22 +172,24 @@ impl<'a> Walk<'a> {
         policy.observe &= resource.policy.observe || !kind.generated;
         guards::check_templated(kind, &spec, &self.outlines)?;
         self.ledger.spend(spec.size() + depends_on.iter().map(String::len).sum::<usize>())?;
-        let wanted = Wanted {
+        let desired = DesiredResource {
             address: member.address.clone(),
             kind: resource.kind.clone(),
             later: later_parts(&spec)?,
             spec: spec.shown(),
             policy,
-            cluster,
+            cluster: cluster.as_ref().map(Data::shown),
+            cluster_is_later: cluster.as_ref().is_some_and(Data::has_holes),
             moved_from,
             depends_on: depends_on.iter().cloned().collect(),
             reads: frame.outline.reads[member.node].clone(),
         };
-        self.claims.claim(kind, &wanted, &default_name(&self.globals.slug, &wanted.address))?;
-        let tainted_spec = self.ledger.secrets.taints(&wanted.spec).then(|| wanted.spec.clone());
-        self.issued
-            .insert(member.address.clone(), Issued { member: member.clone(), kind, tainted_spec, settled: false });
-        self.wanted.push(wanted);
+        self.conflicts.check(kind, &desired, &default_name(&self.globals.slug, &desired.address))?;
+        let tainted_spec = self.ledger.secrets.taints(&desired.spec).then(|| desired.spec.clone());
+        let holes = PredictedHoles::new(&desired, &spec, kind);
+        let issued = Issued { member: member.clone(), kind, tainted_spec, holes, settled: false };
+        self.issued.insert(member.address.clone(), issued);
+        self.desired.push(desired);
         Ok(())
     }
 

@@ -33,9 +33,9 @@ fn the_catalogs_own_braces_pass() {
           resources: {a: {kind: thing, spec: {other: '{{params.x}}', values: ['{{let.own}}', '{{plan.p}}', '{']}}}",
     );
     blueprint.plan.insert("p".into(), "{{ .Chart.Name }}".into());
-    let (wanted, _) = plan(&blueprint, inputs(json!({"x": "{{ x }}"})));
+    let (desired, _) = plan(&blueprint, inputs(json!({"x": "{{ x }}"})));
     assert_eq!(
-        wanted[0].spec,
+        desired[0].spec,
         json!({"other": "{{ x }}", "values": ["{{ .Release.Name }}", "{{ .Chart.Name }}", "{"]})
     );
 }

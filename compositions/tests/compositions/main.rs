@@ -1,5 +1,6 @@
 mod expressions;
 mod guards;
+mod later;
 mod properties;
 mod references;
 mod support;

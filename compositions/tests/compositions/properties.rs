@@ -66,11 +66,11 @@ proptest! {
             open.extend(walk.advance());
             let due = (0..needs.len()).filter(|&index| needs[index].is_subset(&settled)).count();
             prop_assert_eq!(open.len() + settled.len(), due);
-            let wanted = open.swap_remove(pick % open.len());
-            let needed = &needs[wanted.address[1..].parse::<usize>().unwrap()];
-            prop_assert!(needed.is_subset(&settled) && needed.iter().eq(&wanted.depends_on) && planned.contains(&wanted));
-            walk.settle(&wanted.address, Known::Live(json!({"name": default_name(SLUG, &wanted.address)})));
-            settled.insert(wanted.address);
+            let desired = open.swap_remove(pick % open.len());
+            let needed = &needs[desired.address[1..].parse::<usize>().unwrap()];
+            prop_assert!(needed.is_subset(&settled) && needed.iter().eq(&desired.depends_on) && planned.contains(&desired));
+            walk.settle(&desired.address, Known::Live(json!({"name": default_name(SLUG, &desired.address)})));
+            settled.insert(desired.address);
         }
         prop_assert!(walk.outcome().complete);
         prop_assert_eq!(walk.outcome().outputs, outcome.outputs);
@@ -86,8 +86,8 @@ proptest! {
             resources:
               free: {kind: thing, spec: {whole: '{{params.x}}', 'k{{params.x}}': ['<{{params.x}}>']}}
               chart: {kind: thing, spec: {values: '{{params.x}}'}}");
-        let (wanted, outcome) = plan(&blueprint, inputs(json!({"x": text})));
-        prop_assert_eq!(&wanted.last().unwrap().spec, &json!({"whole": text, format!("k{text}"): [format!("<{text}>")]}));
+        let (desired, outcome) = plan(&blueprint, inputs(json!({"x": text})));
+        prop_assert_eq!(&desired.last().unwrap().spec, &json!({"whole": text, format!("k{text}"): [format!("<{text}>")]}));
         prop_assert_eq!(outcome.complete, !text.contains("{{") && !text.ends_with('{'));
     }
 

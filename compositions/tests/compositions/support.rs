@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 use sutler_compositions::{
     kind::{Kind, Kinds, Placement, Supports},
     model::Blueprint,
-    walk::{Inputs, Outcome, Walk, Wanted, predict},
+    walk::{DesiredResource, Inputs, Outcome, Walk, predict},
 };
 
 pub const SLUG: &str = "abcdefghij01234567";
@@ -47,7 +47,7 @@ pub fn inputs(params: Value) -> Inputs {
     Inputs { instance: json!({"slug": SLUG}), params, ..Inputs::default() }
 }
 
-pub fn plan(blueprint: &Blueprint, inputs: Inputs) -> (Vec<Wanted>, Outcome) {
+pub fn plan(blueprint: &Blueprint, inputs: Inputs) -> (Vec<DesiredResource>, Outcome) {
     let kinds = kinds();
     let mut walk = Walk::instance(blueprint, &kinds, inputs);
     (predict(&mut walk, &kinds, SLUG), walk.outcome())
@@ -59,6 +59,6 @@ pub fn errors(compositions: &str, params: Value) -> Vec<String> {
     outcome.errors.iter().map(ToString::to_string).collect()
 }
 
-pub fn addresses(wanted: &[Wanted]) -> Vec<&str> {
-    wanted.iter().map(|wanted| wanted.address.as_str()).collect()
+pub fn addresses(desired: &[DesiredResource]) -> Vec<&str> {
+    desired.iter().map(|desired| desired.address.as_str()).collect()
 }

@@ -44,9 +44,9 @@ inner:
 fn an_offline_plan() {
     let mut inputs = inputs(json!({"users": {"ann": "rw", "bob": null}}));
     inputs.predicted = vec!["secrets"];
-    let (wanted, outcome) = plan(&blueprint(SERVICE), inputs);
+    let (desired, outcome) = plan(&blueprint(SERVICE), inputs);
     let mut text = String::new();
-    for it in wanted {
+    for it in desired {
         let facts = json!({"after": it.depends_on, "cluster": it.cluster, "later": it.later, "movedFrom": it.moved_from, "policy": it.policy, "reads": it.reads});
         text += &format!("{}\n  {}\n  {facts}\n", it.address, it.spec);
     }
@@ -77,8 +77,8 @@ fn a_live_value_is_waited_for_unless_guarded() {
         assert_eq!(walk.ready_when("a", &json!({"status": status})), Some(Ok(ready)));
     }
     walk.settle("a", Known::Live(json!({"name": "n"})));
-    let wanted = walk.advance();
-    assert_eq!((addresses(&wanted), &wanted[0].spec), (vec!["copes"], &json!({"ip": "n"})));
+    let desired = walk.advance();
+    assert_eq!((addresses(&desired), &desired[0].spec), (vec!["copes"], &json!({"ip": "n"})));
     assert_eq!(walk.ready_when("copes", &json!({})), None);
     let outcome = walk.outcome();
     let waiting: Vec<_> = outcome.waiting.iter().map(ToString::to_string).collect();
@@ -136,10 +136,10 @@ fn a_binding_needs_only_its_part_of_the_instance() {
 
     instance.settle("server", Known::Live(json!({"name": "host"})));
     let mut walk = instance.binding(binding, &Secrets::default());
-    let wanted = predict(&mut walk, &kinds, "b");
-    assert_eq!(addresses(&wanted), ["key/secret", "user"]);
-    assert_eq!(wanted[1].depends_on, ["key/secret"]);
-    assert_eq!(json!(wanted[1].reads), json!([["name"], ["status", "id"]]));
+    let desired = predict(&mut walk, &kinds, "b");
+    assert_eq!(addresses(&desired), ["key/secret", "user"]);
+    assert_eq!(desired[1].depends_on, ["key/secret"]);
+    assert_eq!(json!(desired[1].reads), json!([["name"], ["status", "id"]]));
     let outcome = walk.outcome();
     assert!(outcome.complete, "{:?}", outcome.errors);
     assert_eq!(outcome.outputs, json!({"credentials": {"user": "b-user", "role": "ro", "tls": true}}));

@@ -8,7 +8,7 @@ use sutler_compositions::{
     kind::Kind,
     provider::{Action, Depth, InnerChange, Permits},
     secrets::Secrets,
-    walk::{Known, Walk, Wanted},
+    walk::{DesiredResource, Known, Walk},
 };
 
 use super::{ChangePlan, InnerDiff, ResourceChange, Scrutiny, disguise::Disguise};
@@ -101,7 +101,7 @@ impl Comparison<'_> {
         Ok(())
     }
 
-    fn outline(&self, wanted: &Wanted, claim: &Claim, secrets: &Secrets) -> ResourceChange {
+    fn outline(&self, wanted: &DesiredResource, claim: &Claim, secrets: &Secrets) -> ResourceChange {
         let before = claim.stored.or(claim.replaces.map(|(_, entry)| entry));
         let action = match (claim.stored, before) {
             (Some(_), _) => Action::Update,
@@ -158,7 +158,7 @@ fn shown(entry: &Entry, kind: &Kind, pinned: &Pinned) -> Value {
 }
 
 /// A value that is known only later most likely stays what it is, which lets the provider judge all the rest.
-fn likely_entry(wanted: &Wanted, claim: &Claim, undisguised: Option<&Entry>) -> Entry {
+fn likely_entry(wanted: &DesiredResource, claim: &Claim, undisguised: Option<&Entry>) -> Entry {
     let mut entry = claim.entry.clone();
     for pointer in &wanted.later {
         if let Some((leaf, old)) =
@@ -190,7 +190,7 @@ fn add_inner(change: &mut ResourceChange, inner: Vec<InnerChange>, claim: &Claim
 }
 
 /// What others will read of it.
-fn foresee(wanted: &Wanted, claim: &Claim, is_rewritten: bool) -> Known {
+fn foresee(wanted: &DesiredResource, claim: &Claim, is_rewritten: bool) -> Known {
     let mut predicted = (claim.kind.predict)(&wanted.spec, &claim.entry.name);
     let kept = claim.stored.filter(|_| !is_rewritten || claim.kind.generated);
     let Some((stored, readable)) = kept.and_then(|stored| Some((stored, stored.readable.as_ref()?))) else {

@@ -10,7 +10,7 @@ use sutler_compositions::{
     diff,
     kind::Placement,
     provider::{Action, Depth, Error as Fault, InnerChange, Observation, Permits, Provider, Request, State},
-    walk::{self, Known, Walk, Wanted},
+    walk::{self, DesiredResource, Known, Walk},
 };
 
 use super::{BINDING_PREFIX, ChangePlan, InnerDiff, ResourceChange};
@@ -161,7 +161,7 @@ impl Inspection<'_> {
     }
 
     /// Puts the operator's name and value in the entry.
-    async fn sow(&self, wanted: &Wanted, claim: &mut Claim<'_>) -> Looked<()> {
+    async fn sow(&self, wanted: &DesiredResource, claim: &mut Claim<'_>) -> Looked<()> {
         let Some(seed) = self.seeds.get(&wanted.address) else { return Ok(()) };
         let entry = &mut claim.entry;
         if let Some(name) = &seed.name {
@@ -188,7 +188,7 @@ impl Inspection<'_> {
 
     async fn inspect(
         &self,
-        wanted: &Wanted,
+        wanted: &DesiredResource,
         claim: &mut Claim<'_>,
         walk: &mut Walk<'_>,
         plan: &mut ChangePlan,

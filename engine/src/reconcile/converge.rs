@@ -6,7 +6,7 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use sutler_compositions::{
     provider::{Error, Health, Observation, Permits, State},
     secrets::Secrets,
-    walk::{self, Known, Outcome, Walk, Wanted},
+    walk::{self, DesiredResource, Known, Outcome, Walk},
 };
 
 use super::{Lent, journal::Journal, step::Stepped, verdict::Verdict};
@@ -109,7 +109,7 @@ impl Pass<'_> {
     fn take_in(
         &self,
         walk: &mut Walk,
-        wanted: &Wanted,
+        wanted: &DesiredResource,
         claim: &Claim,
         lent: &Lent,
         stepped: Stepped,
@@ -182,7 +182,7 @@ fn protection(entry: &Entry) -> String {
     format!("and it is not disposable; the operator can allow that with --allow {}", entry.address)
 }
 
-fn judge(walk: &mut Walk, wanted: &Wanted, seen: &Observation) -> Health {
+fn judge(walk: &mut Walk, wanted: &DesiredResource, seen: &Observation) -> Health {
     match (&seen.state, &seen.health) {
         (State::Lost(what), _) => Health::Failed(what.clone()),
         (State::Current, Health::Ready | Health::Waiting(_)) => {

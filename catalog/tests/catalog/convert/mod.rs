@@ -14,7 +14,7 @@ use sutler_catalog::{
 };
 use sutler_compositions::{
     kind::Kinds,
-    walk::{Inputs, Known, Walk, Wanted, default_name},
+    walk::{DesiredResource, Inputs, Known, Walk, default_name},
 };
 
 const SLUG: &str = "slug";
@@ -80,7 +80,7 @@ fn pipeline(input: &str) -> String {
 }
 
 struct Made {
-    resources: BTreeMap<String, Wanted>,
+    resources: BTreeMap<String, DesiredResource>,
     ready: BTreeMap<String, bool>,
     outputs: Value,
     /// Errors, and what is still waited for.
