@@ -3,6 +3,7 @@
 mod check;
 pub mod convert;
 mod fault;
+mod flow;
 mod folder;
 pub mod limits;
 mod load;
@@ -11,6 +12,7 @@ pub mod package;
 mod read;
 mod render;
 mod schema;
+mod shared_credentials;
 mod source;
 
 pub use fault::{Fault, Faults};
@@ -26,4 +28,5 @@ pub use schema::{
     fields::{Field, Input},
     structural::{SecretPlace, widen},
 };
+pub use shared_credentials::shared_credentials;
 pub use source::Source;

@@ -7,8 +7,11 @@ use sutler_tests::broker::sutler;
 
 #[tokio::test]
 async fn check_passes_the_shipped_catalogs_and_points_at_a_fault() {
-    assert_eq!(sutler(["check", "examples/local"]).await.ok(), "No faults in 1 service with 2 plans.\n");
-    assert_eq!(sutler(["check", "services", "-o", "json"]).await.json()["faults"], json!([]));
+    assert!(sutler(["check", "examples/local"]).await.ok().ends_with("No faults in 1 service with 2 plans.\n"));
+    let shipped = sutler(["check", "services", "-o", "json"]).await.json();
+    assert_eq!((&shipped["faults"], &shipped["notes"]), (&json!([]), &json!([])));
+    let noted = sutler(["check", "examples/cache"]).await.ok();
+    assert!(noted.contains("all bindings get the same secret in") && noted.contains("No faults"), "{noted}");
     let dir = tempfile::tempdir().unwrap();
     let text = fs::read_to_string(sutler_tests::repo_root().join("examples/local/redis.yaml")).unwrap();
     fs::write(dir.path().join("redis.yaml"), text.replace("params.eviction", "params.evicton")).unwrap();

@@ -39,8 +39,12 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         Ok((_, catalog)) => {
             let services = catalog.services.len();
             let plans = catalog.services.iter().map(|service| service.plans.len()).sum();
-            let text = || Ok(format!("No faults in {} with {}.", count(services, "service"), count(plans, "plan")));
-            options.output.print(&json!({"faults": [], "services": services, "plans": plans}), text)?;
+            let notes = notes(&catalog);
+            let text = || {
+                let notes: String = notes.iter().map(|note| format!("Note: {note}\n")).collect();
+                Ok(format!("{notes}No faults in {} with {}.", count(services, "service"), count(plans, "plan")))
+            };
+            options.output.print(&json!({"faults": [], "notes": notes, "services": services, "plans": plans}), text)?;
             Ok(ExitCode::SUCCESS)
         }
         Err(faults) => {
@@ -49,4 +53,16 @@ pub fn run(options: &Options) -> Result<ExitCode> {
             Ok(ExitCode::FAILURE)
         }
     }
+}
+
+/// What is allowed, but may not be what the author meant.
+fn notes(catalog: &Catalog) -> Vec<String> {
+    let shared = catalog.shared_credentials(&wiring::kinds()).into_iter().map(|(composition, keys)| {
+        format!(
+            "in the Composition `{composition}`, all bindings get the same secret in `{}`, so unbinding cannot revoke \
+             it. To give each its own, make it under `binding.resources`.",
+            Vec::from_iter(keys).join("`, `")
+        )
+    });
+    shared.collect()
 }

@@ -8,7 +8,7 @@ use sutler_compositions::suggest;
 use super::{
     Frame, World,
     names::{Finding, key},
-    sites::Site,
+    occurrences::Occurrence,
 };
 use crate::{
     Schema,
@@ -31,7 +31,7 @@ struct Verdict<'a> {
     supplied: bool,
     /// With whether the reference is guarded, and the plans that it holds for.
     findings: BTreeMap<(Finding, bool), BTreeSet<(&'a str, &'a str)>>,
-    site: Option<&'a Site<'a>>,
+    occurrence: Option<&'a Occurrence<'a>>,
 }
 
 impl<'a> Inputs<'a> {
@@ -44,25 +44,26 @@ impl<'a> Inputs<'a> {
         let revision = &*offer.revision;
         let documents = self.world.context.documents;
         let conditional = frame.callers().any(|member| member.resource.when.is_some());
-        let sites = frame.loaded.sites.iter().filter(|site| frame.has_binding() || !site.scope.in_binding);
-        for site in sites.chain(offer.dashboard.iter().filter(|_| frame.caller.is_none())) {
-            let guarded = site.reference.guarded || conditional;
-            let found = match (site.reference.path.first().map(String::as_str), &offer.schema) {
-                (Some("plan"), _) => value(site, &revision.blueprint.plan, guarded),
+        let occurrences =
+            frame.loaded.occurrences.iter().filter(|occurrence| frame.has_binding() || !occurrence.scope.in_binding);
+        for occurrence in occurrences.chain(offer.dashboard.iter().filter(|_| frame.caller.is_none())) {
+            let guarded = occurrence.reference.guarded || conditional;
+            let found = match (occurrence.reference.path.first().map(String::as_str), &offer.schema) {
+                (Some("plan"), _) => value(occurrence, &revision.blueprint.plan, guarded),
                 (Some("env"), _) if !documents.partial => {
-                    if let Err((message, hint)) = value(site, &documents.environment.spec.values, guarded) {
-                        report.fault(site.spot(report), format!("{message} in the Environment"), hint);
+                    if let Err((message, hint)) = value(occurrence, &documents.environment.spec.values, guarded) {
+                        report.fault(occurrence.spot(report), format!("{message} in the Environment"), hint);
                     }
                     continue;
                 }
-                (Some("params"), Some(schema)) if frame.caller.is_none() => parameter(site, 1, schema),
-                (Some("parent"), _) => self.parent(frame, site, guarded),
+                (Some("params"), Some(schema)) if frame.caller.is_none() => parameter(occurrence, 1, schema),
+                (Some("parent"), _) => self.parent(frame, occurrence, guarded),
                 _ => continue,
             };
-            let verdict = self.verdicts.entry((site.origin(), &site.reference.path)).or_default();
-            verdict.site = Some(site);
+            let verdict = self.verdicts.entry((occurrence.origin(), &occurrence.reference.path)).or_default();
+            verdict.occurrence = Some(occurrence);
             match found {
-                Ok(()) => verdict.supplied |= !guarded || is_supplied(site, frame),
+                Ok(()) => verdict.supplied |= !guarded || is_supplied(occurrence, frame),
                 Err(finding) => {
                     _ = verdict
                         .findings
@@ -74,13 +75,14 @@ impl<'a> Inputs<'a> {
         }
     }
 
-    fn parent(&self, frame: &Frame, site: &Site, guarded: bool) -> Result<(), Finding> {
+    fn parent(&self, frame: &Frame, occurrence: &Occurrence, guarded: bool) -> Result<(), Finding> {
         if frame.offer.revision.parent.is_none() && !guarded {
             return Err(("there is no `parent`".into(), "add `parent: {service: NAME}` to the Service".into()));
         }
-        let mut parents = self.world.parents(frame.offer).filter(|_| site.first_key_of("parent") == Some("outputs"));
+        let mut parents =
+            self.world.parents(frame.offer).filter(|_| occurrence.first_key_of("parent") == Some("outputs"));
         let has_output = |parent: &super::Offer| {
-            key(site, 2, names(parent.root.model.outputs.keys())).map(drop).map_err(|(message, hint)| {
+            key(occurrence, 2, names(parent.root.model.outputs.keys())).map(drop).map_err(|(message, hint)| {
                 (format!("{message} in the parent's Composition `{}`", parent.root.name), hint)
             })
         };
@@ -93,45 +95,45 @@ impl<'a> Inputs<'a> {
 
     /// A guarded reference is a fault only if it is of no use to any plan.
     pub fn finish(self, report: &mut Report) {
-        for Verdict { supplied, findings, site } in self.verdicts.into_values() {
-            let Some(site) = site else { continue };
+        for Verdict { supplied, findings, occurrence } in self.verdicts.into_values() {
+            let Some(occurrence) = occurrence else { continue };
             for (((message, hint), _), plans) in
                 findings.into_iter().filter(|((_, guarded), _)| !(*guarded && supplied))
             {
                 let list: Vec<_> = plans.iter().map(|(service, plan)| format!("`{service}/{plan}`")).collect();
                 let noun = if list.len() == 1 { "plan" } else { "plans" };
-                let message = match site.first_key_of("plan").is_some() || supplied {
+                let message = match occurrence.first_key_of("plan").is_some() || supplied {
                     true => format!("{message}, for the {noun} {}", list.join(", ")),
                     false => message,
                 };
-                report.fault(site.spot(report), message, hint);
+                report.fault(occurrence.spot(report), message, hint);
             }
         }
     }
 }
 
-fn is_supplied(site: &Site, frame: &Frame) -> bool {
-    site.first_key_of("plan").is_none() || value(site, &frame.offer.revision.blueprint.plan, false).is_ok()
+fn is_supplied(occurrence: &Occurrence, frame: &Frame) -> bool {
+    occurrence.first_key_of("plan").is_none() || value(occurrence, &frame.offer.revision.blueprint.plan, false).is_ok()
 }
 
 /// A guarded value may be absent, unless it looks like a slip for one that is there.
-fn value(site: &Site, mut map: &Map<String, Value>, guarded: bool) -> Result<(), Finding> {
-    for (index, name) in site.reference.path.iter().enumerate().skip(1).take_while(|(_, name)| *name != "*") {
+fn value(occurrence: &Occurrence, mut map: &Map<String, Value>, guarded: bool) -> Result<(), Finding> {
+    for (index, name) in occurrence.reference.path.iter().enumerate().skip(1).take_while(|(_, name)| *name != "*") {
         match map.get(name) {
             Some(Value::Object(inner)) => map = inner,
             Some(Value::Array(_)) => break,
-            Some(_) if guarded || index + 1 == site.reference.path.len() => break,
+            Some(_) if guarded || index + 1 == occurrence.reference.path.len() => break,
             Some(_) => {
                 return Err((
-                    format!("there is no `{}`", site.name(index + 1)),
-                    format!("`{}` is not a map", site.name(index)),
+                    format!("there is no `{}`", occurrence.name(index + 1)),
+                    format!("`{}` is not a map", occurrence.name(index)),
                 ));
             }
-            None if !guarded => return key(site, index, names(map.keys())).map(drop),
+            None if !guarded => return key(occurrence, index, names(map.keys())).map(drop),
             None => {
                 let Some(close) = suggest::closest(name, map.keys()).filter(|_| name.len() > 4) else { break };
                 let hint = format!("did you mean `{close}`? If not, set `{name}: null`");
-                return Err((format!("there is no `{}`", site.name(index)), hint));
+                return Err((format!("there is no `{}`", occurrence.name(index)), hint));
             }
         }
     }
@@ -139,15 +141,15 @@ fn value(site: &Site, mut map: &Map<String, Value>, guarded: bool) -> Result<(),
 }
 
 /// `start` is the index in the path of the parameter's name.
-pub(super) fn parameter(site: &Site, start: usize, schema: &Schema) -> Result<(), Finding> {
+pub(super) fn parameter(occurrence: &Occurrence, start: usize, schema: &Schema) -> Result<(), Finding> {
     let mut shape = schema.shape();
     let mut optional = None;
-    for (index, name) in site.reference.path.iter().enumerate().skip(start) {
+    for (index, name) in occurrence.reference.path.iter().enumerate().skip(start) {
         let is_list = shape.possible("items").next().is_some();
         let inner = if is_list && name == "*" { shape.item(usize::MAX) } else { shape.child(name) };
         let declared = shape.names();
         if inner.is_blank() && name != "*" && shape.certain("additionalProperties").any(|allowed| *allowed == false) {
-            return Err((format!("the schema has no parameter `{}`", site.name(index)), choices(name, declared)));
+            return Err((format!("the schema has no parameter `{}`", occurrence.name(index)), choices(name, declared)));
         }
         let lists = |list: &Value| list.as_array().is_some_and(|names| names.iter().any(|listed| listed == name));
         let in_default = || shape.default().is_some_and(|default| default.get(name).is_some());
@@ -156,8 +158,8 @@ pub(super) fn parameter(site: &Site, start: usize, schema: &Schema) -> Result<()
         }
         shape = inner;
     }
-    let Some((index, is_leaf, in_default)) = optional.filter(|_| !site.reference.guarded) else { return Ok(()) };
-    let name = site.name(index);
+    let Some((index, is_leaf, in_default)) = optional.filter(|_| !occurrence.reference.guarded) else { return Ok(()) };
+    let name = occurrence.name(index);
     let hint = match (is_leaf, in_default) {
         (_, true) => "the default of the map around it is not used when that map is given; give it its own".to_owned(),
         (true, _) => format!("give it a `default`, list it under `required`, or write `{{{{default {name} …}}}}`"),

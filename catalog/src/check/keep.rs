@@ -1,6 +1,6 @@
 //! `onDelete: keep` is an empty promise inside a namespace that is deleted.
 
-use sutler_compositions::walk::{self, Walk};
+use sutler_compositions::walk::{self, KeepConflict, Walk};
 
 use super::{Offer, World};
 use crate::{
@@ -30,10 +30,9 @@ pub(super) fn check(world: World, offer: &Offer, report: &mut Report) {
     walk::predict(&mut binding, kinds, example::BINDING_SLUG);
     // The walk has the rule. Its other errors may come from the dropped conditions or the made-up order.
     for (in_binding, walk) in [(false, instance), (true, binding)] {
-        for problem in walk.outcome().errors.iter().filter(|problem| problem.message.contains("`onDelete: keep`")) {
-            if let Some(member) = member_at(world, offer.root, in_binding, &problem.at) {
-                let (message, hint) = problem.message.rsplit_once("; ").unwrap_or((&problem.message, ""));
-                report.fault(member.node.at(["onDelete"]).key_spot, message, hint);
+        for conflict in walk.outcome().keep_conflicts {
+            if let Some(member) = member_at(world, offer.root, in_binding, &conflict.at) {
+                report.fault(member.node.at(["onDelete"]).key_spot, conflict.to_string(), KeepConflict::HINT);
             }
         }
     }

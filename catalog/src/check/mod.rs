@@ -4,12 +4,12 @@ mod cycles;
 mod inputs;
 mod keep;
 mod names;
-pub(crate) mod sites;
+pub(crate) mod occurrences;
 mod taint;
 
 use std::{rc::Rc, sync::Arc};
 
-use self::sites::Site;
+use self::occurrences::Occurrence;
 use crate::{
     Revision, Schema,
     limits::{COMPOSE_DEPTH, COMPOSE_USES},
@@ -26,7 +26,7 @@ pub(crate) struct Offer<'a> {
     /// Absent if it has a fault.
     pub schema: Option<Schema>,
     pub root: &'a Loaded<'a>,
-    pub dashboard: Vec<Site<'a>>,
+    pub dashboard: Vec<Occurrence<'a>>,
 }
 
 #[derive(Clone, Copy)]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 use sutler_compositions::expr::{self, ROOTS};
 
-use super::{World, inputs, sites::Site};
+use super::{World, inputs, occurrences::Occurrence};
 use crate::{
     SecretSource,
     load::composition::{Loaded, Member},
@@ -22,56 +22,60 @@ pub(super) type Finding = (String, String);
 
 pub(super) fn check(world: World, loaded: &Loaded, report: &mut Report) {
     let members = loaded.members(true).map(|member| (member.node.key_spot, member)).collect::<BTreeMap<_, _>>();
-    for site in &loaded.sites {
-        let own = site.scope.resource.and_then(|spot| members.get(&spot));
-        if let Err((message, hint)) = (Reader { world, loaded, site }).check(own) {
-            report.fault(site.spot(report), message, hint);
+    for occurrence in &loaded.occurrences {
+        let own = occurrence.scope.resource.and_then(|spot| members.get(&spot));
+        if let Err((message, hint)) = (Reader { world, loaded, occurrence }).check(own) {
+            report.fault(occurrence.spot(report), message, hint);
         }
     }
     loaded.members(true).for_each(|member| check_compose_params(world, member, report));
 }
 
-pub(super) fn check_dashboard(sites: &[Site], report: &mut Report) {
-    for site in sites {
-        let found = match site.reference.path.first().map(String::as_str) {
-            Some("instance") => instance(site),
+pub(super) fn check_dashboard(occurrences: &[Occurrence], report: &mut Report) {
+    for occurrence in occurrences {
+        let found = match occurrence.reference.path.first().map(String::as_str) {
+            Some("instance") => instance(occurrence),
             Some("plan" | "env") => Ok(()),
             _ => Err((
-                format!("`{}` cannot be read here", site.name(0)),
+                format!("`{}` cannot be read here", occurrence.name(0)),
                 "a `dashboardUrl` has `instance`, `plan` and `env`".into(),
             )),
         };
         if let Err((message, hint)) = found {
-            report.fault(site.spot(report), message, hint);
+            report.fault(occurrence.spot(report), message, hint);
         }
     }
 }
 
 /// The key at that index of the path, if it is known; `None` if there is none or it is computed.
 pub(super) fn key<'s, 'k>(
-    site: &'s Site,
+    occurrence: &'s Occurrence,
     index: usize,
     known: impl IntoIterator<Item = &'k str>,
 ) -> Result<Option<&'s str>, Finding> {
-    let Some(key) = site.reference.path.get(index).filter(|key| *key != "*") else { return Ok(None) };
+    let Some(key) = occurrence.reference.path.get(index).filter(|key| *key != "*") else { return Ok(None) };
     let known: Vec<_> = known.into_iter().collect();
     if known.contains(&key.as_str()) {
         return Ok(Some(key));
     }
-    Err((format!("there is no `{}`", site.name(index)), choices(key, known)))
+    Err((format!("there is no `{}`", occurrence.name(index)), choices(key, known)))
 }
 
 /// As `key`, without going through the whole map when all is well.
-fn entry<'m, T>(site: &Site, index: usize, map: &'m BTreeMap<String, T>) -> Result<Option<(&'m str, &'m T)>, Finding> {
-    match site.reference.path.get(index).and_then(|key| map.get_key_value(key)) {
+fn entry<'m, T>(
+    occurrence: &Occurrence,
+    index: usize,
+    map: &'m BTreeMap<String, T>,
+) -> Result<Option<(&'m str, &'m T)>, Finding> {
+    match occurrence.reference.path.get(index).and_then(|key| map.get_key_value(key)) {
         Some((name, value)) => Ok(Some((name, value))),
-        None => key(site, index, names(map.keys())).map(|_| None),
+        None => key(occurrence, index, names(map.keys())).map(|_| None),
     }
 }
 
-fn instance(site: &Site) -> Result<(), Finding> {
-    match key(site, 1, INSTANCE)? {
-        Some("owner") => key(site, 2, OWNER).map(drop),
+fn instance(occurrence: &Occurrence) -> Result<(), Finding> {
+    match key(occurrence, 1, INSTANCE)? {
+        Some("owner") => key(occurrence, 2, OWNER).map(drop),
         _ => Ok(()),
     }
 }
@@ -79,84 +83,88 @@ fn instance(site: &Site) -> Result<(), Finding> {
 struct Reader<'a> {
     world: World<'a>,
     loaded: &'a Loaded<'a>,
-    site: &'a Site<'a>,
+    occurrence: &'a Occurrence<'a>,
 }
 
 impl Reader<'_> {
     fn check(&self, own: Option<&Member>) -> Result<(), Finding> {
-        let Self { world, loaded, site } = *self;
+        let Self { world, loaded, occurrence } = *self;
         let misplaced = |root, hint: &str| Err((format!("`{root}` cannot be read here"), hint.to_owned()));
-        match key(site, 0, ROOTS)? {
-            Some("instance") => instance(site),
+        match key(occurrence, 0, ROOTS)? {
+            Some("instance") => instance(occurrence),
             Some("let") => self.named_value(&loaded.model.lets, 1),
             Some("outputs") => self.named_value(&loaded.model.outputs, 1),
             Some("resources") => self.resource(false, 1),
-            Some("parent") => key(site, 1, ["id", "outputs"]).map(drop),
+            Some("parent") => key(occurrence, 1, ["id", "outputs"]).map(drop),
             Some("secrets") if !world.context.documents.partial => self.secret(),
-            Some("item") if !site.scope.has_item => {
+            Some("item") if !occurrence.scope.has_item => {
                 misplaced("item", "it belongs to a resource with `forEach`, outside `in`")
             }
-            Some("self") if !site.scope.has_self => misplaced("self", "it belongs in `readyWhen`"),
+            Some("self") if !occurrence.scope.has_self => misplaced("self", "it belongs in `readyWhen`"),
             Some("self") => own.map_or(Ok(()), |own| self.readable(own, 1)),
-            Some("binding") if !site.scope.in_binding => {
+            Some("binding") if !occurrence.scope.in_binding => {
                 misplaced("binding", "it belongs under `binding:`; elsewhere, `bindings` lists them all")
             }
             Some("binding") => self.binding(1, &BINDING),
             Some("bindings") if loaded.model.binding.is_some() => self.binding(2, &LISTED_BINDING),
-            Some("bindings") => key(site, 2, LISTED_BINDING).map(drop),
+            Some("bindings") => key(occurrence, 2, LISTED_BINDING).map(drop),
             _ => Ok(()),
         }
     }
 
     fn named_value(&self, values: &BTreeMap<String, Value>, index: usize) -> Result<(), Finding> {
-        let Some((_, mut value)) = entry(self.site, index, values)?.filter(|_| !self.site.reference.guarded) else {
+        let Some((_, mut value)) =
+            entry(self.occurrence, index, values)?.filter(|_| !self.occurrence.reference.guarded)
+        else {
             return Ok(());
         };
         for index in index + 1.. {
             let Some(map) = written_keys(value) else { break };
-            let Some(key) = key(self.site, index, names(map.keys()))? else { break };
+            let Some(key) = key(self.occurrence, index, names(map.keys()))? else { break };
             value = &map[key];
         }
         Ok(())
     }
 
     fn secret(&self) -> Result<(), Finding> {
-        match entry(self.site, 1, &self.world.context.documents.environment.spec.secrets) {
-            _ if self.site.reference.guarded => Ok(()),
-            Ok(Some((_, SecretSource::Env(keys)))) => entry(self.site, 2, keys).map(drop),
+        match entry(self.occurrence, 1, &self.world.context.documents.environment.spec.secrets) {
+            _ if self.occurrence.reference.guarded => Ok(()),
+            Ok(Some((_, SecretSource::Env(keys)))) => entry(self.occurrence, 2, keys).map(drop),
             found => found.map(drop).map_err(|(message, hint)| (format!("{message} in the Environment"), hint)),
         }
     }
 
     fn binding(&self, index: usize, known: &[&'static str]) -> Result<(), Finding> {
-        match (key(self.site, index, known.iter().copied())?, &self.loaded.binding_schema) {
+        match (key(self.occurrence, index, known.iter().copied())?, &self.loaded.binding_schema) {
             (Some("resources"), _) => self.resource(true, index + 1),
-            (Some("params"), Some(schema)) => inputs::parameter(self.site, index + 1, schema),
+            (Some("params"), Some(schema)) => inputs::parameter(self.occurrence, index + 1, schema),
             _ => Ok(()),
         }
     }
 
     fn resource(&self, in_binding: bool, index: usize) -> Result<(), Finding> {
-        let name = self.site.reference.path.get(index);
+        let name = self.occurrence.reference.path.get(index);
         let elsewhere = name.filter(|name| self.loaded.resources(!in_binding).contains_key(*name));
         let found =
-            entry(self.site, index, self.loaded.resources(in_binding)).map_err(|(message, hint)| match elsewhere {
-                Some(name) if in_binding => (message, format!("did you mean `resources.{name}`?")),
-                Some(name) => (message, format!("did you mean `binding.resources.{name}`?")),
-                None => (message, hint),
-            })?;
+            entry(self.occurrence, index, self.loaded.resources(in_binding)).map_err(
+                |(message, hint)| match elsewhere {
+                    Some(name) if in_binding => (message, format!("did you mean `resources.{name}`?")),
+                    Some(name) => (message, format!("did you mean `binding.resources.{name}`?")),
+                    None => (message, hint),
+                },
+            )?;
         let Some(member) = found.and_then(|(name, _)| self.loaded.member(in_binding, name)) else { return Ok(()) };
         self.readable(&member, index + 1 + usize::from(member.resource.for_each.is_some()))
     }
 
     fn readable(&self, member: &Member, index: usize) -> Result<(), Finding> {
         if let Some(kind) = self.world.context.kinds.get(&member.resource.kind) {
-            return key(self.site, index, kind.readable.iter().copied()).map(drop);
+            return key(self.occurrence, index, kind.readable.iter().copied()).map(drop);
         }
         let Some(composed) = member.composed().and_then(|name| self.world.compositions.get(name)) else {
             return Ok(());
         };
-        key(self.site, index, ["outputs"])?;
+        key(self.occurrence, index, ["outputs"])?;
         self.named_value(&composed.model.outputs, index + 1)
     }
 }
@@ -172,10 +180,12 @@ fn check_compose_params(world: World, member: Member, report: &mut Report) {
     let none = Map::new();
     let params = &member.resource.spec["params"];
     let Some(passed) = written_keys(params).or(params.is_null().then_some(&none)) else { return };
-    let sites = composed.sites.iter().filter(|site| !site.scope.in_binding);
+    let occurrences = composed.occurrences.iter().filter(|occurrence| !occurrence.scope.in_binding);
     let mut read = BTreeMap::new();
-    for (name, site) in sites.filter_map(|site| Some((site.first_key_of("params")?, site))) {
-        *read.entry(name).or_insert(false) |= !site.reference.guarded;
+    for (name, occurrence) in
+        occurrences.filter_map(|occurrence| Some((occurrence.first_key_of("params")?, occurrence)))
+    {
+        *read.entry(name).or_insert(false) |= !occurrence.reference.guarded;
     }
     let node = member.spec_node().at(["params"]);
     let mut misspelt = Vec::new();

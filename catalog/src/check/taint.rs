@@ -1,11 +1,5 @@
 //! Keeps text that tenants choose freely out of the fields that pick a kind, namespace, chart, module, cluster or
-//! program. It searches backwards from each such field.
-
-use std::{
-    collections::{BTreeMap, HashSet, btree_map::Range},
-    ops::Bound,
-    rc::Rc,
-};
+//! program.
 
 use serde_json::Value;
 use sutler_compositions::expr;
@@ -13,14 +7,17 @@ use sutler_compositions::expr;
 use super::{Frame, World};
 use crate::{
     Schema,
+    flow::{Origin, Place, Search, step},
     limits::DEPTH,
-    load::composition::Member,
     read::{node::Node, report::Report},
     schema::{segments, shape::Shape},
 };
 
-pub(super) fn check<'a>(world: World<'a>, frame: &Rc<Frame<'a>>, report: &mut Report) {
+pub(super) fn check<'a>(world: World<'a>, frame: &Frame<'a>, report: &mut Report) {
+    let revisions: Vec<_> = world.offers.iter().map(|offer| &*offer.revision).collect();
+    let Some(outer) = place_of(frame) else { return };
     for member in frame.loaded.members(frame.has_binding()) {
+        let Some(place) = outer.resource(member.in_binding, member.name) else { continue };
         let kind = &member.resource.kind;
         let choosers = world.context.kinds.get(kind).into_iter().flat_map(|kind| kind.choosers);
         let fields = choosers.map(|pointer| [vec![kind.clone()], segments(pointer)].concat());
@@ -29,13 +26,9 @@ pub(super) fn check<'a>(world: World<'a>, frame: &Rc<Frame<'a>>, report: &mut Re
             // A computed key could be the field's.
             found.extend(has_computed_key(member.node, &field).then_some((Vec::new(), member.node)));
             for (path, node) in found {
-                let mut search = Search { world, pending: Vec::new(), seen: HashSet::new() };
-                search.template(
-                    &Place { frame: frame.clone(), member: Some(member) },
-                    &node.to_value(),
-                    &field[path.len()..],
-                );
-                if let Some((source, hint)) = search.run() {
+                let mut search = Search::new(world.context.kinds, &revisions);
+                search.template(&place, &node.to_value(), &field[path.len()..]);
+                if let Some((source, hint)) = search.find_map(|origin| free_text(world, origin)) {
                     let name = [&path, &field[path.len()..]].concat().join(".");
                     let message = format!("a tenant could choose `{name}` through `{source}`, which is free text");
                     let spot = if path.is_empty() { node.key_spot } else { node.spot };
@@ -52,171 +45,33 @@ fn has_computed_key(node: &Node, field: &[String]) -> bool {
     above.flat_map(|(_, node)| node.children()).any(|(key, _)| expr::is_template(&key))
 }
 
-/// Where an expression stands.
-#[derive(Clone)]
-struct Place<'a> {
-    frame: Rc<Frame<'a>>,
-    member: Option<Member<'a>>,
-}
-
-/// The plan, the resources that lead to a place, and the path that is read there.
-type Visit<'a> = (&'a str, Vec<(bool, &'a str)>, Vec<String>);
-
-struct Search<'a> {
-    world: World<'a>,
-    pending: Vec<(Place<'a>, Vec<String>)>,
-    seen: HashSet<Visit<'a>>,
-}
-
-/// Only a cycle, which has its own fault, could make a search longer.
-const STEPS: usize = 20_000;
-
-impl<'a> Search<'a> {
-    /// A source of free text, and how to do without it.
-    fn run(&mut self) -> Option<(String, &'static str)> {
-        for _ in 0..STEPS {
-            let (place, path) = self.pending.pop()?;
-            if let Some(hint) = self.follow(&place, &path) {
-                return Some((path.join("."), hint));
-            }
-        }
-        None
-    }
-
-    /// Queues what can reach the part of the template at `rest`.
-    fn template(&mut self, place: &Place<'a>, template: &Value, rest: &[String]) {
-        let (wanted, below) = rest.split_first().map_or(("*", rest), |(first, below)| (first, below));
-        match template {
-            Value::Object(map) => {
-                for (key, value) in map {
-                    self.text(place, key, &[]);
-                    if wanted == "*" || wanted == key || expr::is_template(key) {
-                        self.template(place, value, below);
-                    }
-                }
-            }
-            Value::Array(items) => {
-                let picked = items.iter().enumerate().filter(|(index, _)| wanted == "*" || wanted == index.to_string());
-                picked.for_each(|(_, item)| self.template(place, item, below));
-            }
-            Value::String(text) => self.text(place, text, rest),
-            _ => {}
-        }
-    }
-
-    fn text(&mut self, place: &Place<'a>, text: &str, rest: &[String]) {
-        let rest = if keeps_shape(text) { rest } else { &[] };
-        for reference in expr::references(text).into_iter().flatten().filter(|reference| reference.flows) {
-            let mut path = [&reference.path, rest].concat();
-            path.truncate(DEPTH);
-            let members = place.frame.callers().chain(place.member.iter().filter(|_| step(&path).0 == "item"));
-            let chain = members.map(|member| (member.in_binding, member.name)).collect();
-            if self.seen.insert((&place.frame.offer.revision.plan_id, chain, path.clone())) {
-                self.pending.push((place.clone(), path));
-            }
-        }
-    }
-
-    /// Goes one step back. Gives a hint if the path is itself free text.
-    fn follow(&mut self, place: &Place<'a>, path: &[String]) -> Option<&'static str> {
-        const USE_SLUG: &str = "make names from `instance.slug` or `binding.slug`";
-        const USE_ENUM: &str = "give the parameter an `enum`, or take the value from the plan";
-        let frame = &place.frame;
-        let (root, rest) = path.split_first()?;
-        let here = Place { frame: frame.clone(), member: None };
-        match (root.as_str(), step(rest)) {
-            ("instance", ("owner", [key, ..])) if key == "platform" => {}
-            ("instance", ("*" | "id" | "name" | "owner" | "context", _)) => return Some(USE_SLUG),
-            ("params", _) => match &frame.caller {
-                Some((caller, member)) => {
-                    let caller = Place { frame: caller.clone(), member: Some(*member) };
-                    self.template(&caller, &member.resource.spec["params"], rest);
-                }
-                None => return is_free(frame.offer.schema.as_ref()?, rest).then_some(USE_ENUM),
-            },
-            ("let" | "outputs", (name, below)) => {
-                let values = if root == "let" { &frame.loaded.model.lets } else { &frame.loaded.model.outputs };
-                pick(values, name).for_each(|(_, value)| self.template(&here, value, below));
-            }
-            ("item", _) => {
-                let items = &place.member?.resource.for_each.as_ref()?.items;
-                let each = |inside: &[String]| [&["*".to_owned()], inside].concat();
-                self.template(&here, items, &each(rest));
-                // The item of a map holds its key and its value.
-                match (step(rest), items) {
-                    (("value", inside), Value::Object(_) | Value::String(_)) => {
-                        self.template(&here, items, &each(inside))
-                    }
-                    (("key", _), Value::String(_)) => self.template(&here, items, &[]),
-                    _ => {}
-                }
-            }
-            ("resources", _) => self.resources(frame, false, rest),
-            ("parent", ("outputs", _)) => {
-                for parent in self.world.parents(frame.offer) {
-                    self.pending_outputs(Frame::root(parent), &rest[1..]);
-                }
-            }
-            ("parent", _) => return Some(USE_SLUG),
-            ("binding" | "bindings", (_, below)) => {
-                let root_frame = Frame::root(frame.offer);
-                match step(if root == "binding" { rest } else { below }) {
-                    ("slug", _) => {}
-                    ("resources", below) => self.resources(&root_frame, true, below),
-                    ("params", below) => {
-                        return is_free(root_frame.loaded.binding_schema.as_ref()?, below).then_some(USE_ENUM);
-                    }
-                    _ => return Some(USE_SLUG),
-                }
-            }
-            _ => {}
-        }
-        None
-    }
-
-    fn pending_outputs(&mut self, frame: Rc<Frame<'a>>, rest: &[String]) {
-        self.text(&Place { frame, member: None }, "{{outputs}}", rest);
-    }
-
-    fn resources(&mut self, frame: &Rc<Frame<'a>>, in_binding: bool, path: &[String]) {
-        let (name, below) = step(path);
-        for member in
-            pick(frame.loaded.resources(in_binding), name).filter_map(|(name, _)| frame.loaded.member(in_binding, name))
-        {
-            let place = Place { frame: frame.clone(), member: Some(member) };
-            let mut rest = below;
-            if let Some(each) = &member.resource.for_each {
-                if below.is_empty() {
-                    self.template(&place, if each.key.is_null() { &each.items } else { &each.key }, &[]);
-                }
-                rest = step(rest).1;
-            }
-            if let Some(inner) = frame.enter(member, self.world) {
-                self.pending_outputs(inner, step(rest).1);
-            } else if let Some(kind) = self.world.context.kinds.get(&member.resource.kind) {
-                // Given templates for a spec, a prediction shows which of them others can read back.
-                self.template(&place, &(kind.predict)(&member.resource.spec, "name"), rest);
-            }
-        }
+fn place_of<'a>(frame: &Frame<'a>) -> Option<Place<'a>> {
+    match &frame.caller {
+        Some((caller, member)) => place_of(caller)?.resource(member.in_binding, member.name)?.inside(),
+        None => Place::root(&frame.offer.revision),
     }
 }
 
-/// The entry of that name, or all for `*`.
-fn pick<'m, T>(map: &'m BTreeMap<String, T>, name: &str) -> Range<'m, String, T> {
-    let bound = if name == "*" { Bound::Unbounded } else { Bound::Included(name) };
-    map.range::<str, _>((bound, bound))
-}
-
-/// The first key and the rest. An empty path reads every key.
-fn step(path: &[String]) -> (&str, &[String]) {
-    path.split_first().map_or(("*", path), |(first, rest)| (first, rest))
-}
-
-/// Whether a key of the result can only come from the same key of what the expression reads.
-fn keeps_shape(text: &str) -> bool {
-    let inner = text.trim_matches(['{', '}', '~', ' ']);
-    let selects = inner.split_once(' ').is_none_or(|(helper, _)| matches!(helper, "default" | "merge" | "ternary"));
-    expr::keeps_type(text) && selects && !inner.contains('(')
+/// If a tenant chooses this text freely: its name, and how to do without it.
+fn free_text(world: World, origin: Origin) -> Option<(String, &'static str)> {
+    const USE_SLUG: &str = "make names from `instance.slug` or `binding.slug`";
+    const USE_ENUM: &str = "give the parameter an `enum`, or take the value from the plan";
+    let Origin::Input { revision, path } = origin else { return None };
+    let offer = world.offers.iter().find(|offer| std::ptr::eq(&*offer.revision, revision))?;
+    let (root, rest) = path.split_first()?;
+    let hint = match (root.as_str(), step(rest)) {
+        ("instance", ("owner", [key, ..])) if key == "platform" => None,
+        ("instance", ("*" | "id" | "name" | "owner" | "context", _)) => Some(USE_SLUG),
+        ("params", _) => is_free(offer.schema.as_ref()?, rest).then_some(USE_ENUM),
+        ("parent", (key, _)) if key != "outputs" => Some(USE_SLUG),
+        ("binding" | "bindings", (_, below)) => match step(if root == "binding" { rest } else { below }) {
+            ("slug", _) => None,
+            ("params", below) => is_free(offer.root.binding_schema.as_ref()?, below).then_some(USE_ENUM),
+            _ => Some(USE_SLUG),
+        },
+        _ => None,
+    };
+    hint.map(|hint| (path.join("."), hint))
 }
 
 fn is_free(schema: &Schema, path: &[String]) -> bool {

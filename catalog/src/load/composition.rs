@@ -12,7 +12,7 @@ use sutler_compositions::{
 use super::{Context, fields, folders::Folders};
 use crate::{
     Schema,
-    check::sites::{self, Site},
+    check::occurrences::{self, Occurrence},
     read::{
         Document, format,
         node::Node,
@@ -37,7 +37,7 @@ pub(crate) struct Loaded<'a> {
     /// Of the spec.
     pub node: &'a Node,
     /// Everything that its expressions read.
-    pub sites: Vec<Site<'a>>,
+    pub occurrences: Vec<Occurrence<'a>>,
     /// Absent if it has a fault.
     pub binding_schema: Option<Schema>,
     /// Whether it is the binding that names it, `./path`, and digest.
@@ -116,17 +116,18 @@ impl<'a> Loader<'a, '_, '_> {
                 binding;
             let answer =
                 ANSWER.into_iter().zip([credentials, endpoints, syslog_drain_url, route_service_url, volume_mounts]);
+            check_may_change(binding, node, self.report);
             BindingTemplate {
                 parameters,
                 resources: self.resources(&binding.resources, node, true),
                 answer: answer.filter_map(|((_, name, _), value)| Some((name.to_owned(), value.clone()?))).collect(),
                 lifetime_seconds: fields::seconds(node.get("expiresAfter"), self.report),
-                may_change: Vec::new(),
+                may_change: binding.may_change.clone(),
             }
         });
         let model = Composition { lets: spec.lets.clone(), resources, outputs: spec.outputs.clone(), binding };
-        let sites = sites::of_composition(node, self.report);
-        let loaded = Loaded { name, model, node, sites, binding_schema, folders: self.pinned };
+        let occurrences = occurrences::of_composition(node, self.report);
+        let loaded = Loaded { name, model, node, occurrences, binding_schema, folders: self.pinned };
         check_order(&loaded, self.report);
         loaded
     }
@@ -234,6 +235,23 @@ impl<'a> Loader<'a, '_, '_> {
         {
             let hint = "take it from the item, as in \"{{item.name}}\"";
             self.report.fault(each.at(["key"]).spot, "this key is the same for every item", hint);
+        }
+    }
+}
+
+/// Credentials that are computed as a whole, or have a computed key, may turn out to have any key.
+fn check_may_change(binding: &format::Binding, node: &Node, report: &mut Report) {
+    let keys: Option<Vec<_>> = match &binding.credentials {
+        Some(Value::Object(map)) => map.keys().map(|key| expr::literal(key)).collect(),
+        Some(_) => None,
+        None => node.get("credentials").is_none().then(Vec::new),
+    };
+    for (index, key) in binding.may_change.iter().enumerate() {
+        let spot = node.at(["mayChange", &index.to_string()]).spot;
+        if expr::is_template(key) {
+            report.fault(spot, "a key in `mayChange` cannot be computed", "write it as the credentials have it");
+        } else if let Some(keys) = keys.as_ref().filter(|keys| !keys.contains(key)) {
+            report.fault(spot, format!("the credentials have no key `{key}`"), choices(key, names(keys)));
         }
     }
 }

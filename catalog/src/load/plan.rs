@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     PARENT_REFERENCE, Plan, Revision, Schema, Service,
-    check::{Offer, sites::Site},
+    check::{Offer, occurrences::Occurrence},
     read::{Document, format, node::Node, report::Report},
 };
 
@@ -34,7 +34,7 @@ pub(super) struct Shared<'a, 'b> {
     pub service: &'b Service,
     pub document: &'a Document<format::Service>,
     pub timeout_seconds: Option<u64>,
-    pub dashboard: Vec<Site<'a>>,
+    pub dashboard: Vec<Occurrence<'a>>,
 }
 
 impl<'a> Shared<'a, '_> {
@@ -156,7 +156,7 @@ impl<'a> Shared<'a, '_> {
         let (spec, environment) = (&self.document.spec, &self.context.documents.environment.spec);
         let mut compositions = BTreeMap::new();
         let mut folders = BTreeMap::new();
-        let mut sites: Vec<_> = self.dashboard.iter().collect();
+        let mut occurrences: Vec<_> = self.dashboard.iter().collect();
         // Only the plan's own Composition has a binding that counts.
         let mut pending: Vec<_> = root.into_iter().map(|root| (root, spec.bindable != Some(false))).collect();
         while let Some((loaded, bound)) = pending.pop() {
@@ -167,11 +167,11 @@ impl<'a> Shared<'a, '_> {
             compositions.insert(loaded.name.to_owned(), Composition { binding, ..loaded.model.clone() });
             let used = loaded.folders.iter().filter(|(in_binding, ..)| bound || !in_binding);
             folders.extend(used.map(|(_, path, digest)| (path.clone(), digest.clone())));
-            sites.extend(loaded.sites.iter().filter(|site| bound || !site.scope.in_binding));
+            occurrences.extend(loaded.occurrences.iter().filter(|occurrence| bound || !occurrence.scope.in_binding));
             let composed = loaded.members(bound).filter_map(|member| self.compositions.get(member.composed()?));
             pending.extend(composed.map(|composed| (composed, false)));
         }
-        let read: BTreeSet<_> = sites.iter().filter_map(|site| site.first_key_of("env")).collect();
+        let read: BTreeSet<_> = occurrences.iter().filter_map(|occurrence| occurrence.first_key_of("env")).collect();
         let env = environment.values.iter().filter(|(key, _)| read.contains("*") || read.contains(key.as_str()));
         Revision {
             service_id: self.service.id.clone(),

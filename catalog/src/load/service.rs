@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Claim, Service,
-    check::{Offer, sites},
+    check::{Offer, occurrences},
     read::{Document, Documents, format, report::Report},
 };
 
@@ -34,7 +34,7 @@ pub(super) fn load_all<'a>(
             service: &service,
             document,
             timeout_seconds: fields::seconds(document.node.get("timeout"), report),
-            dashboard: sites::of_dashboard(&document.node, report),
+            dashboard: occurrences::of_dashboard(&document.node, report),
         };
         service.plans = shared.load_plans(&mut unique, &mut offers, report);
         services.push(service);

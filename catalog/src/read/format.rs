@@ -160,6 +160,8 @@ pub(crate) struct Binding {
     pub volume_mounts: Option<Value>,
     /// How long a binding lasts, such as `90d`. By default, for ever.
     pub expires_after: Option<String>,
+    /// Top-level keys of the credentials that an update may change.
+    pub may_change: Vec<String>,
 }
 
 #[derive(JsonSchema)]

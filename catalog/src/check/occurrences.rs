@@ -12,7 +12,7 @@ use crate::{
 
 /// One reference in one string.
 #[derive(Clone)]
-pub(crate) struct Site<'a> {
+pub(crate) struct Occurrence<'a> {
     /// It is also guarded if its resource has a `when`.
     pub reference: Reference,
     pub scope: Scope,
@@ -32,7 +32,7 @@ pub(crate) struct Scope {
     conditional: bool,
 }
 
-impl Site<'_> {
+impl Occurrence<'_> {
     /// The key that it reads below that root, or `*` for any.
     pub fn first_key_of(&self, root: &str) -> Option<&str> {
         let (first, rest) = self.reference.path.split_first()?;
@@ -56,8 +56,8 @@ impl Site<'_> {
     }
 }
 
-pub(crate) fn of_composition<'a>(spec: &'a Node, report: &mut Report) -> Vec<Site<'a>> {
-    let mut finder = Finder { sites: Vec::new(), report };
+pub(crate) fn of_composition<'a>(spec: &'a Node, report: &mut Report) -> Vec<Occurrence<'a>> {
+    let mut finder = Finder { occurrences: Vec::new(), report };
     for (_, value) in ["let", "outputs"].into_iter().filter_map(|section| spec.get(section)).flat_map(Node::children) {
         finder.template(value, Scope::default());
     }
@@ -67,17 +67,17 @@ pub(crate) fn of_composition<'a>(spec: &'a Node, report: &mut Report) -> Vec<Sit
         finder.resources(binding, scope);
         ANSWER.iter().filter_map(|(field, ..)| binding.get(field)).for_each(|node| finder.template(node, scope));
     }
-    finder.sites
+    finder.occurrences
 }
 
-pub(crate) fn of_dashboard<'a>(service: &'a Node, report: &mut Report) -> Vec<Site<'a>> {
-    let mut finder = Finder { sites: Vec::new(), report };
+pub(crate) fn of_dashboard<'a>(service: &'a Node, report: &mut Report) -> Vec<Occurrence<'a>> {
+    let mut finder = Finder { occurrences: Vec::new(), report };
     service.get("dashboardUrl").into_iter().for_each(|node| finder.template(node, Scope::default()));
-    finder.sites
+    finder.occurrences
 }
 
 struct Finder<'a, 'b> {
-    sites: Vec<Site<'a>>,
+    occurrences: Vec<Occurrence<'a>>,
     report: &'b mut Report,
 }
 
@@ -119,9 +119,9 @@ impl<'a> Finder<'a, '_> {
 
     fn text(&mut self, text: &str, node: &'a Node, in_key: bool, scope: Scope) {
         match expr::references(text) {
-            Ok(references) => self.sites.extend(references.into_iter().map(|reference| {
+            Ok(references) => self.occurrences.extend(references.into_iter().map(|reference| {
                 let reference = Reference { guarded: reference.guarded || scope.conditional, ..reference };
-                Site { reference, scope, node, in_key }
+                Occurrence { reference, scope, node, in_key }
             })),
             Err(error) => {
                 let (message, hint) = error.rsplit_once("; ").unwrap_or((&error, "write `\\{{` for a literal `{{`"));
