@@ -1,7 +1,6 @@
 //! Reads and checks catalog files, and makes revisions of them.
 
 mod check;
-pub mod convert;
 mod fault;
 mod flow;
 mod folder;
@@ -26,7 +25,16 @@ pub use render::{RenderError, Rendered, RenderedPart, RenderedResource, render};
 pub use schema::{
     Schema, Violation,
     fields::{Field, Input},
+    lint::is_keyword as is_schema_keyword,
     structural::{SecretPlace, widen},
 };
 pub use shared_credentials::shared_credentials;
 pub use source::Source;
+
+/// YAML whose values remember where they were written, for tools that make catalogs.
+pub mod yaml {
+    pub use crate::read::{
+        node::{Body, Node, Spot},
+        yaml::documents,
+    };
+}

@@ -7,6 +7,11 @@ pub fn child(pointer: &str, key: &str) -> String {
     format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"))
 }
 
+/// The keys of a JSON pointer.
+pub fn segments(pointer: &str) -> Vec<String> {
+    pointer.split('/').skip(1).map(|key| key.replace("~1", "/").replace("~0", "~")).collect()
+}
+
 /// Visits every string and number as text, and every key if asked to.
 pub(crate) fn each_scalar(value: &Value, keys: bool, visit: &mut dyn FnMut(&str)) {
     match value {

@@ -18,7 +18,7 @@ async fn if_every_composition_is_left_out_it_says_why() {
 async fn crossplanes_files_become_a_catalog_that_renders_and_is_not_overwritten() {
     let dir = tempfile::tempdir().unwrap();
     let out = dir.path().to_str().unwrap();
-    let convert = ["convert", "catalog/tests/catalog/convert/shop.yaml", "--out", out];
+    let convert = ["convert", "crossplane/tests/crossplane/shop.yaml", "--out", out];
     let printed = sutler(convert).await.ok();
     assert!(printed.contains("shop.yaml:50: `spec.forProvider.skipCRDs` is left out"), "{printed}");
     sutler(["check", out]).await.ok();

@@ -4,7 +4,7 @@ use std::{io::ErrorKind, path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, anyhow};
 use serde_json::json;
-use sutler_catalog::convert::{Conversion, convert};
+use sutler_crossplane::{Conversion, convert};
 
 use super::output::{Output, count};
 use crate::wiring;

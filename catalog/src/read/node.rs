@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Spot {
+pub struct Spot {
     /// An index into the report's files.
     pub file: usize,
     pub line: usize,
@@ -13,7 +13,7 @@ pub(crate) struct Spot {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Node {
+pub struct Node {
     pub body: Body,
     pub spot: Spot,
     /// Of the key that holds it, or else its own.
@@ -22,7 +22,7 @@ pub(crate) struct Node {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) enum Body {
+pub enum Body {
     /// Its fault has been reported.
     #[default]
     Broken,

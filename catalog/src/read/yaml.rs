@@ -221,3 +221,10 @@ impl<'a> Builder<'a> {
         Some(if broken { Body::Broken } else { Body::Map(map) })
     }
 }
+
+/// The documents of one file that stands alone.
+pub fn documents(name: &str, bytes: &[u8]) -> Result<Vec<Node>, crate::Faults> {
+    let mut report = Report::default();
+    let documents = parse(name, bytes, &mut Usage::default(), &mut report);
+    report.finish().map(|()| documents.unwrap_or_default())
+}

@@ -1,6 +1,5 @@
 //! The crate as its users see it, with a few small kinds of its own.
 
-mod convert;
 mod credentials;
 mod faults;
 mod files;

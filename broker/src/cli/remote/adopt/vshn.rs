@@ -12,8 +12,9 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 use serde_json::{Map, Value, json};
-use sutler_catalog::{PARENT_REFERENCE, convert::kebab};
+use sutler_catalog::PARENT_REFERENCE;
 use sutler_compositions::walk;
+use sutler_crossplane::kebab;
 
 use super::file::Document;
 

@@ -172,7 +172,7 @@ fn set_path(name: &str) -> Result<Vec<Step>, String> {
             path.extend(super::super::path::parse(&format!("[{piece}"))?);
         }
     }
-    if path.len() > crate::limits::DEPTH / 2 { Err("its name has too many parts".into()) } else { Ok(path) }
+    if path.len() > sutler_catalog::limits::DEPTH / 2 { Err("its name has too many parts".into()) } else { Ok(path) }
 }
 
 /// As Helm reads `--set`.

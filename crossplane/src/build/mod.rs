@@ -173,7 +173,7 @@ impl<'a> Builder<'a> {
     fn new(world: &'a World<'a>, index: usize, is_part: bool, pins: &'a Pins) -> Self {
         let recipe = &world.recipes[index];
         let mut names = Names::default();
-        let slot = |index| Slot { name: names.take(&[recipe.wished_name(index)]), ..Slot::default() };
+        let slot = |index| Slot { name: names.take(&[recipe.preferred_name(index)]), ..Slot::default() };
         Self {
             slots: (0..recipe.templates.len()).map(slot).collect(),
             definition: world.definition_of(index),

@@ -77,7 +77,7 @@ impl<'a> Builder<'a> {
         let resource = &self.resources[index];
         let mut found = Vec::new();
         for pointer in self.world.kinds.get(resource.kind).into_iter().flat_map(|kind| kind.choosers) {
-            let path = crate::schema::segments(pointer);
+            let path = sutler_compositions::json::segments(pointer);
             let is_namespace = *pointer == "/metadata/name" && resource.spec.at("kind").text() == Some("Namespace");
             let field = if is_namespace { "namespace" } else { path.last().map_or("", String::as_str) };
             self.trace(&nearest(&resource.spec, &path), None, field, &mut found);

@@ -35,7 +35,7 @@ use self::{
     output::Output,
     recipe::Recipe,
 };
-use crate::{Catalog, Fault, Faults, Source, limits::COMPOSE_DEPTH};
+use sutler_catalog::{Catalog, Fault, Faults, Source, limits::COMPOSE_DEPTH};
 
 /// Something in the input that did not carry over as it was.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -70,7 +70,7 @@ pub fn convert(paths: &[PathBuf], kinds: &Kinds) -> Result<Conversion, Faults> {
     let files = input::read(paths, &mut notes)?;
     let world = World::new(input::objects(&files), kinds, &mut notes);
     if world.recipes.is_empty() {
-        if let Some(note) = notes.iter().find(|note| note.message.starts_with("this Composition is left out")) {
+        if let Some(note) = world.left_out.first() {
             return Err(Fault::of_file("", "no Composition is left to convert").with_hint(note.to_string()).into());
         }
         return Err(Fault::of_file("", "the input has no Crossplane Composition")
@@ -120,6 +120,8 @@ struct World<'a> {
     kinds: &'a Kinds,
     definitions: Vec<Definition<'a>>,
     recipes: Vec<Recipe<'a>>,
+    /// A note for each Composition that is not among the recipes.
+    left_out: Notes,
     /// For each recipe, its new name and the index of its definition.
     names: Vec<String>,
     owners: Vec<usize>,
@@ -144,6 +146,7 @@ impl<'a> World<'a> {
                 None => definitions.push(Definition::new(object, group, kind)),
             }
         }
+        let mut left_out = Notes::new();
         let (mut recipes, mut owners) = (Vec::<Recipe>::new(), Vec::new());
         for recipe in of_kind("Composition").map(Recipe::new) {
             let (object, (group, kind)) = (recipe.object, recipe.composite_type());
@@ -159,11 +162,11 @@ impl<'a> World<'a> {
             let enforced = definitions[owner].object.text("spec.enforcedCompositionRef.name");
             let service = broker_label(definitions[owner].object, "id");
             if service.is_some() && broker_label(object, "id") != service {
-                notes.insert(
+                left_out.insert(
                     object.note("this Composition is left out: it lacks its service's `id` label, so it is no plan"),
                 );
             } else if enforced.is_some_and(|name| name != object.name()) {
-                notes.insert(object.note("this Composition is left out: its XRD enforces another"));
+                left_out.insert(object.note("this Composition is left out: its XRD enforces another"));
             } else if !recipes
                 .iter()
                 .any(|known| known.object.name() == object.name() && known.object.tree() == object.tree())
@@ -172,15 +175,16 @@ impl<'a> World<'a> {
                 owners.push(owner);
             }
         }
+        notes.extend(left_out.iter().cloned());
         let mut taken = Names::default();
         let name = |(recipe, owner): (&Recipe, &usize)| {
             let (definition, own) = (&definitions[*owner], recipe.object.name());
             let is_only = owners.iter().filter(|other| *other == owner).count() == 1;
             let short = own.strip_suffix(definition.group).unwrap_or(own);
-            taken.take(&[kebab(&if is_only { definition.wished_name() } else { short.to_owned() })])
+            taken.take(&[kebab(&if is_only { definition.preferred_name() } else { short.to_owned() })])
         };
         let names = recipes.iter().zip(&owners).map(name).collect();
-        Self { objects, kinds, definitions, recipes, names, owners, parts: RefCell::default() }
+        Self { objects, kinds, definitions, recipes, left_out, names, owners, parts: RefCell::default() }
     }
 
     fn definition_of(&self, recipe: usize) -> &Definition<'a> {

@@ -35,7 +35,7 @@ impl Output {
     }
 
     pub fn add_service<'a>(&mut self, world: &'a World<'a>, definition: &Definition) {
-        let name = self.names.take(&[definition.wished_name()]);
+        let name = self.names.take(&[definition.preferred_name()]);
         let folder = self.folders.take(&[kebab(&name)]);
         let offer = |recipe| {
             let built = build::build(world, recipe, false);

@@ -60,9 +60,9 @@ impl Union {
         let known = self.columns.iter().find(|(_, other)| *other == column).map(|(name, _)| name.clone());
         let name = known.unwrap_or_else(|| {
             let words: Vec<_> = at.iter().map(|key| key.rsplit('/').next().unwrap_or(key)).collect();
-            let wishes: Vec<_> =
+            let candidates: Vec<_> =
                 (1..=words.len().min(4)).map(|count| camel(&words[words.len() - count..].join("-"))).collect();
-            let name = self.names.take(&wishes);
+            let name = self.names.take(&candidates);
             self.columns.push((name.clone(), column));
             name
         });

@@ -8,14 +8,12 @@ mod transforms;
 use std::{collections::BTreeMap, fs};
 
 use serde_json::{Value, json};
-use sutler_catalog::{
-    Catalog, Schema, Source,
-    convert::{Conversion, convert},
-};
+use sutler_catalog::{Catalog, Schema, Source};
 use sutler_compositions::{
-    kind::Kinds,
+    kind::{Kind, Kinds},
     walk::{DesiredResource, Inputs, Known, Walk, default_name},
 };
+use sutler_crossplane::{Conversion, convert};
 
 const SLUG: &str = "slug";
 
@@ -26,7 +24,7 @@ fn kinds() -> Kinds {
         sutler_database_provider::kinds(),
         sutler_tofu_provider::kinds(),
     ];
-    real.into_iter().flatten().chain(super::kinds().get("password").cloned()).collect()
+    real.into_iter().flatten().chain([Kind::generated("password", || json!({"type": "object"}))]).collect()
 }
 
 fn yaml(text: &str) -> Value {
@@ -101,7 +99,7 @@ fn order(conversion: &Conversion, service: &str, plan: &str, params: Value, live
     let revision = &catalog.service(service).unwrap().plan(plan).unwrap().revision;
     let mut made =
         Made { resources: BTreeMap::new(), ready: BTreeMap::new(), outputs: Value::Null, problems: String::new() };
-    let params = match Schema::new(&revision.parameters).unwrap().resolve(&super::params(params)) {
+    let params = match Schema::new(&revision.parameters).unwrap().resolve(params.as_object().unwrap()) {
         Ok(params) => Value::Object(params),
         Err(violations) => return Made { problems: violations[0].to_string(), ..made },
     };

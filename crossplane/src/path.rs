@@ -43,7 +43,7 @@ pub(super) fn parse(path: &str) -> Result<Vec<Step>, String> {
             rest = after;
         }
     }
-    if steps.is_empty() || steps.len() > crate::limits::DEPTH / 2 { Err(invalid()) } else { Ok(steps) }
+    if steps.is_empty() || steps.len() > sutler_catalog::limits::DEPTH / 2 { Err(invalid()) } else { Ok(steps) }
 }
 
 pub(super) fn keys<K: AsRef<str>>(keys: impl IntoIterator<Item = K>) -> Vec<Step> {

@@ -10,7 +10,7 @@ use std::{
 use flate2::read::GzDecoder;
 use serde_json::Value;
 
-use crate::limits::{FILE_BYTES, MIB};
+use sutler_catalog::limits::{FILE_BYTES, MIB};
 
 const MAX_BYTES: usize = 256 * MIB;
 

@@ -14,14 +14,10 @@ use super::{
     tree::{Presence::Sure, Tree},
     xpkg,
 };
-use crate::{
+use sutler_catalog::{
     Fault, Faults,
     limits::{ENTRIES, FILE_BYTES},
-    read::{
-        node::{Body, Node},
-        report::Report,
-        yaml,
-    },
+    yaml::{self, Body, Node},
 };
 
 pub(super) struct File {
@@ -66,10 +62,8 @@ fn load(path: &Path, extension: &str) -> io::Result<(String, Vec<u8>)> {
 
 /// A folder may hold charts and the like, so a broken file there counts only if it looks like Crossplane's.
 fn parse(name: String, bytes: &[u8], named: bool, notes: &mut Notes) -> Result<Option<File>, Faults> {
-    let mut report = Report::default();
-    let documents = yaml::parse(&name, bytes, &mut yaml::Usage::default(), &mut report);
-    match report.finish() {
-        Ok(()) => Ok(documents.map(|documents| File { name, documents })),
+    match yaml::documents(&name, bytes) {
+        Ok(documents) => Ok(Some(File { name, documents })),
         Err(faults) if named || String::from_utf8_lossy(bytes).contains("apiextensions.crossplane.io") => Err(faults),
         Err(Faults(faults)) => {
             let skipped = |fault: Fault| Note {

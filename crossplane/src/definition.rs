@@ -88,7 +88,7 @@ impl<'a> Definition<'a> {
         self.object.text("spec.claimNames.kind").or(self.is_namespaced().then_some(self.kind))
     }
 
-    pub fn wished_name(&self) -> String {
+    pub fn preferred_name(&self) -> String {
         let plain = self.kind.strip_prefix('X').or(self.kind.strip_prefix("Composite"));
         let plain = plain.filter(|rest| rest.len() > 1 && rest.starts_with(char::is_uppercase)).unwrap_or(self.kind);
         let kind = self.object.text("spec.claimNames.kind").map_or(plain, |claim| claim.trim_end_matches("Claim"));
@@ -192,7 +192,7 @@ fn json_schema(schema: Item, name: &str, notes: &mut Notes) -> Tree {
             }
             "exclusiveMinimum" | "exclusiveMaximum" => continue,
             _ if keyword.starts_with("x-kubernetes-") || !value.exists() => continue,
-            _ if !crate::schema::lint::is_keyword(keyword) => {
+            _ if !sutler_catalog::is_schema_keyword(keyword) => {
                 notes.insert(value.note(format!("`{keyword}` is not a schema keyword, and is left out")));
                 continue;
             }

@@ -30,11 +30,11 @@ pub(super) fn camel(name: &str) -> String {
 pub(super) struct Names(BTreeSet<String>);
 
 impl Names {
-    /// The first wish that is free, or else the last with a number.
-    pub fn take(&mut self, wishes: &[String]) -> String {
-        let last = wishes.last().cloned().unwrap_or_default();
+    /// The first candidate that is free, or else the last with a number.
+    pub fn take(&mut self, candidates: &[String]) -> String {
+        let last = candidates.last().cloned().unwrap_or_default();
         let numbered = (2..).map(|number| format!("{last}-{number}"));
-        let name = wishes.iter().cloned().chain(numbered).find(|name| !self.0.contains(name)).unwrap_or_default();
+        let name = candidates.iter().cloned().chain(numbered).find(|name| !self.0.contains(name)).unwrap_or_default();
         self.0.insert(name.clone());
         name
     }

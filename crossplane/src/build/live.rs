@@ -151,8 +151,8 @@ impl<'a> Builder<'a> {
                 .take(2)
                 .collect();
             let words = words.join("-");
-            let wish = kebab(&format!("{}-{kind}", words.trim_end_matches(&kind)));
-            let name = self.names.take(&[wish.clone(), format!("observed-{wish}")]);
+            let candidate = kebab(&format!("{}-{kind}", words.trim_end_matches(&kind)));
+            let name = self.names.take(&[candidate.clone(), format!("observed-{candidate}")]);
             let cluster = address.cluster.clone();
             self.resources.push(Resource { observe: true, cluster, ..Resource::new(&name, "object", spec, origin) });
             name

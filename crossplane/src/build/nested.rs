@@ -23,14 +23,18 @@ impl<'a> Builder<'a> {
         };
         let mut candidates = self.world.recipes_of(definition);
         for field in ["compositionRef.name", "compositionSelector.matchLabels"] {
-            let wish = desired.at("spec.crossplane").at(field).or(desired.at("spec").at(field));
-            let wishes = if wish.entries().is_empty() { vec![(String::new(), wish)] } else { wish.entries().to_vec() };
-            for (label, wish) in wishes.into_iter().filter(|(_, wish)| *wish != Missing) {
-                let Some(wish) = self.fixed(&wish, base, field) else { continue };
+            let selector = desired.at("spec.crossplane").at(field).or(desired.at("spec").at(field));
+            let selectors = if selector.entries().is_empty() {
+                vec![(String::new(), selector)]
+            } else {
+                selector.entries().to_vec()
+            };
+            for (label, selector) in selectors.into_iter().filter(|(_, selector)| *selector != Missing) {
+                let Some(selector) = self.fixed(&selector, base, field) else { continue };
                 candidates.retain(|candidate| {
                     let metadata = self.world.recipes[*candidate].object.key("metadata");
                     let own = if label.is_empty() { metadata.key("name") } else { metadata.key("labels").key(&label) };
-                    own.as_text() == wish.as_str() || definition.object.at("spec.enforcedCompositionRef").exists()
+                    own.as_text() == selector.as_str() || definition.object.at("spec.enforcedCompositionRef").exists()
                 });
             }
         }

@@ -6,7 +6,7 @@ use super::{
     Tree::{self, Call, List, Map, Missing, Read, Scalar},
     call,
 };
-use crate::convert::path::{self, Step};
+use crate::path::{self, Step};
 
 impl Tree {
     /// At a path with dots.

@@ -3,7 +3,7 @@ use std::{fs, io::Write};
 use flate2::{Compression, write::GzEncoder};
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::json;
-use sutler_catalog::convert::convert;
+use sutler_crossplane::convert;
 
 use super::{converted, documents, kinds, notes, order_thing, pipeline, shown, yaml};
 

@@ -87,7 +87,7 @@ impl<'a> Recipe<'a> {
     }
 
     /// A template without a name goes by its kind, or else by the words in the name that it gives its object.
-    pub fn wished_name(&self, index: usize) -> String {
+    pub fn preferred_name(&self, index: usize) -> String {
         let kind_of = |template: &Template<'a>| {
             template.item.text("base.spec.forProvider.manifest.kind").unwrap_or(template.item.key("base").kind())
         };
