@@ -68,7 +68,7 @@ fn is_shared_secret(origin: &Origin) -> bool {
     match origin {
         Origin::Resource { place, resource, path } => !place.is_in_binding() && is_secret_value(resource, path),
         Origin::Input { revision, path } => match step(path) {
-            ("secrets", rest) => !is_certificate(rest),
+            ("secrets", rest) => !is_public(rest),
             ("params", rest) => is_secret_parameter(&revision.parameters, rest),
             ("parent", rest) => has_secret_name(rest),
             _ => false,
@@ -78,7 +78,7 @@ fn is_shared_secret(origin: &Origin) -> bool {
 
 fn is_secret_value(resource: &Resource, path: &[String]) -> bool {
     let may_be = |index: usize, keys: &[&str]| path.get(index).is_none_or(|key| key == "*" || keys.contains(&&**key));
-    let is_data = |index| may_be(index, &["data", "stringData"]) && !is_certificate(path);
+    let is_data = |index| may_be(index, &["data", "stringData"]) && !is_public(path);
     match resource.kind.as_str() {
         "password" => true,
         "certificate" => may_be(0, &["key"]),
@@ -107,9 +107,11 @@ fn is_secret_parameter(schema: &Value, path: &[String]) -> bool {
     subschemas(schema).iter().any(|(_, part)| part["writeOnly"] == true) && search(&Shape::of(schema), path, 0)
 }
 
-/// Certificates are often kept beside secrets, but are public.
-fn is_certificate(path: &[String]) -> bool {
-    path.last().is_some_and(|key| key.ends_with(".crt") || key == "ca")
+/// Certificates, addresses and user names are often kept beside secrets, but there is nothing in them to revoke.
+fn is_public(path: &[String]) -> bool {
+    path.last().is_some_and(|key| {
+        key.ends_with(".crt") || ["ca", "host", "port", "endpoint", "user", "username"].contains(&key.as_str())
+    })
 }
 
 fn has_secret_name(path: &[String]) -> bool {

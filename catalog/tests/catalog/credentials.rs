@@ -102,6 +102,7 @@ fn a_secret_that_all_bindings_get_is_found() {
         ("parent.outputs.password", true),
         ("parent.outputs.host", false),
         ("b64dec resources.login.object.data.a", true),
+        ("b64dec resources.login.object.data.host", false),
         ("resources.login.object.metadata.name", false),
         ("resources.chart.objects.Secret.a.data.b", true),
         ("resources.chart.objects.Service.a.spec.clusterIP", false),
