@@ -22,7 +22,7 @@ pub struct FieldChange {
     pub was_secret: bool,
 }
 
-/// Lists are compared by position. Both sides of a field are masked if either is tainted, since the other is most
+/// Lists are compared by position. Both sides of a field are masked if either shows a secret, since the other is most
 /// likely an earlier or later secret.
 pub fn fields(before: &Value, after: &Value, secrets: &Secrets) -> Vec<FieldChange> {
     let mut changes = Vec::new();
@@ -51,7 +51,9 @@ fn compare(path: &str, before: Option<&Value>, after: Option<&Value>, secrets: &
         {
             return;
         }
-        (Some(old), Some(new)) if !old.is_null() && !new.is_null() && (secrets.taints(old) || secrets.taints(new)) => {
+        (Some(old), Some(new))
+            if !old.is_null() && !new.is_null() && (secrets.reveals(old) || secrets.reveals(new)) =>
+        {
             (Some(MASK.into()), Some(MASK.into()))
         }
         _ => (before.map(|value| secrets.mask(value)), after.map(|value| secrets.mask(value))),

@@ -11,7 +11,7 @@ pub fn stand_in(reference: &str) -> String {
 pub(crate) fn varied(spec: &Value, later: &[String], schema: &Value) -> Value {
     let mut varied = spec.clone();
     for pointer in later {
-        let keys = pointer.split('/').skip(1).map(|key| key.replace("~1", "/").replace("~0", "~"));
+        let keys = crate::json::segments(pointer).into_iter();
         let schemas = keys.fold(alternatives(schema), |schemas, key| below(&schemas, &key));
         if let Some(value) = varied.pointer_mut(pointer) {
             *value = sample(&schemas);

@@ -22,11 +22,11 @@ use crate::{
 pub(super) struct Inputs<'a> {
     world: World<'a>,
     /// By the string that a reference stands in, and its path.
-    verdicts: BTreeMap<(Spot, &'a [String]), Verdict<'a>>,
+    summaries: BTreeMap<(Spot, &'a [String]), Summary<'a>>,
 }
 
 #[derive(Default)]
-struct Verdict<'a> {
+struct Summary<'a> {
     /// Some plan supplies it.
     supplied: bool,
     /// With whether the reference is guarded, and the plans that it holds for.
@@ -36,7 +36,7 @@ struct Verdict<'a> {
 
 impl<'a> Inputs<'a> {
     pub fn new(world: World<'a>) -> Self {
-        Self { world, verdicts: BTreeMap::new() }
+        Self { world, summaries: BTreeMap::new() }
     }
 
     pub fn check(&mut self, frame: &Frame<'a>, report: &mut Report) {
@@ -60,12 +60,12 @@ impl<'a> Inputs<'a> {
                 (Some("parent"), _) => self.parent(frame, occurrence, guarded),
                 _ => continue,
             };
-            let verdict = self.verdicts.entry((occurrence.origin(), &occurrence.reference.path)).or_default();
-            verdict.occurrence = Some(occurrence);
+            let summary = self.summaries.entry((occurrence.origin(), &occurrence.reference.path)).or_default();
+            summary.occurrence = Some(occurrence);
             match found {
-                Ok(()) => verdict.supplied |= !guarded || is_supplied(occurrence, frame),
+                Ok(()) => summary.supplied |= !guarded || is_supplied(occurrence, frame),
                 Err(finding) => {
-                    _ = verdict
+                    _ = summary
                         .findings
                         .entry((finding, guarded))
                         .or_default()
@@ -95,7 +95,7 @@ impl<'a> Inputs<'a> {
 
     /// A guarded reference is a fault only if it is of no use to any plan.
     pub fn finish(self, report: &mut Report) {
-        for Verdict { supplied, findings, occurrence } in self.verdicts.into_values() {
+        for Summary { supplied, findings, occurrence } in self.summaries.into_values() {
             let Some(occurrence) = occurrence else { continue };
             for (((message, hint), _), plans) in
                 findings.into_iter().filter(|((_, guarded), _)| !(*guarded && supplied))

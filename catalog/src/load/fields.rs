@@ -51,14 +51,13 @@ pub(super) fn schema(value: &serde_json::Value, node: &Node, report: &mut Report
     for lint in lint::keywords(value).into_iter().chain(contradictions) {
         report.fault(spot(&lint.pointer), lint.message, lint.hint);
     }
-    let schema = compiled.map_err(|(pointer, message)| {
-        let hint = match segments(&pointer).last().map(String::as_str) {
+    let schema = compiled.map_err(|crate::schema::Invalid { pointer, message, hint }| {
+        let general = match segments(&pointer).last().map(String::as_str) {
             Some("type") => "the types are string, integer, number, boolean, object, array and null",
             Some("required") => "`required` is a list of names, beside `properties`",
-            _ if message.contains("`$ref`") => "copy what it stands for under `$defs`",
             _ => "a schema without `$schema` is read as JSON Schema 2020-12",
         };
-        report.fault(spot(&pointer), format!("this schema is not valid: {message}"), hint);
+        report.fault(spot(&pointer), format!("this schema is not valid: {message}"), hint.unwrap_or(general));
     });
     let schema = schema.ok()?;
     let published = [schema.draft4(), schema.draft4_for_update()];

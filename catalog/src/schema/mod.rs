@@ -1,6 +1,7 @@
 //! Parameter schemas: defaults, validation, secrets and immutability.
 
 mod close;
+mod cost;
 mod draft4;
 pub(crate) mod fields;
 pub(crate) mod lint;
@@ -9,18 +10,29 @@ pub(crate) mod structural;
 
 use std::{collections::BTreeSet, fmt};
 
-use jsonschema::{Draft, ValidationError, Validator, error::ValidationErrorKind};
+use jsonschema::{Draft, PatternOptions, ValidationError, Validator, error::ValidationErrorKind};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use sutler_compositions::{secrets::Secrets, suggest};
+pub(crate) use sutler_compositions::json::segments;
+use sutler_compositions::{
+    secrets::{MASK, Secrets},
+    suggest,
+};
 
-use self::shape::Shape;
+use self::{
+    cost::{Cost, MAX_BACKTRACKS},
+    shape::Shape,
+};
 use crate::limits::DEPTH;
 
 type Params = Map<String, Value>;
 
 /// So that a huge bad request gets a short answer.
 const MOST_VIOLATIONS: usize = 50;
+/// Beyond this, only the first violation is looked for, because the validator holds all of them in memory.
+const MOST_STEPS_TO_LIST: usize = 20_000;
+/// Defaults within defaults. A recursive schema could supply them for ever.
+const DEFAULTS_DEPTH: usize = DEPTH / 8;
 
 #[derive(Clone, Debug)]
 pub struct Schema {
@@ -43,34 +55,43 @@ impl fmt::Display for Violation {
     }
 }
 
+/// What is wrong with a schema.
+pub(crate) struct Invalid {
+    pub pointer: String,
+    pub message: String,
+    pub hint: Option<&'static str>,
+}
+
 impl Schema {
     /// `Value::Null` takes no parameters.
     pub fn new(schema: &Value) -> Result<Schema, String> {
-        Self::compile(schema).map_err(|(pointer, message)| format!("the schema is not valid at #{pointer}: {message}"))
+        Self::compile(schema).map_err(|it| format!("the schema is not valid at #{}: {}", it.pointer, it.message))
     }
 
-    /// An error is a JSON pointer into the schema, and what is wrong there.
-    pub(crate) fn compile(schema: &Value) -> Result<Schema, (String, String)> {
+    pub(crate) fn compile(schema: &Value) -> Result<Schema, Invalid> {
+        let invalid =
+            |pointer: &str, message: &str| Invalid { pointer: pointer.into(), message: message.into(), hint: None };
         let mut schema = if schema.is_null() { json!({}) } else { schema.clone() };
-        let keywords = schema.as_object_mut().ok_or((String::new(), "a schema must be a map".to_owned()))?;
-        let draft = draft_of(keywords.remove("$schema")).map_err(|message| ("/$schema".to_owned(), message))?;
+        let keywords = schema.as_object_mut().ok_or_else(|| invalid("", "a schema must be a map"))?;
+        let draft = draft_of(keywords.remove("$schema")).map_err(|message| invalid("/$schema", &message))?;
         if keywords.get("type").is_some_and(|kind| kind != "object") {
-            return Err(("/type".into(), "parameters are always of type `object`".into()));
+            return Err(invalid("/type", "parameters are always of type `object`"));
         }
         for (pointer, part) in subschemas(&schema) {
             // Defaults, `writeOnly` and `immutable` are found by following references, so all must be plain ones.
             let dynamic = part.get("$dynamicRef").or(part.get("$recursiveRef")).is_some();
             let rebased = !pointer.is_empty() && part.get(if draft == Draft::Draft4 { "id" } else { "$id" }).is_some();
             if dynamic || rebased || (part.get("$ref").is_some() && shape::target(&schema, part).is_none()) {
-                return Err((
-                    pointer,
-                    "a reference must be a `$ref` to a part of this schema, such as `#/$defs/size`".into(),
-                ));
+                let message = "a reference must be a `$ref` to a part of this schema, such as `#/$defs/size`";
+                return Err(Invalid {
+                    hint: Some("copy what it stands for under `$defs`"),
+                    ..invalid(&pointer, message)
+                });
             }
         }
         let value = close::closed(&schema);
-        let validator =
-            validator(&value, draft).map_err(|error| (error.instance_path().to_string(), error.to_string()))?;
+        let validator = validator(&value, draft)
+            .map_err(|error| invalid(&error.instance_path().to_string(), &error.to_string()))?;
         Ok(Schema { value, draft, validator })
     }
 
@@ -81,9 +102,23 @@ impl Schema {
 
     /// Fills in defaults, then validates. Messages never echo a value.
     pub fn resolve(&self, given: &Params) -> Result<Params, Vec<Violation>> {
-        let params = self.with_defaults(given);
-        let errors = self.validator.iter_errors(&params);
-        let violations: BTreeSet<_> = errors.flat_map(|error| self.explain(&error)).take(MOST_VIOLATIONS).collect();
+        let whole = |message: &str| vec![Violation { field: String::new(), message: message.into() }];
+        let mut params = Value::Object(given.clone());
+        let cost = Cost::of(&self.value, &params);
+        let cost = cost.ok_or_else(|| whole("take too much work to check; give fewer or less deeply nested values"))?;
+        fill(&self.shape(), &mut params, 0);
+        let limited = (cost.backtrack_limit() < MAX_BACKTRACKS)
+            .then(|| options(self.draft, cost.backtrack_limit()).build(&self.value))
+            .transpose()
+            .map_err(|_| whole("cannot be checked, because the schema is not valid"))?;
+        let validator = limited.as_ref().unwrap_or(&self.validator);
+        let errors: Vec<_> = if cost.steps <= MOST_STEPS_TO_LIST {
+            validator.iter_errors(&params).take(MOST_VIOLATIONS).collect()
+        } else {
+            validator.validate(&params).err().into_iter().collect()
+        };
+        let violations: BTreeSet<_> =
+            errors.into_iter().flat_map(|error| self.explain(&error)).take(MOST_VIOLATIONS).collect();
         match params {
             Value::Object(params) if violations.is_empty() => Ok(params),
             _ => Err(violations.into_iter().collect()),
@@ -100,7 +135,7 @@ impl Schema {
     /// Enforces `immutable: true`, on resolved parameters.
     pub fn check_change(&self, before: &Params, after: &Params) -> Result<(), Vec<Violation>> {
         let mut violations = Vec::new();
-        compare(&self.shape(), &json!(before), &json!(after), "", &mut violations);
+        compare(&self.shape(), &json!(before), &json!(after), "", false, &mut violations);
         if violations.is_empty() { Ok(()) } else { Err(violations) }
     }
 
@@ -145,14 +180,18 @@ impl Schema {
 
     fn explain(&self, error: &ValidationError) -> Vec<Violation> {
         let path = segments(error.instance_path().as_str());
-        let field = path.join(".");
+        let (mut shape, mut field, mut is_secret) = (self.shape(), String::new(), self.shape().is_marked("writeOnly"));
+        for key in &path {
+            field = dotted(&field, shown_key(&shape, key, is_secret));
+            shape = shape.child(key);
+            is_secret |= shape.is_marked("writeOnly");
+        }
         let unknown = |name: &String| {
-            let shape = path.iter().fold(self.shape(), |shape, key| shape.child(key));
             let message = match suggest::closest(name, shape.names()) {
                 Some(close) => format!("is not a known parameter; did you mean `{close}`?"),
                 None => "is not a known parameter".to_owned(),
             };
-            Violation { field: dotted(&field, name), message }
+            Violation { field: dotted(&field, shown_key(&shape, name, is_secret)), message }
         };
         match error.kind() {
             ValidationErrorKind::Required { property } => {
@@ -169,7 +208,12 @@ impl Schema {
 }
 
 fn validator(schema: &Value, draft: Draft) -> Result<Validator, ValidationError<'static>> {
-    jsonschema::options().with_draft(draft).should_validate_formats(true).build(schema)
+    options(draft, MAX_BACKTRACKS).build(schema)
+}
+
+fn options(draft: Draft, backtracks: usize) -> jsonschema::ValidationOptions<'static> {
+    let patterns = PatternOptions::fancy_regex().backtrack_limit(backtracks);
+    jsonschema::options().with_draft(draft).should_validate_formats(true).with_pattern_options(patterns)
 }
 
 /// What the value should have been, without repeating it.
@@ -179,6 +223,7 @@ pub(crate) fn requirement(error: &ValidationError) -> String {
             let options: Vec<_> = options.as_array().into_iter().flatten().map(Value::to_string).collect();
             format!("must be one of {}", options.join(", "))
         }
+        ValidationErrorKind::BacktrackLimitExceeded { .. } => "takes too much work to match against its pattern".into(),
         ValidationErrorKind::Format { format } => format!("must be a valid {format}"),
         ValidationErrorKind::AdditionalItems { .. } | ValidationErrorKind::UnevaluatedItems { .. } => {
             "has too many items".into()
@@ -242,15 +287,16 @@ pub(crate) fn child_pointer(pointer: &str, key: &str) -> String {
     format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"))
 }
 
-pub(crate) fn segments(pointer: &str) -> Vec<String> {
-    pointer.split('/').skip(1).map(|key| key.replace("~1", "/").replace("~0", "~")).collect()
+/// Inside a secret, a key that the schema does not name is part of the secret.
+fn shown_key<'a>(shape: &Shape, key: &'a str, is_secret: bool) -> &'a str {
+    if is_secret && !shape.names().contains(key) { MASK } else { key }
 }
 
 fn dotted(parent: &str, key: &str) -> String {
     if parent.is_empty() { key.to_owned() } else { format!("{parent}.{key}") }
 }
 
-/// `defaults` counts those filled in above, because a recursive schema could supply them for ever.
+/// `defaults` counts those filled in above.
 pub(crate) fn fill(shape: &Shape, value: &mut Value, defaults: usize) {
     match value {
         _ if shape.is_blank() => {}
@@ -258,7 +304,9 @@ pub(crate) fn fill(shape: &Shape, value: &mut Value, defaults: usize) {
             map.iter_mut().for_each(|(name, value)| fill(&shape.property(name), value, defaults));
             for name in shape.names() {
                 let property = shape.property(name);
-                if let Some(default) = property.default().filter(|_| defaults < DEPTH / 8 && !map.contains_key(name)) {
+                if let Some(default) =
+                    property.default().filter(|_| defaults < DEFAULTS_DEPTH && !map.contains_key(name))
+                {
                     fill(&property, map.entry(name).or_insert(default.clone()), defaults + 1);
                 }
             }
@@ -276,20 +324,29 @@ pub(crate) fn fill(shape: &Shape, value: &mut Value, defaults: usize) {
     }
 }
 
-fn compare(shape: &Shape, before: &Value, after: &Value, field: &str, violations: &mut Vec<Violation>) {
+fn compare(
+    shape: &Shape,
+    before: &Value,
+    after: &Value,
+    field: &str,
+    is_secret: bool,
+    violations: &mut Vec<Violation>,
+) {
     if before == after || shape.is_blank() {
         return;
     }
     if shape.is_marked("immutable") {
         return violations.push(Violation { field: field.into(), message: "cannot be changed after creation".into() });
     }
+    let is_secret = is_secret || shape.is_marked("writeOnly");
     let keys: BTreeSet<_> = [before, after].into_iter().filter_map(Value::as_object).flat_map(Map::keys).collect();
     for key in keys {
-        compare(&shape.property(key), &before[key], &after[key], &dotted(field, key), violations);
+        let field = dotted(field, shown_key(shape, key, is_secret));
+        compare(&shape.property(key), &before[key], &after[key], &field, is_secret, violations);
     }
     if let (Value::Array(before), Value::Array(after)) = (before, after) {
         for (index, (before, after)) in before.iter().zip(after).enumerate() {
-            compare(&shape.item(index), before, after, &dotted(field, &index.to_string()), violations);
+            compare(&shape.item(index), before, after, &dotted(field, &index.to_string()), is_secret, violations);
         }
     }
 }

@@ -7,6 +7,7 @@ mod loading;
 mod package;
 mod render;
 mod schema;
+mod schema_limits;
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};

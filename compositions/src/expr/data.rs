@@ -4,16 +4,21 @@ use std::{borrow::Cow, collections::BTreeMap, fmt, sync::Arc};
 
 use serde_json::{Number, Value};
 
+use super::budget::{Budget, STEP};
 use crate::{json, later, suggest};
 
 /// What a value weighs apart from its text, in bytes.
 const OVERHEAD: usize = 8;
 
+/// What a map takes in memory beyond its entries, roughly.
+const MAP_WEIGHT: usize = 3 * STEP;
+
 /// Why there is no value.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone)]
 pub enum Gap {
-    /// An error, unless under `default` or a condition.
-    Missing(String),
+    /// An error, unless under `default` or a condition. A key and the map that lacks it make a hint, which is
+    /// costly, so it is worked out only if the error is shown.
+    Missing(String, Option<(String, Data)>),
     /// A live value that may yet turn up.
     Waiting(String),
     /// It cannot be known beforehand. `sketch` is the text around it, with `?` for each unknown part.
@@ -31,7 +36,15 @@ impl Gap {
 
     pub fn no_root(root: &str) -> Self {
         let others = super::ROOTS.into_iter().filter(|other| *other != root);
-        Self::Missing(format!("there is no `{root}` here{}", suggest::hint(root, others)))
+        Self::Missing(format!("there is no `{root}` here{}", suggest::hint(root, others)), None)
+    }
+
+    /// The length of its text.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Missing(text, _) | Self::Waiting(text) | Self::Failed(text) => text.len(),
+            Self::Later { reference, sketch } => reference.len() + sketch.len(),
+        }
     }
 
     /// For a result that is computed from the unknown value, and so may look quite different.
@@ -52,7 +65,10 @@ impl From<String> for Gap {
 impl fmt::Display for Gap {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Missing(message) | Self::Failed(message) => formatter.write_str(message),
+            Self::Missing(message, Some((key, Data::Map(map)))) => {
+                write!(formatter, "{message}{}", suggest::hint(key, map.items.keys().take(100)))
+            }
+            Self::Missing(message, _) | Self::Failed(message) => formatter.write_str(message),
             Self::Waiting(reference) => write!(formatter, "waiting for `{reference}`"),
             Self::Later { reference, .. } => formatter.write_str(&later::stand_in(reference)),
         }
@@ -85,8 +101,9 @@ pub struct Group<T> {
     pub items: T,
     absent: Absent,
     size: usize,
+    weight: usize,
     depth: usize,
-    holes: bool,
+    first_hole: Option<Arc<Gap>>,
     /// It stands for a resource, so it is true even if nothing of it was kept.
     resource: bool,
 }
@@ -95,14 +112,15 @@ pub struct Group<T> {
 type Parts<'a> = Box<dyn Iterator<Item = (usize, &'a Data)> + 'a>;
 
 impl<T> Group<T> {
-    fn new(items: T, absent: Absent, parts: fn(&T) -> Parts<'_>) -> Arc<Self> {
-        let (mut size, mut depth, mut holes) = (OVERHEAD, 0, false);
+    fn new(items: T, absent: Absent, mut weight: usize, parts: fn(&T) -> Parts<'_>) -> Arc<Self> {
+        let (mut size, mut depth, mut first_hole) = (OVERHEAD, 0, None);
         for (key_size, part) in parts(&items) {
             size = size.saturating_add(key_size).saturating_add(part.size());
+            weight = weight.saturating_add(key_size).saturating_add(part.weight());
             depth = depth.max(part.depth());
-            holes |= part.has_holes();
+            first_hole = first_hole.or_else(|| part.first_hole().cloned());
         }
-        Arc::new(Self { items, absent, size, depth: depth + 1, holes, resource: false })
+        Arc::new(Self { items, absent, size, weight, depth: depth + 1, first_hole, resource: false })
     }
 }
 
@@ -140,11 +158,13 @@ impl Data {
     }
 
     pub fn open_list(items: Vec<Data>, absent: Absent) -> Self {
-        Self::List(Group::new(items, absent, |items| Box::new(items.iter().map(|item| (0, item)))))
+        Self::List(Group::new(items, absent, STEP, |items| Box::new(items.iter().map(|item| (0, item)))))
     }
 
     pub fn open_map(entries: Entries, absent: Absent) -> Self {
-        Self::Map(Group::new(entries, absent, |map| Box::new(map.iter().map(|(key, item)| (key.len(), item)))))
+        Self::Map(Group::new(entries, absent, MAP_WEIGHT, |map| {
+            Box::new(map.iter().map(|(key, item)| (key.len(), item)))
+        }))
     }
 
     pub fn from_json(value: &Value, absent: Absent) -> Self {
@@ -181,7 +201,39 @@ impl Data {
             Self::Text(text) => OVERHEAD + text.len(),
             Self::List(group) => group.size,
             Self::Map(group) => group.size,
+            Self::Hole(gap) => OVERHEAD + gap.size(),
             _ => OVERHEAD,
+        }
+    }
+
+    /// The work of copying all of it.
+    pub fn weight(&self) -> usize {
+        match self {
+            Self::List(group) => group.weight,
+            Self::Map(group) => group.weight,
+            other => STEP + other.size(),
+        }
+    }
+
+    /// The work of turning it into JSON and listing its holes, whose pointers repeat the keys above them.
+    pub fn export_cost(&self) -> usize {
+        fn pointers(data: &Data, length: usize) -> usize {
+            match data {
+                _ if !data.has_holes() => 0,
+                Data::List(list) => list.items.iter().map(|item| pointers(item, length + OVERHEAD)).sum(),
+                Data::Map(map) => map.items.iter().map(|(key, item)| pointers(item, length + key.len())).sum(),
+                _ => length,
+            }
+        }
+        self.weight().saturating_add(pointers(self, 0))
+    }
+
+    /// How many items or entries it has.
+    pub fn count(&self) -> usize {
+        match self {
+            Self::List(list) => list.items.len(),
+            Self::Map(map) => map.items.len(),
+            _ => 0,
         }
     }
 
@@ -193,12 +245,17 @@ impl Data {
         }
     }
 
-    pub fn has_holes(&self) -> bool {
+    fn first_hole(&self) -> Option<&Arc<Gap>> {
         match self {
-            Self::List(group) => group.holes,
-            Self::Map(group) => group.holes,
-            other => matches!(other, Self::Hole(_)),
+            Self::List(group) => group.first_hole.as_ref(),
+            Self::Map(group) => group.first_hole.as_ref(),
+            Self::Hole(gap) => Some(gap),
+            _ => None,
         }
+    }
+
+    pub fn has_holes(&self) -> bool {
+        self.first_hole().is_some()
     }
 
     /// Every hole, with its JSON pointer.
@@ -220,7 +277,7 @@ impl Data {
 
     /// Fails if there is a hole anywhere inside.
     pub fn whole(&self) -> Result<&Self, Gap> {
-        self.holes().first().map_or(Ok(self), |(_, gap)| Err((*gap).clone().opaque()))
+        self.first_hole().map_or(Ok(self), |gap| Err((**gap).clone().opaque()))
     }
 
     /// Fails if it is itself a hole.
@@ -268,10 +325,12 @@ impl Data {
             here = next.ok_or_else(|| match (absent, here) {
                 (Absent::Waiting, _) => Gap::Waiting(name()),
                 (Absent::Later, _) => Gap::later(name()),
-                (_, Self::Map(map)) => {
-                    Gap::Missing(format!("`{}` has no value{}", name(), suggest::hint(key, map.items.keys().take(100))))
+                (_, Self::Map(_)) => {
+                    Gap::Missing(format!("`{}` has no value", name()), Some((key.clone(), here.clone())))
                 }
-                _ => Gap::Missing(format!("`{}` has no value: `{key}` was looked for in {}", name(), here.sort())),
+                _ => {
+                    Gap::Missing(format!("`{}` has no value: `{key}` was looked for in {}", name(), here.sort()), None)
+                }
             })?;
         }
         here.clone().known()
@@ -331,7 +390,9 @@ impl Data {
     }
 
     /// The items of a list by index, or of a map by key. Null has none.
-    pub fn members(&self) -> Result<Vec<(Data, Data)>, Gap> {
+    pub fn members(&self, budget: &mut Budget) -> Result<Vec<(Data, Data)>, Gap> {
+        let keys = self.entries().map_or(0, |map| map.keys().map(String::len).sum());
+        budget.spend(keys + self.count() * STEP / 4)?;
         match self {
             Self::Null => Ok(Vec::new()),
             Self::List(list) => Ok(list.items.iter().enumerate().map(|(at, item)| (at.into(), item.clone())).collect()),

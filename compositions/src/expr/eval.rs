@@ -3,17 +3,18 @@
 use serde_json::Value;
 
 use super::{
+    budget::{Budget, STEP},
     data::{Absent, Data, Entries, Gap},
-    helpers::{Body, Form, Helper, equal, fits},
+    helpers::{Args, Body, Form, Helper, equal, fits},
     is_template,
     syntax::{self, Block, Expr, Node, Part},
 };
-use crate::{json, secrets::Secrets};
+use crate::{
+    json,
+    secrets::{LONG, Secrets},
+};
 
 const MAX_DEPTH: usize = 64;
-/// Work is counted in bytes handled, and each step costs as much as this many.
-const STEP: usize = 64;
-const MAX_WORK: usize = 128 << 20;
 
 /// Given a path, the value of its first few segments and how many those are.
 pub type Scope<'a> = &'a dyn Fn(&[String]) -> (Data, usize);
@@ -22,17 +23,40 @@ pub type Scope<'a> = &'a dyn Fn(&[String]) -> (Data, usize);
 #[derive(Clone, Default)]
 pub struct Ledger {
     pub secrets: Secrets,
-    work: usize,
+    pub budget: Budget,
 }
 
 impl Ledger {
+    /// One step, and that many bytes.
     pub fn spend(&mut self, bytes: usize) -> Result<(), Gap> {
-        self.work = self.work.saturating_add(bytes).saturating_add(STEP);
-        if self.work > MAX_WORK {
-            return Err(Gap::Failed(
-                "the expressions take too much work; look for nested loops over long lists".into(),
-            ));
+        self.budget.spend(bytes.saturating_add(STEP))
+    }
+
+    /// Pays for a whole search, so that a later one for the same secrets in the same value is bounded too.
+    pub fn is_tainted(&mut self, data: &Data) -> Result<bool, Gap> {
+        if self.secrets.is_empty() {
+            return Ok(false);
         }
+        self.budget.spend(data.weight())?;
+        let mut result = Ok(false);
+        json::each_scalar(&data.shown(), true, &mut |text| {
+            if let Ok(tainted) = result {
+                result = self.shortest_secret(text).map(|found| tainted || found.is_some());
+            }
+        });
+        result
+    }
+
+    fn shortest_secret(&mut self, text: &str) -> Result<Option<usize>, Gap> {
+        let search = self.secrets.search(text, self.budget.left());
+        self.budget.spend(search.work)?;
+        Ok(search.found.iter().map(|(range, _)| range.len()).min())
+    }
+
+    fn add_secrets(&mut self, data: &Data) -> Result<(), Gap> {
+        // Each is kept in about this many encodings.
+        self.budget.spend(data.weight().saturating_mul(16))?;
+        self.secrets.add_all(&data.shown());
         Ok(())
     }
 }
@@ -53,16 +77,17 @@ struct Writer {
 }
 
 impl Writer {
-    fn push(&mut self, text: &str) -> Result<(), Gap> {
+    fn push(&mut self, text: &str, budget: &mut Budget) -> Result<(), Gap> {
+        budget.spend(text.len())?;
         fits(self.text.len() + text.len())?;
         self.text.push_str(text);
         Ok(())
     }
 
-    fn skip(&mut self, gap: Gap) -> Result<(), Gap> {
+    fn skip(&mut self, gap: Gap, budget: &mut Budget) -> Result<(), Gap> {
         let Gap::Later { reference, sketch } = gap else { return Err(gap) };
         self.later.get_or_insert(reference);
-        self.push(&sketch)
+        self.push(&sketch, budget)
     }
 }
 
@@ -142,6 +167,7 @@ impl<'a> Evaluator<'a> {
             return Ok(Some(key));
         }
         let key = key.text()?;
+        self.ledger.budget.spend(key.len())?;
         match map.insert(key.to_string(), value) {
             Some(_) => Err(format!("the key `{key}` is there twice").into()),
             None => Ok(None),
@@ -149,6 +175,7 @@ impl<'a> Evaluator<'a> {
     }
 
     fn string(&mut self, source: &str) -> Result<Data, Gap> {
+        self.ledger.budget.spend(source.len())?;
         if !is_template(source) {
             return Ok(source.into());
         }
@@ -162,25 +189,25 @@ impl<'a> Evaluator<'a> {
     }
 
     fn finish(&mut self, writer: Writer) -> Result<Data, Gap> {
-        self.ledger.spend(writer.text.len())?;
         if let Some(reference) = writer.later {
             return Err(Gap::Later { reference, sketch: writer.text });
         }
+        let text = writer.text.into();
         if writer.hides_secret {
-            self.ledger.secrets.add(&writer.text);
+            self.ledger.add_secrets(&text)?;
         }
-        Ok(writer.text.into())
+        Ok(text)
     }
 
     fn write(&mut self, nodes: &[Node], writer: &mut Writer) -> Result<(), Gap> {
         self.ledger.spend(0)?;
         for node in nodes {
             match node {
-                Node::Text(text) => writer.push(text),
+                Node::Text(text) => writer.push(text, &mut self.ledger.budget),
                 Node::Print(expr) => self.print(expr, writer),
                 Node::Block { block, subject, body, otherwise } => self.block(*block, subject, body, otherwise, writer),
             }
-            .or_else(|gap| writer.skip(gap))?;
+            .or_else(|gap| writer.skip(gap, &mut self.ledger.budget))?;
         }
         Ok(())
     }
@@ -191,8 +218,11 @@ impl<'a> Evaluator<'a> {
             let remedy = if matches!(data, Data::Null) { "`default`" } else { "`json` or `join`" };
             format!("`{}` cannot be part of text: {gap}; use {remedy}", expr.name())
         })?;
-        writer.hides_secret |= self.ledger.secrets.has_short(&text);
-        writer.push(&text)
+        // A short secret is found only as a word, and letters may be put around this one.
+        if self.ledger.secrets.has_short() {
+            writer.hides_secret |= self.ledger.shortest_secret(&text)?.is_some_and(|length| length < LONG);
+        }
+        writer.push(&text, &mut self.ledger.budget)
     }
 
     fn block(
@@ -212,7 +242,7 @@ impl<'a> Evaluator<'a> {
             Block::With => {
                 Some(optional(subject)?).filter(Data::is_true).map(|this| (Data::Null, this)).into_iter().collect()
             }
-            Block::Each => subject?.members()?,
+            Block::Each => subject?.members(&mut self.ledger.budget)?,
         };
         let count = members.len();
         for (index, (key, this)) in members.into_iter().enumerate() {
@@ -226,7 +256,7 @@ impl<'a> Evaluator<'a> {
 
     fn expr(&mut self, expr: &Expr) -> Result<Data, Gap> {
         self.ledger.spend(0)?;
-        match expr {
+        let result = match expr {
             Expr::Literal(data) => Ok(data.clone()),
             Expr::Path(path) => {
                 let (start, used) = (self.scope)(path);
@@ -244,7 +274,10 @@ impl<'a> Evaluator<'a> {
                 start.at(path, &|| expr.name())
             }
             Expr::Call(helper, arguments) => self.call(helper, arguments),
-        }
+        };
+        // A gap may be long, and may be dropped under `default` or a condition.
+        self.ledger.budget.spend(result.as_ref().err().map_or(0, Gap::size))?;
+        result
     }
 
     fn call(&mut self, helper: &Helper, arguments: &[Expr]) -> Result<Data, Gap> {
@@ -254,20 +287,21 @@ impl<'a> Evaluator<'a> {
         };
         let values: Vec<_> =
             arguments.iter().map(|argument| with_holes(self.expr(argument))).collect::<Result<_, _>>()?;
-        let result = run(&values).map_err(|gap| match gap {
+        let cost = |data: &Data| match (helper.body, data) {
+            // These pay for what they look at inside a list or map.
+            (Body::Test(_), Data::List(_) | Data::Map(_)) => 0,
+            (Body::Compute(_) | Body::Hash(_), _) => data.weight(),
+            _ => data.size().saturating_add(data.count() * STEP / 2),
+        };
+        values.iter().try_for_each(|value| self.ledger.budget.spend(cost(value)))?;
+        let result = run(&Args::new(&values, &mut self.ledger.budget)).map_err(|gap| match gap {
             Gap::Failed(message) if helper.name != "fail" => Gap::Failed(format!("`{}`: {message}", helper.name)),
             other => other,
         });
         let result = bounded(result?)?;
-        if !matches!(helper.body, Body::Test(_)) {
-            self.ledger.spend(values.iter().map(Data::size).sum::<usize>() + result.size())?;
-        }
-        let secrets = &mut self.ledger.secrets;
-        if matches!(helper.body, Body::Compute(_) | Body::Hash(_))
-            && !secrets.is_empty()
-            && values.iter().any(|value| secrets.taints(&value.shown()))
-        {
-            secrets.add_all(&result.shown());
+        self.ledger.budget.spend(cost(&result))?;
+        if matches!(helper.body, Body::Compute(_) | Body::Hash(_)) && self.ledger.is_tainted(&Data::list(values))? {
+            self.ledger.add_secrets(&result)?;
         }
         result.known()
     }
@@ -313,7 +347,7 @@ impl<'a> Evaluator<'a> {
             }
             Form::Optional => optional(self.expr(&arguments[0])),
             Form::Required => match self.expr(&arguments[0]) {
-                Err(Gap::Missing(_)) | Ok(Data::Null) => Err(self.expr(&arguments[1])?.text()?.into_owned().into()),
+                Err(Gap::Missing(..)) | Ok(Data::Null) => Err(self.expr(&arguments[1])?.text()?.into_owned().into()),
                 result => result,
             },
             Form::Lookup => {
@@ -321,12 +355,13 @@ impl<'a> Evaluator<'a> {
                 let keys =
                     arguments[1..].iter().map(|key| Ok(self.expr(key).map_err(Gap::opaque)?.text()?.into_owned()));
                 let keys = keys.collect::<Result<Vec<_>, Gap>>()?;
+                self.ledger.budget.spend(keys.iter().map(String::len).sum())?;
                 base.at(&keys, &|| format!("{}.{}", arguments[0].name(), keys.join(".")))
             }
             Form::Concat => {
                 let mut writer = Writer::default();
                 for argument in arguments {
-                    self.print(argument, &mut writer).or_else(|gap| writer.skip(gap))?;
+                    self.print(argument, &mut writer).or_else(|gap| writer.skip(gap, &mut self.ledger.budget))?;
                 }
                 self.finish(writer)
             }
@@ -341,7 +376,7 @@ impl<'a> Evaluator<'a> {
 /// Under `default` or a condition, what is not there counts as null.
 fn optional(result: Result<Data, Gap>) -> Result<Data, Gap> {
     match result {
-        Err(Gap::Missing(_) | Gap::Waiting(_)) => Ok(Data::Null),
+        Err(Gap::Missing(..) | Gap::Waiting(_)) => Ok(Data::Null),
         other => other.map_err(Gap::opaque),
     }
 }

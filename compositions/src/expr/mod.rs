@@ -1,10 +1,12 @@
 //! Typed Handlebars expressions. The `handlebars` crate parses them. Evaluation is ours, because values keep their
 //! types, may be partly unknown, and carry taint.
 
+pub(crate) mod budget;
 pub(crate) mod data;
 pub(crate) mod eval;
 mod helpers;
 mod nesting;
+mod pattern;
 mod references;
 pub(crate) mod syntax;
 

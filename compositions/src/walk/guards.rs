@@ -17,7 +17,7 @@ pub fn check_templated(kind: &Kind, spec: &Data, outlines: &Outlines) -> Result<
     let opens = |text: &str| text.contains("{{") || text.ends_with('{');
     let foreign = |text: &str| opens(text) && !outlines.has_string(text);
     for field in kind.templated {
-        let pattern: Vec<_> = field.split('/').skip(1).map(|key| key.replace("~1", "/").replace("~0", "~")).collect();
+        let pattern = json::segments(field);
         if let Some(path) = find(spec, &pattern, &foreign) {
             let pointer = path.iter().rev().fold(String::new(), |pointer, key| json::child(&pointer, key));
             return Err(Gap::Failed(format!(

@@ -91,6 +91,9 @@ pub struct Outcome {
     pub bindings_applied: bool,
 }
 
+/// A message may quote a tenant's text, once for each resource.
+const MAX_MESSAGE: usize = 1024;
+
 /// The root Composition's frame.
 const ROOT: usize = 0;
 
@@ -288,7 +291,9 @@ impl<'a> Walk<'a> {
     }
 
     fn problem(&self, at: &str, gap: &Gap) -> Problem {
-        Problem { at: at.to_owned(), message: self.ledger.secrets.scrub(&gap.to_string()) }
+        let message = gap.to_string();
+        let shown = &message[..message.floor_char_boundary(MAX_MESSAGE)];
+        Problem { at: at.to_owned(), message: self.ledger.secrets.scrub(shown) }
     }
 
     fn report(&mut self, root_node: Option<usize>, at: &str, gap: &Gap) {

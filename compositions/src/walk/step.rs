@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{
-    DesiredResource, Issued, Walk, default_name,
+    DesiredResource, Issued, ROOT, Walk, default_name,
     desired::PredictedHoles,
     frame::{Frame, Heritage, Member},
     guards, names,
@@ -50,9 +50,7 @@ impl<'a> Walk<'a> {
             let whole = Member { frame, node, address: self.frames[frame].label(node), key: None, item: None };
             let result = match self.frames[frame].outline.graph.nodes[node].source {
                 Source::Resource(resource) => self.expand(&whole, resource),
-                Source::Value(template) => {
-                    self.evaluate(&whole, None, |it| it.value(template)).map(|value| self.finish_unmade(&whole, value))
-                }
+                Source::Value(template) => self.value(&whole, template).map(|value| self.finish_unmade(&whole, value)),
             };
             match result {
                 Ok(()) => {}
@@ -63,6 +61,16 @@ impl<'a> Walk<'a> {
                 Err(gap) => self.hold(&whole, &gap),
             }
         }
+    }
+
+    fn value(&mut self, member: &Member, template: &Value) -> Result<Data, Gap> {
+        let value = self.evaluate(member, None, |it| it.value(template))?;
+        // The root's outputs and answer are copied, and searched for secrets.
+        if member.frame == ROOT && self.frames[ROOT].outline.graph.nodes[member.node].section != Section::Let {
+            self.ledger.spend(value.export_cost())?;
+            self.ledger.is_tainted(&value)?;
+        }
+        Ok(value)
     }
 
     fn hold(&mut self, member: &Member, gap: &Gap) {
@@ -113,7 +121,7 @@ impl<'a> Walk<'a> {
 
     fn items(&mut self, whole: &Member, for_each: &ForEach, when: Option<&Value>) -> Result<Vec<Member>, Gap> {
         let collection = self.evaluate(whole, None, |it| it.value(&for_each.items)).map_err(within("forEach.in"))?;
-        let items = collection.members().map_err(within("forEach.in"))?;
+        let items = collection.members(&mut self.ledger.budget).map_err(within("forEach.in"))?;
         if items.len() > MAX_ITEMS {
             return Err(format!("forEach has {} items, but may have at most {MAX_ITEMS}", items.len()).into());
         }
@@ -142,10 +150,14 @@ impl<'a> Walk<'a> {
 
     /// Hands a member out, or opens the Composition that it stands for.
     fn start(&mut self, member: &Member, resource: &'a Resource, depends_on: &BTreeSet<String>) -> Result<(), Gap> {
+        self.ledger.spend(depends_on.iter().map(String::len).sum())?;
         let spec = self.evaluate(member, None, |it| it.value(&resource.spec))?;
         let cluster = resource.cluster.as_ref().map(|cluster| self.evaluate(member, None, |it| it.value(cluster)));
         let cluster = cluster.transpose().map_err(within("cluster"))?.filter(|cluster| !matches!(cluster, Data::Null));
-        cluster.iter().try_for_each(|cluster| later_parts(cluster).map(drop))?;
+        if let Some(cluster) = &cluster {
+            self.ledger.spend(cluster.export_cost())?;
+            later_parts(cluster)?;
+        }
 
         let frame = &self.frames[member.frame];
         let cluster = cluster.or_else(|| frame.heritage.cluster.clone());
@@ -170,8 +182,8 @@ impl<'a> Walk<'a> {
         })?;
         // A generated value has nothing outside to observe.
         policy.observe &= resource.policy.observe || !kind.generated;
+        self.ledger.spend(spec.export_cost() + cluster.as_ref().map_or(0, Data::weight))?;
         guards::check_templated(kind, &spec, &self.outlines)?;
-        self.ledger.spend(spec.size() + depends_on.iter().map(String::len).sum::<usize>())?;
         let desired = DesiredResource {
             address: member.address.clone(),
             kind: resource.kind.clone(),
@@ -185,7 +197,7 @@ impl<'a> Walk<'a> {
             reads: frame.outline.reads[member.node].clone(),
         };
         self.conflicts.check(kind, &desired, &default_name(&self.globals.slug, &desired.address))?;
-        let tainted_spec = self.ledger.secrets.taints(&desired.spec).then(|| desired.spec.clone());
+        let tainted_spec = self.ledger.is_tainted(&spec)?.then(|| desired.spec.clone());
         let holes = PredictedHoles::new(&desired, &spec, kind);
         let issued = Issued { member: member.clone(), kind, tainted_spec, holes, settled: false };
         self.issued.insert(member.address.clone(), issued);
@@ -271,7 +283,7 @@ impl<'a> Walk<'a> {
 /// Names the field that an error comes from.
 fn within(field: &'static str) -> impl Fn(Gap) -> Gap {
     move |gap| match gap {
-        Gap::Missing(message) | Gap::Failed(message) => Gap::Failed(format!("in `{field}`: {message}")),
+        Gap::Missing(..) | Gap::Failed(_) => Gap::Failed(format!("in `{field}`: {gap}")),
         other => other,
     }
 }

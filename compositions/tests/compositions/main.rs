@@ -1,6 +1,8 @@
+mod budget;
 mod expressions;
 mod guards;
 mod later;
+mod masking;
 mod properties;
 mod references;
 mod support;

@@ -5,6 +5,7 @@ use sha1::Sha1;
 use sha2::{Digest, Sha256, Sha512};
 
 use super::{
+    Args,
     Body::{Compute, Hash},
     Data, Gap, Helper, Outcome, helper, refuse,
 };
@@ -33,28 +34,33 @@ pub static HELPERS: &[Helper] = &[
     helper("sha512", "VALUE", 1, 1, Hash(hash::<Sha512>)),
 ];
 
-fn b64dec(args: &[Data]) -> Outcome {
+fn b64dec(args: &Args) -> Outcome {
     let Ok(bytes) = STANDARD.decode(args[0].text()?.trim()) else { return refuse("the text is not base64") };
     String::from_utf8(bytes).map(Data::from).or_else(|_| refuse("the decoded bytes are not UTF-8 text"))
 }
 
-fn from_json(args: &[Data]) -> Outcome {
+fn from_json(args: &Args) -> Outcome {
+    args.spend_deeply(8)?;
     let value = serde_json::from_str(&args[0].text()?).map_err(|error| format!("the text is not JSON: {error}"))?;
     Ok(Data::from_json(&value, Absent::Missing))
 }
 
 /// As Go writes it, so that hashes of it agree.
-fn safe_json(args: &[Data]) -> Outcome {
+fn safe_json(args: &Args) -> Outcome {
     let escape = |text: String, sign: char| text.replace(sign, &format!("\\u{:04x}", sign as u32));
     Ok(['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(args[0].to_json()?.to_string(), escape).into())
 }
 
-fn from_yaml(args: &[Data]) -> Outcome {
+fn from_yaml(args: &Args) -> Outcome {
+    args.spend_deeply(32)?;
     let budget = serde_saphyr::budget! { max_events: 100_000, max_nodes: 50_000 };
-    // An excerpt could show part of a secret.
     let options = serde_saphyr::options! { budget: budget, with_snippet: false };
-    let value = serde_saphyr::from_str_with_options(&args[0].text()?, options);
-    Ok(Data::from_json(&value.map_err(|error| format!("the text is not YAML: {error}"))?, Absent::Missing))
+    // The parser's own message could quote part of a secret.
+    let value = serde_saphyr::from_str_with_options(&args[0].text()?, options).map_err(|error| {
+        let place = error.location().map(|at| format!(" (line {}, column {})", at.line(), at.column()));
+        format!("the text is not YAML, or has too many values{}", place.unwrap_or_default())
+    })?;
+    Ok(Data::from_json(&value, Absent::Missing))
 }
 
 fn text_or_json(value: &Data) -> Result<String, Gap> {
@@ -65,7 +71,7 @@ fn text_or_json(value: &Data) -> Result<String, Gap> {
 }
 
 /// As Helm's `--set` reads a value.
-fn scalar(args: &[Data]) -> Outcome {
+fn scalar(args: &Args) -> Outcome {
     let text = args[0].text()?;
     Ok(match (text.to_lowercase().parse(), text.parse::<i64>()) {
         (Ok(flag), _) => Data::Bool(flag),
@@ -74,6 +80,7 @@ fn scalar(args: &[Data]) -> Outcome {
     })
 }
 
-fn hash<D: Digest>(args: &[Data]) -> Outcome {
+fn hash<D: Digest>(args: &Args) -> Outcome {
+    args.spend_deeply(1)?;
     Ok(hex::encode(D::digest(text_or_json(&args[0])?.as_bytes())).into())
 }

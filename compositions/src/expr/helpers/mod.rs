@@ -6,15 +6,63 @@ mod numbers;
 mod reshaping;
 mod text;
 
+use std::{cell::RefCell, ops::Deref, sync::Arc};
+
 use self::Form::*;
-use super::data::{Data, Gap};
+use super::{
+    budget::Budget,
+    data::{Data, Gap},
+    pattern::Pattern,
+};
 
 const MAX_BYTES: usize = 4 << 20;
 const MANY: usize = usize::MAX;
 
 type Outcome = Result<Data, Gap>;
 /// Called only with a number of arguments that the helper accepts.
-type Run = fn(&[Data]) -> Outcome;
+type Run = fn(&Args) -> Outcome;
+
+/// A helper's arguments. The evaluator pays for one pass over them and over the result, and the helper for the rest.
+pub struct Args<'a> {
+    values: &'a [Data],
+    budget: RefCell<&'a mut Budget>,
+}
+
+impl Deref for Args<'_> {
+    type Target = [Data];
+
+    fn deref(&self) -> &[Data] {
+        self.values
+    }
+}
+
+impl<'a> Args<'a> {
+    pub fn new(values: &'a [Data], budget: &'a mut Budget) -> Self {
+        Self { values, budget: RefCell::new(budget) }
+    }
+
+    fn spend(&self, bytes: usize) -> Result<(), Gap> {
+        self.budget.borrow_mut().spend(bytes)
+    }
+
+    /// For a helper that goes through its arguments at every depth, that many times.
+    fn spend_deeply(&self, times: usize) -> Result<(), Gap> {
+        self.iter().try_for_each(|value| self.spend(value.weight().saturating_mul(times)))
+    }
+
+    /// The first argument's, for a helper that uses the other arguments once for each.
+    fn members(&self) -> Result<Vec<(Data, Data)>, Gap> {
+        let others: usize = self[1..].iter().filter(|other| other.count() == 0).map(Data::size).sum();
+        self.spend(others.saturating_mul(self[0].count()))?;
+        self[0].members(&mut self.budget.borrow_mut())
+    }
+
+    /// Pays for one search of the text.
+    fn pattern(&self, source: &Data, text: &str) -> Result<Arc<Pattern>, Gap> {
+        let pattern = self.budget.borrow_mut().pattern(&source.text()?)?;
+        self.spend(pattern.search_cost(text)).map(|()| pattern)
+    }
+}
 
 pub struct Helper {
     pub name: &'static str,
@@ -108,8 +156,25 @@ pub fn equal(left: &Data, right: &Data) -> Result<bool, Gap> {
         (Data::Number(left), Data::Number(right)) if left.is_f64() || right.is_f64() => left.as_f64() == right.as_f64(),
         (Data::Text(left), Data::Text(right)) => left == right,
         (Data::Null, Data::List(_) | Data::Map(_)) | (Data::List(_) | Data::Map(_), Data::Null) => false,
-        _ => left.whole()?.size() == right.whole()?.size() && left.shown() == right.shown(),
+        _ => left.whole()?.size() == right.whole()?.size() && identical(left, right),
     })
+}
+
+fn identical(left: &Data, right: &Data) -> bool {
+    match (left, right) {
+        (Data::Null, Data::Null) => true,
+        (Data::Bool(left), Data::Bool(right)) => left == right,
+        (Data::Number(left), Data::Number(right)) => left == right,
+        (Data::Text(left), Data::Text(right)) => left == right,
+        (Data::List(left), Data::List(right)) => {
+            left.items.len() == right.items.len() && left.items.iter().zip(&right.items).all(|(a, b)| identical(a, b))
+        }
+        (Data::Map(left), Data::Map(right)) => {
+            left.items.keys().eq(right.items.keys())
+                && left.items.values().zip(right.items.values()).all(|(a, b)| identical(a, b))
+        }
+        _ => false,
+    }
 }
 
 fn refuse<T>(message: impl Into<String>) -> Result<T, Gap> {

@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use serde_json::Number;
 
 use super::{
+    Args,
     Body::{Arrange, Compute, Test},
     Data, Gap, Helper, MANY, Outcome, helper, refuse,
 };
@@ -56,7 +57,8 @@ pub fn float(data: &Data) -> Result<f64, Gap> {
 pub fn integer(data: &Data) -> Result<i64, Gap> {
     let number = number(data)?;
     let whole = number.as_i64().or_else(|| whole(number.as_f64()?));
-    whole.ok_or_else(|| format!("{number} is not a whole number").into())
+    let text = data.text()?;
+    whole.ok_or_else(|| format!("{text} is not a whole number").into())
 }
 
 pub fn count(data: &Data) -> Result<usize, Gap> {
@@ -78,7 +80,7 @@ fn exact_quotient(a: i64, b: i64) -> Option<i64> {
     (a.checked_rem(b)? == 0).then(|| a / b)
 }
 
-fn fold(args: &[Data], exact: fn(i64, i64) -> Option<i64>, inexact: fn(f64, f64) -> f64) -> Outcome {
+fn fold(args: &Args, exact: fn(i64, i64) -> Option<i64>, inexact: fn(f64, f64) -> f64) -> Outcome {
     args[1..].iter().try_fold(args[0].clone(), |left, right| {
         match number(&left)?.as_i64().zip(number(right)?.as_i64()).and_then(|(a, b)| exact(a, b)) {
             Some(result) => Ok(Data::Number(result.into())),
@@ -92,14 +94,14 @@ fn rounded(data: &Data, round: fn(f64) -> f64) -> Outcome {
     if number.is_f64() { from_float(round(float(data)?)) } else { Ok(Data::Number(number)) }
 }
 
-fn int(args: &[Data]) -> Outcome {
+fn int(args: &Args) -> Outcome {
     match &args[0] {
         Data::Bool(flag) => Ok(usize::from(*flag).into()),
         other => rounded(other, f64::trunc),
     }
 }
 
-fn boolean(args: &[Data]) -> Outcome {
+fn boolean(args: &Args) -> Outcome {
     match args[0].text()?.trim().to_lowercase().as_str() {
         "true" | "t" | "1" => Ok(Data::Bool(true)),
         "false" | "f" | "0" => Ok(Data::Bool(false)),
@@ -124,17 +126,17 @@ fn compare(left: &Data, right: &Data) -> Result<Ordering, Gap> {
     }
 }
 
-fn extreme(args: &[Data], wanted: Ordering) -> Outcome {
+fn extreme(args: &Args, wanted: Ordering) -> Outcome {
     let better = |best: Data, next: &Data| Ok(if compare(next, &best)? == wanted { next.clone() } else { best });
     args[1..].iter().try_fold(args[0].clone(), better)
 }
 
-fn bytes(args: &[Data]) -> Outcome {
+fn bytes(args: &Args) -> Outcome {
     let units = i64::try_from(size(&args[0])?.units());
     units.map(|units| Data::Number(units.into())).or_else(|_| refuse("the result is too large"))
 }
 
-fn from_quantity(args: &[Data]) -> Outcome {
+fn from_quantity(args: &Args) -> Outcome {
     let Some(billionths) = size(&args[0])?.checked_mul(quantity::parse("1G")?) else {
         return refuse("the result is too large");
     };
@@ -142,7 +144,7 @@ fn from_quantity(args: &[Data]) -> Outcome {
     from_float(if fraction == 0 { whole as f64 } else { billionths.units() as f64 / 1e9 })
 }
 
-fn scale(args: &[Data]) -> Outcome {
+fn scale(args: &Args) -> Outcome {
     // Sizes in powers of two count bytes, and a fraction of a byte is of no use.
     let counts_bytes = args[0].text()?.trim().ends_with('i');
     let product = size(&args[0])?.checked_mul(size(&args[1])?);

@@ -1,15 +1,16 @@
 //! Helpers that pick a value by rules, or change part of one.
 
 use super::{
+    Args,
     Body::{Arrange, Select, Test},
     Data, Gap, Helper, MANY, Outcome,
     collections::field,
     equal, helper,
     numbers::count,
     refuse,
-    text::regex,
+    text::is_match,
 };
-use crate::expr::data::Entries;
+use crate::expr::{budget::STEP, data::Entries};
 
 const MAX_INDEX: usize = 1024;
 const MAX_KEYS: usize = 64;
@@ -26,24 +27,24 @@ pub static HELPERS: &[Helper] = &[
         MAX_KEYS,
         Arrange(|args| match &args[args.len() - 1] {
             Data::Null => Ok(args[0].clone()),
-            value => assign(&args[0], &args[1..args.len() - 1], value, true),
+            value => assign(args, &args[0], &args[1..args.len() - 1], value, true),
         }),
     ),
 ];
 
-fn choose(args: &[Data]) -> Outcome {
+fn choose(args: &Args) -> Outcome {
     let (key, table) = (args[0].text()?, args[1].entries()?);
     let keys = || table.keys().take(20).map(String::as_str).collect::<Vec<_>>().join(", ");
     table.get(&*key).cloned().ok_or_else(|| format!("`{key}` is not one of {}", keys()).into())
 }
 
-fn first_match(args: &[Data]) -> Outcome {
+fn first_match(args: &Args) -> Outcome {
     let subject = args[0].whole()?;
     for rule in args[1].items()? {
         let rule = rule.entries()?;
         let fits = match (rule.get("equals"), rule.get("regex")) {
             (Some(value), None) => equal(subject, value)?,
-            (None, Some(pattern)) => regex(pattern)?.is_match(&subject.text()?),
+            (None, Some(pattern)) => is_match(args, pattern)?,
             _ => return refuse("a rule needs either `equals` or `regex`"),
         };
         if fits {
@@ -53,10 +54,11 @@ fn first_match(args: &[Data]) -> Outcome {
     Ok(args.get(2).cloned().unwrap_or(Data::Null))
 }
 
-fn has_condition(args: &[Data]) -> Outcome {
+fn has_condition(args: &Args) -> Outcome {
     let status = args.get(2).cloned().unwrap_or_else(|| "True".into());
     let conditions = field(&args[0], &["status".into(), "conditions".into()])?.unwrap_or(Data::Null);
-    for (_, condition) in conditions.members()? {
+    args.spend(conditions.weight())?;
+    for (_, condition) in conditions.members(&mut args.budget.borrow_mut())? {
         let is = |key: &str, wanted| field(&condition, &[key.into()])?.map_or(Ok(false), |found| equal(&found, wanted));
         if is("type", &args[1])? && is("status", &status)? {
             return Ok(Data::Bool(true));
@@ -65,7 +67,8 @@ fn has_condition(args: &[Data]) -> Outcome {
     Ok(Data::Bool(false))
 }
 
-fn merge_with(args: &[Data]) -> Outcome {
+fn merge_with(args: &Args) -> Outcome {
+    args.spend_deeply(2)?;
     let (mut keep, mut append) = (false, false);
     for option in &args[2..] {
         match &*option.text()? {
@@ -105,10 +108,11 @@ fn merged(base: &Data, over: &Data, keep: bool, append: bool) -> Data {
 }
 
 /// Below a `*`, nothing is created.
-fn assign(base: &Data, keys: &[Data], value: &Data, create: bool) -> Outcome {
+fn assign(args: &Args, base: &Data, keys: &[Data], value: &Data, create: bool) -> Outcome {
     let Some((key, rest)) = keys.split_first() else { return Ok(value.clone()) };
+    args.spend(4 * STEP + key.size() + base.count() * STEP / 2)?;
     if key.text()? == "*" {
-        let each = |item: &Data| assign(item, rest, value, false);
+        let each = |item: &Data| assign(args, item, rest, value, false);
         return match base {
             Data::Null => Ok(Data::Null),
             Data::List(list) => Ok(Data::list(list.items.iter().map(each).collect::<Result<Vec<_>, _>>()?)),
@@ -127,13 +131,14 @@ fn assign(base: &Data, keys: &[Data], value: &Data, create: bool) -> Outcome {
         if index > MAX_INDEX {
             return refuse(format!("an index may be at most {MAX_INDEX}"));
         }
+        args.spend(index * STEP / 2)?;
         let mut items = if let Data::Null = base { Vec::new() } else { base.items()?.to_vec() };
         items.resize(items.len().max(index + 1), Data::Null);
-        items[index] = assign(&items[index], rest, value, create)?;
+        items[index] = assign(args, &items[index], rest, value, create)?;
         return Ok(Data::list(items));
     }
     let mut entries = if let Data::Null = base { Entries::new() } else { base.entries()?.clone() };
     let entry = entries.entry(key.text()?.into_owned()).or_insert(Data::Null);
-    *entry = assign(entry, rest, value, create)?;
+    *entry = assign(args, entry, rest, value, create)?;
     Ok(Data::map(entries))
 }

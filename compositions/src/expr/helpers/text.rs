@@ -1,18 +1,17 @@
 //! Helpers for text.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, LazyLock, Mutex, PoisonError},
-};
+use std::sync::LazyLock;
 
-use regex::{Regex, RegexBuilder};
+use regex::Regex;
 
 use super::{
+    Args,
     Body::{Compute, Test},
     Data, Gap, Helper, MANY, Outcome, equal, fits, helper,
     numbers::{count, float, integer},
     refuse,
 };
+use crate::expr::budget::STEP;
 
 pub static HELPERS: &[Helper] = &[
     helper("upper", "TEXT", 1, 1, Compute(|args| Ok(args[0].text()?.to_uppercase().into()))),
@@ -37,24 +36,19 @@ pub static HELPERS: &[Helper] = &[
         Compute(|args| Ok(format!("'{}'", args[0].text()?.replace('\'', "'\\''")).into())),
     ),
     helper("format", "PATTERN VALUE…", 1, MANY, Compute(format)),
-    helper(
-        "regexMatch",
-        "TEXT PATTERN",
-        2,
-        2,
-        Test(|args| Ok(Data::Bool(regex(&args[1])?.is_match(&args[0].text()?)))),
-    ),
+    helper("regexMatch", "TEXT PATTERN", 2, 2, Test(|args| is_match(args, &args[1]).map(Data::Bool))),
     helper("regexFind", "TEXT PATTERN [GROUP]", 2, 3, Compute(regex_find)),
     helper("regexReplace", "TEXT PATTERN NEW", 3, 3, Compute(regex_replace)),
 ];
 
-fn pair(args: &[Data], run: fn(&str, &str) -> Data) -> Outcome {
+fn pair(args: &Args, run: fn(&str, &str) -> Data) -> Outcome {
     Ok(run(&args[0].text()?, &args[1].text()?))
 }
 
-fn contains(args: &[Data]) -> Outcome {
+fn contains(args: &Args) -> Outcome {
     let Data::List(list) = &args[0] else { return pair(args, |text, part| Data::Bool(text.contains(part))) };
     for item in &list.items {
+        args.spend(STEP / 4 + item.size().min(args[1].size()))?;
         if equal(item, &args[1])? {
             return Ok(Data::Bool(true));
         }
@@ -62,44 +56,50 @@ fn contains(args: &[Data]) -> Outcome {
     Ok(Data::Bool(false))
 }
 
-fn replace(args: &[Data]) -> Outcome {
+fn replace(args: &Args) -> Outcome {
     let (text, old, new) = (args[0].text()?, args[1].text()?, args[2].text()?);
-    fits(text.matches(&*old).count().saturating_mul(new.len()))?;
+    let matches = text.matches(&*old).count();
+    args.spend(matches * STEP / 4)?;
+    fits(matches.saturating_mul(new.len()))?;
     Ok(text.replace(&*old, &new).into())
 }
 
-fn split(args: &[Data]) -> Outcome {
+fn split(args: &Args) -> Outcome {
     let (text, separator) = (args[0].text()?, args[1].text()?);
     if separator.is_empty() {
         return refuse("the separator is empty");
     }
+    args.spend(text.matches(&*separator).count() * STEP)?;
     Ok(Data::list(text.split(&*separator).filter(|_| !text.is_empty()).map(Data::from)))
 }
 
-fn join(args: &[Data]) -> Outcome {
+fn join(args: &Args) -> Outcome {
     let parts = args[0].items()?.iter().map(Data::text).collect::<Result<Vec<_>, _>>()?;
     let separator = args[1].text()?;
     fits(parts.len().saturating_mul(separator.len()))?;
     Ok(parts.join(&*separator).into())
 }
 
-fn truncate(args: &[Data]) -> Outcome {
+fn truncate(args: &Args) -> Outcome {
     Ok(args[0].text()?.chars().take(count(&args[1])?).collect::<String>().into())
 }
 
-fn indent(args: &[Data]) -> Outcome {
+fn indent(args: &Args) -> Outcome {
     let (text, spaces) = (args[0].text()?, count(&args[1])?);
-    fits(spaces.saturating_mul(text.lines().count().max(1)))?;
+    let lines = text.lines().count().max(1);
+    args.spend(lines * STEP / 4)?;
+    fits(spaces.saturating_mul(lines))?;
     let margin = " ".repeat(spaces);
     Ok(text.split_inclusive('\n').flat_map(|line| [margin.as_str(), line]).collect::<String>().into())
 }
 
-fn format(args: &[Data]) -> Outcome {
+fn format(args: &Args) -> Outcome {
     static VERB: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"(?s)%([-0]?)([0-9]{0,3})(?:\.([0-9]{1,3}))?(.?)").expect("a fixed pattern"));
     let pattern = args[0].text()?;
     let (mut result, mut done, mut values) = (String::new(), 0, args[1..].iter());
     for verb in VERB.captures_iter(&pattern) {
+        args.spend(4 * STEP)?;
         let range = verb.get_match().range();
         result.push_str(&pattern[done..range.start]);
         done = range.end;
@@ -115,7 +115,7 @@ fn format(args: &[Data]) -> Outcome {
             "d" => integer(value)?.to_string(),
             "x" => format!("{:x}", count(value)?),
             "f" => format!("{:.*}", precision.unwrap_or(6), float(value)?),
-            other => return refuse(format!("`%{other}` is not one of %s, %v, %q, %d, %x, %f, %%")),
+            _ => return refuse("the pattern has a `%` that is not one of %s, %v, %q, %d, %x, %f, %%"),
         };
         let width = verb[2].parse().unwrap_or(0usize);
         result += &match (&verb[1], text.strip_prefix('-')) {
@@ -132,37 +132,28 @@ fn format(args: &[Data]) -> Outcome {
     Ok((result + &pattern[done..]).into())
 }
 
-pub fn regex(pattern: &Data) -> Result<Arc<Regex>, Gap> {
-    static CACHE: LazyLock<Mutex<HashMap<String, Arc<Regex>>>> = LazyLock::new(Mutex::default);
-    let cache = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
-    let pattern = pattern.text()?;
-    if let Some(regex) = cache().get(&*pattern) {
-        return Ok(regex.clone());
-    }
-    if pattern.len() > 1024 {
-        return refuse("a pattern may have at most 1024 bytes");
-    }
-    let built = RegexBuilder::new(&pattern).size_limit(4 << 20).build();
-    let regex = Arc::new(built.map_err(|error| format!("the pattern is not valid: {error}"))?);
-    let mut cache = cache();
-    if cache.len() >= 64 {
-        cache.clear();
-    }
-    cache.insert(pattern.into_owned(), regex.clone());
-    Ok(regex)
+/// Whether the first argument matches.
+pub fn is_match(args: &Args, pattern: &Data) -> Result<bool, Gap> {
+    let text = args[0].text()?;
+    Ok(args.pattern(pattern, &text)?.regex.is_match(&text))
 }
 
-fn regex_find(args: &[Data]) -> Outcome {
+fn regex_find(args: &Args) -> Outcome {
     let (text, group) = (args[0].text()?, args.get(2).map_or(Ok(0), count)?);
-    let found = regex(&args[1])?.captures(&text).and_then(|groups| groups.get(group));
+    let found = args.pattern(&args[1], &text)?.regex.captures(&text).and_then(|groups| groups.get(group));
     Ok(found.map_or(Data::Null, |found| found.as_str().into()))
 }
 
-fn regex_replace(args: &[Data]) -> Outcome {
+fn regex_replace(args: &Args) -> Outcome {
     let (text, new) = (args[0].text()?, args[2].text()?);
     let (mut result, mut done, insertions) = (String::new(), 0, new.matches('$').count());
-    for groups in regex(&args[1])?.captures_iter(&text) {
+    let pattern = args.pattern(&args[1], &text)?;
+    for groups in pattern.regex.captures_iter(&text) {
         let range = groups.get_match().range();
+        let rest = if pattern.reads_ahead { &text[range.end..] } else { "" };
+        args.spend(4 * STEP + new.len() + insertions * STEP / 4)?;
+        // Even a search that ends with its match may read as far on as the pattern is long.
+        args.spend(pattern.search_cost(rest).max(pattern.overrun_cost()))?;
         fits(result.len() + insertions.saturating_mul(range.len()))?;
         result.push_str(&text[done..range.start]);
         groups.expand(&new, &mut result);

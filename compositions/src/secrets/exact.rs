@@ -1,0 +1,140 @@
+//! Finds whole secrets, as they are or in the few encodings that values are passed on in.
+
+use std::{
+    collections::BTreeMap,
+    ops::{Bound, Range},
+    sync::Arc,
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::Value;
+
+use crate::expr::{budget::STEP, urlencode};
+
+/// Anything shorter turns up by chance inside other words, so it counts only as a whole word.
+pub(crate) const LONG: usize = 6;
+
+const FILTER_BITS: u32 = 15;
+
+#[derive(Clone, Default)]
+pub(super) struct Forms {
+    /// The secrets that may be written in each way.
+    secrets: BTreeMap<Arc<[u8]>, Vec<Arc<str>>>,
+    /// A bit for the hash of each form's first bytes, so that most places in a text need no look-up.
+    filter: Vec<u64>,
+    pub has_short: bool,
+}
+
+pub(crate) struct Search<'a> {
+    pub found: Vec<(Range<usize>, &'a str)>,
+    /// In the units of an evaluation's budget.
+    pub work: usize,
+}
+
+impl Forms {
+    pub fn add(&mut self, secret: &Arc<str>) {
+        self.filter.resize(1 << (FILTER_BITS - 6), 0);
+        for form in forms(secret) {
+            let bit = filter_bit(&form.as_bytes()[..form.len().min(LONG)]);
+            self.filter[bit / 64] |= 1 << (bit % 64);
+            self.has_short |= form.len() < LONG;
+            self.secrets.entry(form.as_bytes().into()).or_default().push(secret.clone());
+        }
+    }
+
+    pub fn search(&self, text: &str, limit: usize) -> Search<'_> {
+        let mut search = Search { found: Vec::new(), work: 0 };
+        if self.secrets.is_empty() {
+            return search;
+        }
+        let (bytes, mut in_word) = (text.as_bytes(), false);
+        for (start, letter) in text.char_indices() {
+            search.work += 2;
+            if self.has_short && !in_word {
+                search.work += STEP / 4;
+                for end in (start + 1..start + LONG).filter(|&end| text.is_char_boundary(end)) {
+                    if self.may_start(&bytes[start..end]) && !text[end..].starts_with(char::is_alphanumeric) {
+                        search.add(start..end, self.secrets.get(&bytes[start..end]).map_or(&[], Vec::as_slice));
+                    }
+                }
+            }
+            in_word = self.has_short && letter.is_alphanumeric();
+            if bytes.get(start..start + LONG).is_some_and(|first| self.may_start(first)) {
+                self.search_long(&bytes[start..], start, &mut search);
+            }
+            if search.work > limit {
+                break;
+            }
+        }
+        search
+    }
+
+    /// Every form that `rest` starts with sorts before it, and is also a prefix of any form between the two.
+    fn search_long<'a>(&'a self, mut rest: &[u8], start: usize, search: &mut Search<'a>) {
+        while rest.len() >= LONG {
+            search.work += 2 * STEP;
+            let up_to_rest = (Bound::Included(&rest[..LONG]), Bound::Included(rest));
+            let Some((form, secrets)) = self.secrets.range::<[u8], _>(up_to_rest).next_back() else {
+                // The comparison that ruled out the next form may have been long.
+                search.work += self.next_common(rest);
+                return;
+            };
+            let common = common_length(form, rest);
+            search.work += common + self.next_common(rest);
+            if common == form.len() {
+                search.add(start..start + common, secrets);
+            }
+            rest = &rest[..common.min(form.len() - 1)];
+        }
+    }
+
+    fn next_common(&self, text: &[u8]) -> usize {
+        let next = self.secrets.range::<[u8], _>((Bound::Excluded(text), Bound::Unbounded)).next();
+        next.map_or(0, |(form, _)| common_length(form, text))
+    }
+
+    fn may_start(&self, bytes: &[u8]) -> bool {
+        let bit = filter_bit(bytes);
+        self.filter[bit / 64] & (1 << (bit % 64)) != 0
+    }
+}
+
+impl<'a> Search<'a> {
+    fn add(&mut self, range: Range<usize>, secrets: &'a [Arc<str>]) {
+        self.work += STEP * (1 + secrets.len());
+        self.found.extend(secrets.iter().map(|secret| (range.clone(), &**secret)));
+    }
+}
+
+fn common_length(a: &[u8], b: &[u8]) -> usize {
+    const BLOCK: usize = 64;
+    let same = BLOCK * a.chunks_exact(BLOCK).zip(b.chunks_exact(BLOCK)).take_while(|(a, b)| a == b).count();
+    same + a[same..].iter().zip(&b[same..]).take_while(|(a, b)| a == b).count()
+}
+
+fn filter_bit(bytes: &[u8]) -> usize {
+    let mut key = [0; 8];
+    key[..bytes.len()].copy_from_slice(bytes);
+    (u64::from_le_bytes(key).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - FILTER_BITS)) as usize
+}
+
+fn forms(secret: &str) -> Vec<String> {
+    let quoted = Value::from(secret).to_string();
+    let escaped = &quoted[1..quoted.len() - 1];
+    let mut forms = vec![
+        secret.to_owned(),
+        secret.trim().to_owned(),
+        escaped.to_owned(),
+        // Go's JSON, which Helm and OpenTofu print.
+        escaped.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026"),
+        urlencode(secret),
+        STANDARD.encode(secret),
+    ];
+    // Inside a longer base64 text, a secret starts at one of three offsets.
+    for rest in (0..3).filter_map(|skip| secret.as_bytes().get(skip..)).filter(|rest| rest.len() >= 9) {
+        forms.push(STANDARD.encode(&rest[..rest.len() / 3 * 3]));
+    }
+    forms.sort();
+    forms.dedup();
+    forms
+}

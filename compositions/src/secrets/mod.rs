@@ -1,0 +1,179 @@
+//! Secret strings, and finding them again. Taint goes by value, so it survives storage and other programs' output.
+//!
+//! There are two searches. `within`, `taints` and `replace` find whole secrets only, since what they find is stored or
+//! changed. `scrub` and `mask` are for what people see, so they also hide parts and reshaped forms.
+
+mod exact;
+mod fragments;
+mod parts;
+
+use std::{
+    collections::BTreeSet,
+    fmt,
+    ops::Range,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use serde_json::Value;
+
+pub(crate) use self::exact::LONG;
+use self::{
+    exact::{Forms, Search},
+    fragments::Fragments,
+};
+use crate::json;
+
+pub const MASK: &str = "(secret)";
+
+/// Letters only, and valid base64, so that charts accept it wherever they accept a password.
+pub fn placeholder(number: usize) -> String {
+    let letter = |place: u32| char::from(b'a' + (number / 26_usize.pow(place) % 26) as u8);
+    format!("secretplaceholder{}{}{}", letter(2), letter(1), letter(0))
+}
+
+#[derive(Default)]
+pub struct Secrets {
+    known: BTreeSet<Arc<str>>,
+    in_order: Vec<Arc<str>>,
+    forms: Forms,
+    /// Of the first so many in `in_order`. It is filled in on use, since most sets never hide anything.
+    fragments: Mutex<(usize, Arc<Fragments>)>,
+}
+
+impl Clone for Secrets {
+    fn clone(&self) -> Self {
+        let fragments = Mutex::new(self.fragments.lock().unwrap_or_else(PoisonError::into_inner).clone());
+        Self { known: self.known.clone(), in_order: self.in_order.clone(), forms: self.forms.clone(), fragments }
+    }
+}
+
+impl fmt::Debug for Secrets {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{} secrets", self.known.len())
+    }
+}
+
+impl Secrets {
+    pub fn add(&mut self, text: &str) {
+        if text.trim().is_empty() || self.known.contains(text) {
+            return;
+        }
+        let secret = Arc::<str>::from(text);
+        self.known.insert(secret.clone());
+        self.forms.add(&secret);
+        self.in_order.push(secret);
+    }
+
+    /// Adds every string and number inside, but no keys.
+    pub fn add_all(&mut self, value: &Value) {
+        json::each_scalar(value, false, &mut |text| self.add(text));
+    }
+
+    pub fn extend(&mut self, other: &Secrets) {
+        other.known.iter().for_each(|secret| self.add(secret));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.known.is_empty()
+    }
+
+    /// The secrets that occur in the value, sorted.
+    pub fn within(&self, value: &Value) -> Vec<String> {
+        let mut found = BTreeSet::new();
+        json::each_scalar(value, true, &mut |text| found.extend(self.find(text).into_iter().map(|(_, secret)| secret)));
+        found.into_iter().map(String::from).collect()
+    }
+
+    pub fn taints(&self, value: &Value) -> bool {
+        let mut tainted = false;
+        json::each_scalar(value, true, &mut |text| tainted = tainted || self.taints_text(text));
+        tainted
+    }
+
+    pub fn taints_text(&self, text: &str) -> bool {
+        !self.find(text).is_empty()
+    }
+
+    /// Masks each secret and any telling part of one, however it is quoted, wrapped, cased or encoded.
+    pub fn scrub(&self, text: &str) -> String {
+        substitute(text, self.revealing(text).into_iter().map(|range| (range, "")).collect(), &|_| MASK.into())
+    }
+
+    /// Leaves that `scrub` would change become [`MASK`].
+    pub fn mask(&self, value: &Value) -> Value {
+        rewrite(value, &|key| self.scrub(key), &|leaf| if self.reveals(leaf) { MASK.into() } else { leaf.clone() })
+    }
+
+    /// Whether `mask` would change it.
+    pub fn reveals(&self, value: &Value) -> bool {
+        let mut reveals = false;
+        json::each_scalar(value, true, &mut |text| reveals = reveals || !self.revealing(text).is_empty());
+        reveals
+    }
+
+    /// Each secret becomes what `with` gives for it, which must tell nothing of it: see [`placeholder`].
+    pub fn replace(&self, value: &Value, with: &dyn Fn(&str) -> String) -> Value {
+        let in_text = |text: &str| substitute(text, self.find(text), with);
+        rewrite(value, &in_text, &|leaf| match leaf {
+            Value::String(text) => in_text(text).into(),
+            _ if self.taints(leaf) => 1.into(),
+            _ => leaf.clone(),
+        })
+    }
+
+    /// Whether any secret is shorter than [`LONG`].
+    pub(crate) fn has_short(&self) -> bool {
+        self.forms.has_short
+    }
+
+    /// Stops once its work is over the limit.
+    pub(crate) fn search(&self, text: &str, limit: usize) -> Search<'_> {
+        self.forms.search(text, limit)
+    }
+
+    fn find(&self, text: &str) -> Vec<(Range<usize>, &str)> {
+        self.search(text, usize::MAX).found
+    }
+
+    fn revealing(&self, text: &str) -> Vec<Range<usize>> {
+        if self.is_empty() {
+            return Vec::new();
+        }
+        // Text that is this hard to search consists mostly of pieces of secrets.
+        let limit = (text.len() + 64) << 10;
+        let search = self.search(text, limit);
+        if search.work > limit {
+            return std::iter::once(0..text.len()).collect();
+        }
+        search.found.into_iter().map(|(range, _)| range).chain(self.fragments().find(text)).collect()
+    }
+
+    fn fragments(&self) -> Arc<Fragments> {
+        let (count, fragments) = &mut *self.fragments.lock().unwrap_or_else(PoisonError::into_inner);
+        self.in_order[*count..].iter().for_each(|secret| Arc::make_mut(fragments).add(secret));
+        *count = self.in_order.len();
+        fragments.clone()
+    }
+}
+
+fn rewrite(value: &Value, in_key: &dyn Fn(&str) -> String, in_leaf: &dyn Fn(&Value) -> Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(|item| rewrite(item, in_key, in_leaf)).collect(),
+        Value::Object(map) => map.iter().map(|(key, item)| (in_key(key), rewrite(item, in_key, in_leaf))).collect(),
+        leaf => in_leaf(leaf),
+    }
+}
+
+/// Ranges that overlap are replaced as one.
+fn substitute(text: &str, mut found: Vec<(Range<usize>, &str)>, with: &dyn Fn(&str) -> String) -> String {
+    found.sort_by_key(|(range, _)| range.start);
+    let (mut result, mut done) = (String::new(), 0);
+    for (range, secret) in found {
+        if range.start >= done {
+            result.push_str(&text[done..range.start]);
+            result.push_str(&with(secret));
+        }
+        done = done.max(range.end);
+    }
+    result + &text[done..]
+}
