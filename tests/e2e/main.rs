@@ -13,5 +13,6 @@ mod osb;
 mod packages;
 mod portal;
 mod postgres;
+mod released;
 mod tofu;
 mod tofu_aws;

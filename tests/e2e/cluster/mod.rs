@@ -19,6 +19,7 @@ mod other_clusters;
 mod redis_failover;
 mod redis_kit;
 mod redis_service;
+mod released;
 mod secrets;
 mod tenant_text;
 mod workbench;
