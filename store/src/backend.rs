@@ -7,7 +7,7 @@ use futures::stream::BoxStream;
 
 use crate::{Error, Kind, Result};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr)]
 pub(crate) enum Table {
     Records(Kind),
     Blob,
@@ -23,9 +23,7 @@ impl Table {
     pub fn name(self) -> &'static str {
         match self {
             Self::Records(kind) => kind.name(),
-            Self::Blob => "Blob",
-            Self::Chunk => "Chunk",
-            Self::Seal => "Seal",
+            other => other.into(),
         }
     }
 

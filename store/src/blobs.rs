@@ -71,7 +71,7 @@ impl Vault {
             }
         }
         if started.elapsed() > UPLOAD_LIMIT {
-            return Err(Error::Unavailable(format!("writing blob {name} took too long")));
+            return Err(Error::unavailable(format!("writing blob {name} took too long")));
         }
         match self.put(Table::Blob, name, BTreeMap::new(), &upload.head(first_part), None).await {
             Err(Error::Conflict) => {

@@ -3,7 +3,24 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+use strum::VariantArray;
+
+/// The variants' names are part of the stored format.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    serde::Serialize,
+    serde::Deserialize,
+    strum::Display,
+    strum::IntoStaticStr,
+    VariantArray,
+)]
 pub enum Kind {
     Composite,
     Binding,
@@ -15,26 +32,10 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Kind; 7] =
-        [Self::Composite, Self::Binding, Self::Revision, Self::Quota, Self::Rollout, Self::Audit, Self::Sweep];
+    pub const ALL: [Kind; Self::VARIANTS.len()] = *Self::VARIANTS.first_chunk().unwrap();
 
-    /// Part of the stored format.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Composite => "Composite",
-            Self::Binding => "Binding",
-            Self::Revision => "Revision",
-            Self::Quota => "Quota",
-            Self::Rollout => "Rollout",
-            Self::Audit => "Audit",
-            Self::Sweep => "Sweep",
-        }
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
+        self.into()
     }
 }
 

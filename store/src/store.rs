@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use parking_lot::Mutex;
@@ -17,7 +18,7 @@ use crate::{BlobInfo, Change, Draft, Error, KeyRing, Kind, Leadership, Record, R
 
 const DEFAULT_LEASE: Duration = Duration::from_secs(15);
 const MAX_SUMMARY_CHARS: usize = 256;
-const KEY_RETRY: Duration = Duration::from_millis(500);
+const KEY_RETRIES: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(500)).without_max_times();
 
 #[derive(Clone)]
 pub struct Store {
@@ -132,14 +133,10 @@ impl Store {
         let changes = self.vault().backend.watch(Table::Records(kind)).filter_map(move |event| {
             let store = store.clone();
             async move {
-                loop {
-                    // Fails only while a newly rotated key cannot be fetched.
-                    match store.change(kind, &event).await {
-                        Ok(change) => return change,
-                        Err(error) => tracing::warn!(%error, "waiting for the sealing key"),
-                    }
-                    tokio::time::sleep(KEY_RETRY).await;
-                }
+                // Fails only while a newly rotated key cannot be fetched.
+                let change = (|| store.change(kind, &event)).retry(KEY_RETRIES);
+                let change = change.notify(|error, _| tracing::warn!(%error, "waiting for the sealing key"));
+                change.await.expect("the retries have no limit")
             }
         });
         changes.boxed()

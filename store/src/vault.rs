@@ -30,7 +30,7 @@ impl Seal {
     }
 
     pub async fn write(&self, backend: &dyn Backend, ring: &KeyRing, id: KeyId, replaces: Option<u64>) -> Result<u64> {
-        let body = serde_json::to_vec(self).map_err(Error::unavailable)?;
+        let body = serde_json::to_vec(self).map_err(Error::caused_by)?;
         let sealed = seal_under(ring, id, Table::Seal, SEAL, &body)?;
         backend.put(Table::Seal, SEAL, Content { summary: BTreeMap::new(), sealed }, replaces).await
     }
@@ -183,7 +183,7 @@ impl Vault {
 }
 
 fn seal_under(ring: &KeyRing, id: KeyId, table: Table, name: &str, body: &[u8]) -> Result<Vec<u8>> {
-    let missing = || Error::Unavailable(format!("the state was rotated to key {id}; restart this replica with it"));
+    let missing = || Error::unavailable(format!("the state was rotated to key {id}; restart this replica with it"));
     envelope::seal(ring.find(id).ok_or_else(missing)?, table, name, body)
 }
 

@@ -105,9 +105,9 @@ pub(super) async fn serve(client: &Client, table: Table, api: &Api<DynamicObject
 }
 
 async fn create_crd(client: &Client, table: Table) -> Result<()> {
-    let definition: CustomResourceDefinition = serde_json::from_value(crd(table)).map_err(Error::unavailable)?;
+    let definition: CustomResourceDefinition = serde_json::from_value(crd(table)).map_err(Error::caused_by)?;
     match answer(Api::all(client.clone()).create(&PostParams::default(), &definition)).await? {
-        Err(error) if has_code(&error, 403) => Err(Error::Unavailable(format!(
+        Err(error) if has_code(&error, 403) => Err(Error::unavailable(format!(
             "the CRD {}.{GROUP} is missing and Sutler may not create it; run `sutler crds | kubectl apply -f -`",
             plural(table)
         ))),

@@ -57,11 +57,10 @@ fn row(object: DynamicObject) -> Result<Row> {
     Ok(Row { version: version_of(&object.metadata)?, key: object.metadata.name.unwrap_or_default(), content })
 }
 
-/// Every item of a list, and the resourceVersion that they are current at.
 async fn all_pages<K: Clone, T, F: Future<Output = kube::Result<ObjectList<K>>>>(
     page: impl Fn(ListParams) -> F,
     convert: impl Fn(K) -> Result<T>,
-) -> Result<(Vec<T>, String)> {
+) -> Result<Vec<T>> {
     let mut items = Vec::new();
     let mut continue_token = None;
     loop {
@@ -71,13 +70,9 @@ async fn all_pages<K: Clone, T, F: Future<Output = kube::Result<ObjectList<K>>>>
         }
         continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
         if continue_token.is_none() {
-            return Ok((items, list.metadata.resource_version.unwrap_or_default()));
+            return Ok(items);
         }
     }
-}
-
-async fn snapshot(api: &Api<DynamicObject>) -> Result<(Vec<Row>, String)> {
-    all_pages(|params| async move { api.list(&params).await }, row).await
 }
 
 #[async_trait]
@@ -87,7 +82,8 @@ impl Backend for Kubernetes {
     }
 
     async fn list(&self, table: Table) -> Result<Vec<Row>> {
-        Ok(snapshot(&self.tables[&table]).await?.0)
+        let api = &self.tables[&table];
+        all_pages(|params| async move { api.list(&params).await }, row).await
     }
 
     async fn entries(&self, table: Table) -> Result<Vec<Entry>> {
@@ -96,11 +92,11 @@ impl Backend for Kubernetes {
             let second = object.metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second());
             Ok(Entry {
                 version: version_of(&object.metadata)?,
-                created: jiff::Timestamp::from_second(second).map_err(Error::unavailable)?,
+                created: jiff::Timestamp::from_second(second).map_err(Error::caused_by)?,
                 key: object.metadata.name.unwrap_or_default(),
             })
         };
-        Ok(all_pages(|params| async move { api.list_metadata(&params).await }, entry).await?.0)
+        all_pages(|params| async move { api.list_metadata(&params).await }, entry).await
     }
 
     async fn put(&self, table: Table, key: &str, content: Content, replaces: Option<u64>) -> Result<u64> {

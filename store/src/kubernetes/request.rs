@@ -1,5 +1,6 @@
 //! Requests to the API server: bounded in time, with answers sorted into the store's errors.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{Error, Result};
@@ -7,9 +8,9 @@ use crate::{Error, Result};
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The API server's own answer, or `Unavailable` if none comes in time.
-pub(super) async fn answer<T>(request: impl Future<Output = kube::Result<T>>) -> Result<kube::Result<T>> {
+pub(super) async fn answer<T>(request: impl Future<Output = T>) -> Result<T> {
     tokio::time::timeout(TIMEOUT, request).await.map_err(|_| {
-        Error::Unavailable(format!("the Kubernetes API server did not answer within {} s", TIMEOUT.as_secs()))
+        Error::unavailable(format!("the Kubernetes API server did not answer within {} s", TIMEOUT.as_secs()))
     })
 }
 
@@ -36,18 +37,19 @@ pub(super) fn has_code(error: &kube::Error, code: u16) -> bool {
 
 impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
-        match error {
+        let reason = match &error {
             kube::Error::Api(status) => match status.code {
-                409 => Error::Conflict,
-                413 => Error::TooLarge,
-                code => Error::Unavailable(format!("the Kubernetes API server answered {code}: {}", status.message)),
+                409 => return Error::Conflict,
+                413 => return Error::TooLarge,
+                code => format!("the Kubernetes API server answered {code}: {}", status.message),
             },
             other => {
-                let causes = std::iter::successors(Some(&other as &dyn std::error::Error), |error| error.source());
+                let causes = std::iter::successors(Some(other as &dyn std::error::Error), |error| error.source());
                 let root = causes.last().map(ToString::to_string).unwrap_or_default();
-                Error::Unavailable(format!("cannot reach the Kubernetes API server: {root}"))
+                format!("cannot reach the Kubernetes API server: {root}")
             }
-        }
+        };
+        Error::Unavailable { reason, source: Some(Arc::new(error)) }
     }
 }
 
@@ -64,7 +66,7 @@ mod cluster {
         for group in ["sutler.dev", "unserved.sutler.dev"] {
             let unserved = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", "Unserved"));
             let api = Api::<DynamicObject>::namespaced_with(client.clone(), "default", &unserved);
-            assert!(matches!(send_for("a", api.get("a")).await, Err(Error::Unavailable(_))));
+            assert!(matches!(send_for("a", api.get("a")).await, Err(Error::Unavailable { .. })));
         }
     }
 }

@@ -1,83 +1,78 @@
-//! The change feed: list, then watch from there; when a watch ends, resume it; when that fails, list again.
+//! The change feed: kube's watcher, started again from a new list after any error.
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::stream::{self, BoxStream, StreamExt};
-use kube::api::{Api, DynamicObject, WatchEvent, WatchParams};
+use kube::api::{Api, DynamicObject};
+use kube::runtime::watcher;
 
-use super::request::send;
-use super::{row, snapshot};
+use super::request::answer;
+use super::{PAGE, row};
 use crate::backend::{Event, Table};
 use crate::{Error, Result};
 
-/// The server ends each watch after this long, so a longer silence means a dead connection.
+/// The server ends each watch after this long. The watcher takes a longer silence for a dead connection, and resumes.
 const WATCH_SECONDS: u32 = 60;
-const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_delay(Duration::from_secs(3))
+    .without_max_times();
+
+type Watcher = BoxStream<'static, watcher::Result<watcher::Event<DynamicObject>>>;
 
 struct Feed {
     api: Api<DynamicObject>,
     table: Table,
-    /// Where to watch from; None if a list is due.
-    position: Option<String>,
-    watch: Option<BoxStream<'static, kube::Result<WatchEvent<DynamicObject>>>>,
-    pause: Duration,
+    watcher: Watcher,
+    backoff: ExponentialBackoff,
 }
 
 pub(super) fn events(api: Api<DynamicObject>, table: Table) -> BoxStream<'static, Event> {
-    let feed = Feed { api, table, position: None, watch: None, pause: FIRST_PAUSE };
+    let feed = Feed { watcher: start(&api), api, table, backoff: BACKOFF.build() };
     stream::unfold(feed, |mut feed| async move { Some((feed.next().await, feed)) }).boxed()
+}
+
+fn start(api: &Api<DynamicObject>) -> Watcher {
+    watcher(api.clone(), watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE)).boxed()
 }
 
 impl Feed {
     async fn next(&mut self) -> Event {
         loop {
-            match self.step().await {
-                Ok(Some(event)) => return event,
-                Ok(None) => {}
+            match self.try_next().await {
+                // A list says nothing about whether watching works, so only a change ends the backoff.
+                Ok(reset @ Event::Reset(_)) => return reset,
+                Ok(change) => {
+                    self.backoff = BACKOFF.build();
+                    return change;
+                }
                 Err(error) => {
                     tracing::warn!(%error, kind = self.table.name(), "lost the watch on records; listing them again");
-                    (self.position, self.watch) = (None, None);
-                    tokio::time::sleep(self.pause).await;
-                    self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+                    // The watcher itself would resume, and so skip an event that it could not decode.
+                    self.watcher = start(&self.api);
+                    tokio::time::sleep(self.backoff.next().unwrap_or_default()).await;
                 }
             }
         }
     }
 
-    async fn step(&mut self) -> Result<Option<Event>> {
-        let Some(position) = &self.position else {
-            let (rows, position) = snapshot(&self.api).await?;
-            self.position = Some(position);
-            return Ok(Some(Event::Reset(rows)));
-        };
-        let Some(watch) = &mut self.watch else {
-            let params = WatchParams::default().timeout(WATCH_SECONDS);
-            self.watch = Some(send(self.api.watch(&params, position)).await?.boxed());
-            return Ok(None);
-        };
-        let heard = tokio::time::timeout(SILENCE, watch.next()).await;
-        let Some(heard) = heard.map_err(|_| Error::unavailable("the watch fell silent"))? else {
-            self.watch = None;
-            // Keeps a server that ends every watch at once from being asked in a tight loop.
-            tokio::time::sleep(Duration::from_millis(20)).await;
-            return Ok(None);
-        };
-        let (position, event) = match heard? {
-            WatchEvent::Added(object) | WatchEvent::Modified(object) => {
-                let row = row(object)?;
-                (row.version.to_string(), Some(Event::Put(row)))
+    async fn try_next(&mut self) -> Result<Event> {
+        let mut listed = Vec::new();
+        let mut next = self.watcher.next().await;
+        loop {
+            match next.ok_or_else(|| Error::unavailable("the watch ended"))?.map_err(Error::caused_by)? {
+                watcher::Event::Init => listed.clear(),
+                watcher::Event::InitApply(object) => listed.push(row(object)?),
+                watcher::Event::InitDone => return Ok(Event::Reset(listed)),
+                watcher::Event::Apply(object) => return row(object).map(Event::Put),
+                watcher::Event::Delete(object) => {
+                    return row(object).map(|row| Event::Delete { key: row.key, version: row.version });
+                }
             }
-            WatchEvent::Deleted(object) => {
-                let row = row(object)?;
-                (row.version.to_string(), Some(Event::Delete { key: row.key, version: row.version }))
-            }
-            WatchEvent::Bookmark(bookmark) => (bookmark.metadata.resource_version, None),
-            WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
-        };
-        (self.position, self.pause) = (Some(position), FIRST_PAUSE);
-        Ok(event)
+            // A list is under way, and the watcher puts no time limit on its pages.
+            next = answer(self.watcher.next()).await?;
+        }
     }
 }
 
@@ -90,15 +85,20 @@ mod cluster {
     use crate::backend::{Backend, Content};
 
     #[tokio::test]
-    async fn an_expired_watch_gives_a_reset() {
+    async fn a_failed_watch_or_a_list_that_hangs_gives_a_whole_reset() {
         let namespace = Namespace::uncreated();
         let (backend, _) = crate::kubernetes::open(&client().await, &namespace).await.unwrap();
         let table = Table::Blob;
         backend.put(table, "a", Content { summary: Default::default(), sealed: vec![1] }, None).await.unwrap();
 
-        let api = backend.tables[&table].clone();
-        let mut feed = Feed { api, table, position: Some("1".into()), watch: None, pause: FIRST_PAUSE };
-        let event = tokio::time::timeout(PATIENCE, feed.next()).await.unwrap();
-        assert!(matches!(event, Event::Reset(rows) if rows.len() == 1));
+        let api = &backend.tables[&table];
+        let failed = vec![Err(watcher::Error::NoResourceVersion)];
+        let half_listed = vec![Ok(watcher::Event::Init), Ok(watcher::Event::InitApply(api.get("a").await.unwrap()))];
+        for events in [failed, half_listed] {
+            let watcher = stream::iter(events).chain(stream::pending()).boxed();
+            let mut feed = Feed { api: api.clone(), table, watcher, backoff: BACKOFF.build() };
+            let event = tokio::time::timeout(PATIENCE, feed.next()).await.unwrap();
+            assert!(matches!(event, Event::Reset(rows) if rows.len() == 1));
+        }
     }
 }

@@ -4,16 +4,17 @@ use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use async_trait::async_trait;
+use backon::{ConstantBuilder, Retryable};
 
 use crate::backend::KeyHome;
 use crate::{Error, Result};
 
 const PRIVATE: u32 = 0o600;
-/// Long enough for a predecessor that is just ending.
-const LOCK_WAIT: Duration = Duration::from_secs(3);
+/// Three seconds, which is long enough for a predecessor that is just ending.
+const LOCK_RETRIES: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(10)).with_max_times(300);
 
 fn open_private(path: &Path) -> io::Result<File> {
     OpenOptions::new().write(true).create(true).truncate(false).mode(PRIVATE).open(path)
@@ -37,19 +38,14 @@ pub(super) fn prepare(path: &Path) -> io::Result<PathBuf> {
 
 /// The kernel releases the lock when the process ends, however it ends.
 pub(super) async fn lock(database: &Path) -> Result<File> {
-    let file = open_private(&database.with_added_extension("lock")).map_err(Error::unavailable)?;
-    let started = Instant::now();
-    loop {
-        match file.try_lock() {
-            Ok(()) => return Ok(file),
-            Err(TryLockError::WouldBlock) if started.elapsed() < LOCK_WAIT => {
-                tokio::time::sleep(Duration::from_millis(10)).await;
-            }
-            Err(TryLockError::WouldBlock) => {
-                return Err(Error::unavailable("it is in use by another Sutler; replicas need `--state kubernetes`"));
-            }
-            Err(TryLockError::Error(error)) => return Err(Error::unavailable(error)),
+    let file = open_private(&database.with_added_extension("lock")).map_err(Error::caused_by)?;
+    let try_lock = || async { file.try_lock() };
+    match try_lock.retry(LOCK_RETRIES).when(|error| matches!(error, TryLockError::WouldBlock)).await {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => {
+            Err(Error::unavailable("it is in use by another Sutler; replicas need `--state kubernetes`"))
         }
+        Err(TryLockError::Error(error)) => Err(Error::caused_by(error)),
     }
 }
 
@@ -73,8 +69,8 @@ impl KeyFile {
         File::open(folder)?.sync_all()
     }
 
-    fn failed(&self, error: &io::Error) -> Error {
-        Error::Unavailable(format!("{self}: {error}"))
+    fn failed(&self, error: io::Error) -> Error {
+        Error::caused_by(error).at(self)
     }
 }
 
@@ -89,7 +85,7 @@ impl KeyHome for KeyFile {
     async fn read(&self) -> Result<Option<String>> {
         match tokio::fs::read_to_string(&self.path).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            text => text.map(Some).map_err(|error| self.failed(&error)),
+            text => text.map(Some).map_err(|error| self.failed(error)),
         }
     }
 
@@ -98,6 +94,6 @@ impl KeyHome for KeyFile {
         if self.read().await?.as_deref() != expected {
             return Err(Error::Conflict);
         }
-        self.replace(text).map_err(|error| self.failed(&error))
+        self.replace(text).map_err(|error| self.failed(error))
     }
 }

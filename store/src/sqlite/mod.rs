@@ -32,7 +32,7 @@ type Columns = (String, u64, String, Vec<u8>);
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
-        Error::unavailable(error)
+        Error::caused_by(error)
     }
 }
 
@@ -44,15 +44,11 @@ pub(crate) struct Sqlite {
 }
 
 pub(crate) async fn open(path: &Path) -> Result<(Sqlite, KeyFile)> {
-    open_with(path, SqliteConnectOptions::new()).await.map_err(|error| match error {
-        Error::Unavailable(cause) => Error::Unavailable(format!("{}: {cause}", path.display())),
-        Error::Unreadable(cause) => Error::Unreadable(format!("{}: {cause}", path.display())),
-        other => other,
-    })
+    open_with(path, SqliteConnectOptions::new()).await.map_err(|error| error.at(path.display()))
 }
 
 async fn open_with(path: &Path, options: SqliteConnectOptions) -> Result<(Sqlite, KeyFile)> {
-    let path = files::prepare(path).map_err(Error::unavailable)?;
+    let path = files::prepare(path).map_err(Error::caused_by)?;
     let lock = files::lock(&path).await?;
     let options = options.filename(&path).disable_statement_logging();
     let mut connection = options.clone().connect().await?;
@@ -160,7 +156,7 @@ impl Backend for Sqlite {
         let query = sqlx::query_as("SELECT key, version, created FROM records WHERE kind = ? ORDER BY key");
         let found: Vec<(String, u64, i64)> = query.bind(table.name()).fetch_all(&self.readers).await?;
         let entry = |(key, version, created)| {
-            Ok(Entry { key, version, created: jiff::Timestamp::from_second(created).map_err(Error::unavailable)? })
+            Ok(Entry { key, version, created: jiff::Timestamp::from_second(created).map_err(Error::caused_by)? })
         };
         found.into_iter().map(entry).collect()
     }
@@ -194,7 +190,10 @@ mod tests {
 
         let first = sqlite.put(Table::Blob, "a", content(10), None).await.unwrap();
         let refused = sqlite.put(Table::Blob, "a", content(500_000), Some(first)).await;
-        assert!(matches!(&refused, Err(Error::Unavailable(cause)) if cause.contains("full")), "{refused:?}");
+        assert!(
+            matches!(&refused, Err(Error::Unavailable { reason, source: Some(_) }) if reason.contains("full")),
+            "{refused:?}"
+        );
         assert_eq!(sqlite.get(Table::Blob, "a").await.unwrap().unwrap().content.sealed.len(), 10);
         let second = sqlite.put(Table::Blob, "a", content(20), Some(first)).await.unwrap();
 

@@ -120,7 +120,7 @@ async fn apply(connection: &mut SqliteConnection, write: &Write, version: i64) -
     let kind = write.table.name();
     let mut query = sqlx::query(statement).bind(kind).bind(&write.key).bind(write.expected.map(u64::cast_signed));
     if let Some(content) = &write.content {
-        let summary = serde_json::to_string(&content.summary).map_err(Error::unavailable)?;
+        let summary = serde_json::to_string(&content.summary).map_err(Error::caused_by)?;
         query = query.bind(version).bind(summary).bind(&content.sealed);
     }
     if query.execute(&mut *connection).await?.rows_affected() > 0 {

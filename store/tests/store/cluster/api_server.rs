@@ -35,9 +35,10 @@ async fn an_outage_gives_errors_and_the_feed_catches_up() {
     assert!(matches!(next(&mut feed).await, Change::Put(_)));
 
     link.set_up(false);
-    assert!(matches!(store.ping().await, Err(Error::Unavailable(_))));
-    assert!(matches!(store.get(KIND, "old").await, Err(Error::Unavailable(_))));
-    assert!(matches!(store.delete(KIND, "old", None).await, Err(Error::Unavailable(_))));
+    let outage = store.ping().await.unwrap_err();
+    assert!(matches!(outage, Error::Unavailable { .. }) && std::error::Error::source(&outage).is_some(), "{outage:?}");
+    assert!(matches!(store.get(KIND, "old").await, Err(Error::Unavailable { .. })));
+    assert!(matches!(store.delete(KIND, "old", None).await, Err(Error::Unavailable { .. })));
     direct.delete(KIND, "old", None).await.unwrap();
     direct.create(KIND, draft("new", "")).await.unwrap();
 

@@ -43,7 +43,7 @@ async fn a_replica_without_the_new_key_stops_writing() {
     let behind = site.open_with(&[1]).await.unwrap();
     site.open_with(&[2, 1]).await.unwrap().rotate_key().await.unwrap();
     eventually("it refuses to write", || async {
-        matches!(behind.create(KIND, draft("a", "")).await, Err(Error::Unavailable(why)) if why.contains("rotated"))
+        matches!(behind.create(KIND, draft("a", "")).await, Err(Error::Unavailable { reason, .. }) if reason.contains("rotated"))
     })
     .await;
 }
