@@ -22,6 +22,15 @@ spec:
         chart: ./chart
         namespace: "{{resources.home.object.metadata.name}}"
         values: {memory: "{{plan.memory}}", password: "{{resources.admin.value}}"}
+  outputs:
+    host: "redis.{{resources.server.namespace}}.svc"
   binding:
+    resources:
+      password:
+        password: {length: 32}
+      login:
+        redis:
+          server: {host: "{{outputs.host}}", password: "{{resources.admin.value}}"}
+          passwords: ["{{binding.resources.password.value}}"]
     credentials:
-      uri: "redis://:{{resources.admin.value}}@redis.{{resources.server.namespace}}.svc:6379"
+      uri: "redis://{{binding.resources.login.user}}:{{binding.resources.password.value}}@{{outputs.host}}:6379"

@@ -29,14 +29,17 @@ spec:
       port: {}
     server:
       process:
-        command: [redis-server, redis.conf]
+        command: [sh, start.sh]
         port: "{{resources.listener.value}}"
         files:
-          # The password goes in a private file, because every user of the machine can read a command line.
+          # Redis saves the bindings' users in users.acl, and ignores requirepass once it has such a file.
+          start.sh: |
+            { echo 'user default on #{{sha256 resources.admin.value}} ~* &* +@all'; grep -sv '^user default ' users.acl; } >new.acl
+            mv new.acl users.acl && exec redis-server redis.conf
           redis.conf: |
             bind 127.0.0.1
             port {{resources.listener.value}}
-            requirepass {{resources.admin.value}}
+            aclfile users.acl
             appendonly yes
             save ""
             maxmemory {{plan.memory}}
@@ -45,8 +48,16 @@ spec:
     host: 127.0.0.1
     port: "{{resources.listener.value}}"
   binding:
+    resources:
+      password:
+        password: {length: 32}
+      login:
+        redis:
+          server: {host: "{{outputs.host}}", port: "{{outputs.port}}", password: "{{resources.admin.value}}"}
+          passwords: ["{{binding.resources.password.value}}"]
     credentials:
       host: "{{outputs.host}}"
       port: "{{outputs.port}}"
-      password: "{{resources.admin.value}}"
-      uri: "redis://default:{{urlencode resources.admin.value}}@{{outputs.host}}:{{outputs.port}}"
+      username: "{{binding.resources.login.user}}"
+      password: "{{binding.resources.password.value}}"
+      uri: "redis://{{binding.resources.login.user}}:{{binding.resources.password.value}}@{{outputs.host}}:{{outputs.port}}"

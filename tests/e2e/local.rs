@@ -1,8 +1,19 @@
 //! `examples/local`, which needs no cluster.
 
 use redis::AsyncTypedCommands;
-use serde_json::json;
+use serde_json::{Value, json};
 use sutler_tests::{Broker, Store, wait::eventually};
+
+pub async fn write(credentials: &Value) -> redis::RedisResult<()> {
+    let client = redis::Client::open(credentials["uri"].as_str().unwrap())?;
+    client.get_multiplexed_async_connection().await?.set("key", "value").await
+}
+
+/// The server answers, and says no.
+pub async fn assert_refused(credentials: &Value) {
+    let error = write(credentials).await.unwrap_err();
+    assert!(error.kind() == redis::ErrorKind::AuthenticationFailed || error.code() == Some("NOAUTH"), "{error}");
+}
 
 #[tokio::test]
 async fn a_local_redis_is_ordered_used_kept_across_a_restart_and_deleted() {
@@ -13,17 +24,25 @@ async fn a_local_redis_is_ordered_used_kept_across_a_restart_and_deleted() {
     let client = redis::Client::open(credentials["uri"].as_str().unwrap()).unwrap();
     let connect = || client.get_multiplexed_async_connection();
     connect().await.unwrap().set("greeting", "hello").await.unwrap();
+    let revoked = instance.bind("revoked", json!({})).await.credentials();
+    assert_ne!(revoked["password"], credentials["password"]);
+    write(&revoked).await.unwrap();
+    instance.unbind("revoked").await.succeeded();
+    assert_refused(&revoked).await;
 
     instance.update(json!({"plan_id": "redis-large"})).await.succeeded();
+    // The update restarted the server, which must know the user without Sutler's help.
+    write(&credentials).await.unwrap();
     assert!(broker.terminate().await.success());
     broker.restart().await;
     let kept = eventually("Redis is back", || async { connect().await?.get("greeting").await }).await;
     assert_eq!(kept.as_deref(), Some("hello"));
     assert_eq!(instance.fetch_binding("app").await.expect(200).body["credentials"], credentials);
+    assert_refused(&revoked).await;
+    assert_refused(&json!({"uri": format!("redis://127.0.0.1:{}", credentials["port"])})).await;
 
-    instance.unbind("app").await.succeeded();
     instance.deprovision().await.succeeded();
-    assert!(connect().await.is_err());
+    assert!(connect().await.unwrap_err().is_connection_refusal());
     instance.start_deprovision().await.expect(410);
     assert!(!broker.log().contains(credentials["password"].as_str().unwrap()));
 }

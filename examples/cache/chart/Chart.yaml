@@ -1,4 +1,4 @@
 apiVersion: v2
 name: cache
-description: One Redis without a disk
+description: One Redis that keeps only its users on disk
 version: 1.0.0

@@ -57,25 +57,19 @@ async fn a_redis_is_ordered_watched_bound_used_changed_and_deleted() {
     browser.see_in("[aria-current=true]", "large").await;
     browser.choose("Eviction", "allkeys-lru").await;
     browser.click("Preview change").await;
-    // The file holds the password, so all of it is masked.
     let preview = browser.see("From plan small to large").await;
     assert!(preview.contains("default (noeviction)") && preview.contains("allkeys-lru"), "{preview}");
-    assert!(preview.contains("/files/redis.conf") && !preview.contains("requirepass"), "{preview}");
-    let setting = |name: &'static str| async {
+    assert!(preview.contains("/files/redis.conf") && preview.contains("512mb"), "{preview}");
+    let setting = async |name: &str| {
         let mut connection = client.get_multiplexed_async_connection().await.unwrap();
-        redis::cmd("CONFIG")
-            .arg("GET")
-            .arg(name.to_owned())
-            .query_async::<(String, String)>(&mut connection)
-            .await
-            .unwrap()
-            .1
+        let info: redis::InfoDict = redis::cmd("INFO").arg("memory").query_async(&mut connection).await.unwrap();
+        info.get::<String>(name).unwrap()
     };
     assert_eq!(setting("maxmemory").await, (64 << 20).to_string());
     browser.click("Apply change").await;
     browser.see_in("#timeline", "update succeeded").await;
     assert_eq!(setting("maxmemory").await, (512 << 20).to_string());
-    assert_eq!(setting("maxmemory-policy").await, "allkeys-lru");
+    assert_eq!(setting("maxmemory_policy").await, "allkeys-lru");
     let kept = client.get_multiplexed_async_connection().await.unwrap().get("greeting").await.unwrap();
     assert_eq!(kept.as_deref(), Some("hello"));
 

@@ -2,13 +2,12 @@
 
 mod ways_in;
 
-use redis::AsyncTypedCommands;
 use reqwest::{Certificate, Client};
-use serde_json::json;
+use serde_json::{Value, json};
 use sutler_tests::{
     Broker, Store,
     broker::Osb,
-    cluster::{ControlPlane, Namespace, kubeconfig},
+    cluster::{ControlPlane, Namespace, kubeconfig, kubectl},
     free_port,
     sql::{Session, SqlServer},
     wait::eventually,
@@ -19,9 +18,10 @@ use super::{
     pages::{example, read},
     shell::{Shell, assert_holds},
 };
+use crate::local::{assert_refused, write};
 
 #[tokio::test]
-async fn the_readmes_service_gives_a_redis_that_answers() {
+async fn the_readmes_service_gives_each_binding_a_login_of_its_own() {
     let broker = Broker::on(Store::Kubernetes).file("catalog.yaml", &example("README.md", "kind: Service"));
     let broker = ["Chart.yaml", "values.yaml", "templates/redis.yaml"].iter().fold(broker, |broker, name| {
         let text = read(format!("examples/cache/chart/{name}")).replace("docker.io/library/redis:7", "localhost/redis");
@@ -31,12 +31,22 @@ async fn the_readmes_service_gives_a_redis_that_answers() {
     let instance = broker.osb().instance("sessions", "cache", "small");
     let ordered = instance.provision(json!({})).await;
     let slug = broker.cli(["list", "-o=json"]).await.json()[0]["slug"].as_str().unwrap().to_owned();
-    let _home = Namespace { name: slug };
+    let home = Namespace { name: slug };
     ordered.succeeded();
-    let credentials = instance.bind("app", json!({})).await.credentials();
-    let client = redis::Client::open(credentials["uri"].as_str().unwrap()).unwrap();
-    eventually("Redis answers", || async { client.get_multiplexed_async_connection().await?.set("a", "b").await })
-        .await;
+    let kept = instance.bind("app", json!({})).await.credentials();
+    let revoked = instance.bind("revoked", json!({})).await.credentials();
+    let password = |credentials: &Value| credentials["uri"].as_str()?.split([':', '@']).nth(2).map(str::to_owned);
+    assert_ne!(password(&kept), password(&revoked));
+    eventually("Redis answers", || write(&revoked)).await;
+    instance.unbind("revoked").await.succeeded();
+    assert_refused(&revoked).await;
+
+    // Sutler is paused, so the new pod has only its own disk to know the users from.
+    broker.cli(["pause", "sessions"]).await.ok();
+    kubectl(["delete", "pods", "--all", "-n", &home]).await;
+    eventually("Redis is back", || write(&kept)).await;
+    assert_refused(&revoked).await;
+    assert_refused(&json!({"uri": format!("redis://redis.{home}.svc")})).await;
 
     let shell = Shell::new().env("KUBECONFIG", kubeconfig());
     let listed = shell.run(&example("docs/state.md", "kubectl get").fill("NAMESPACE", broker.namespace())).await;
