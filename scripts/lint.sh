@@ -35,13 +35,19 @@ lint_javascript() {
     "$CACHE/typescript/node_modules/.bin/tsc" --noEmit --allowJs --checkJs --strict --target es2022 broker/assets/*.js
 }
 
+# Once the crates are downloaded, this needs no network.
+lint_dependencies() {
+  conda_install "$CACHE/cargo-deny" cargo-deny=0.19.0 &&
+    PATH=$CACHE/cargo-deny/bin:$PATH cargo deny --locked check licenses bans
+}
+
 dev_lint() {
   local check exports failed=
   (($# == 0)) || usage
   need shellcheck shellcheck
   exports=$(tests/tools/kubernetes.sh)
   eval "$exports"
-  for check in shell javascript charts rust; do
+  for check in shell javascript charts dependencies rust; do
     say "checking $check"
     "lint_$check" || failed+=" $check"
   done
