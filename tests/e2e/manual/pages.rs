@@ -2,6 +2,7 @@
 
 use std::{fs, ops::Deref, path::Path};
 
+use proc_macro2::{TokenStream, TokenTree};
 use sutler_tests::repo_root;
 use walkdir::WalkDir;
 
@@ -103,18 +104,49 @@ impl Deref for Example {
     }
 }
 
+/// The page and the words of each call of `example`. Comments and strings hold no tokens, so they claim nothing.
+fn claims_in(source: TokenStream) -> Vec<[String; 2]> {
+    let mut claims = Vec::new();
+    let mut is_call = false;
+    for token in source {
+        if let TokenTree::Group(group) = &token {
+            match &group.stream().into_iter().collect::<Vec<_>>()[..] {
+                [TokenTree::Literal(page), _, TokenTree::Literal(words), ..] if is_call => {
+                    claims.push([page, words].map(|literal| literal.to_string().trim_matches('"').to_owned()));
+                }
+                _ => claims.extend(claims_in(group.stream())),
+            }
+        }
+        is_call = matches!(&token, TokenTree::Ident(name) if name == "example");
+    }
+    claims
+}
+
+#[test]
+fn only_a_real_call_claims_a_block() {
+    let source = r##"
+        /// example("a.md", "doc comment")
+        fn test() {
+            // example("a.md", "line comment");
+            /* example("a.md", "block comment"); */
+            let text = r#"example("a.md", "string")"#;
+            other_example("a.md", "other function");
+            assert!(example("a.md", "redis://real").is_empty());
+        }"##;
+    assert_eq!(claims_in(source.parse().unwrap()), [["a.md", "redis://real"]]);
+}
+
 #[test]
 fn every_code_block_is_claimed_by_a_test() {
-    let sources: String = files("tests/e2e", ".rs").into_iter().map(read).collect();
-    let calls = sources.split(concat!("example", "(")).filter(|rest| rest.trim_start().starts_with('"'));
-    let claims: Vec<Vec<_>> = calls.map(|rest| rest.split('"').skip(1).step_by(2).take(2).collect()).collect();
+    let sources = files("tests/e2e", ".rs").into_iter().map(|path| read(path).parse().unwrap());
+    let claims: Vec<_> = sources.flat_map(claims_in).collect();
     let mut faults = Vec::new();
     for path in pages() {
         let page = Page::at(&path);
         for block in page.blocks.iter().filter(|block| block.language != "text") {
             if block.language.is_empty() {
                 faults.push(format!("{path}:{}: name the block's language, or `text` for output", block.line));
-            } else if !claims.iter().any(|claim| claim[0] == path && block.text.contains(claim[1])) {
+            } else if !claims.iter().any(|claim| claim[0] == path && block.text.contains(&claim[1])) {
                 faults.push(format!("{path}:{}: no test runs this block", block.line));
             }
         }
