@@ -29,7 +29,7 @@ pub struct App {
 impl App {
     /// `Engine::wait`, cut short when the server stops.
     pub async fn wait(&self, receipt: &Receipt, patience: Duration) -> Polled {
-        let waited = self.closing.run_until_cancelled(self.engine.wait(receipt, patience)).await;
+        let waited = self.closing.run_until_cancelled(self.engine.queries.wait(receipt, patience)).await;
         waited.unwrap_or_else(|| Polled::Is(receipt.progress.clone()))
     }
 }

@@ -25,7 +25,10 @@ fn main() -> ExitCode {
     }
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     cli::run().unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        // Some errors quote their source themselves.
+        let chain = error.chain().map(ToString::to_string);
+        let told = chain.reduce(|told, cause| if told.contains(&cause) { told } else { format!("{told}: {cause}") });
+        eprintln!("error: {}", told.unwrap_or_default());
         ExitCode::FAILURE
     })
 }

@@ -13,7 +13,7 @@ use humantime::parse_duration;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use sutler_catalog::Catalog;
 use sutler_compositions::kind::Kinds;
-use sutler_engine::{Engine, Parts, Settings};
+use sutler_engine::{Clock, Engine, Parts, Random, Settings};
 use sutler_kube_provider::Clusters;
 use sutler_process_provider::{GRACE, Supervisor};
 use sutler_store::{KeyRing, Store};
@@ -163,8 +163,8 @@ impl EngineOptions {
             .with_context(|| format!("the cache folder {} cannot be used (see --cache-dir)", dir.display()))
     }
 
-    pub async fn start(&self, state: &StateOptions, site: Site<'_>, catalog: Catalog) -> Result<Running> {
-        let Site { home, store, cache_dir, registry } = site;
+    pub async fn start(&self, state: &StateOptions, foundation: Foundation<'_>, catalog: Catalog) -> Result<Running> {
+        let Foundation { home, store, cache_dir, registry } = foundation;
         let leadership = store.leadership();
         let seat = leadership.clone();
         let supervisor = Arc::new(Supervisor::new(supervise_command()?, Arc::new(move || seat.is_held())));
@@ -179,11 +179,13 @@ impl EngineOptions {
             sutler_tofu_provider::providers(supervisor.clone(), cache_dir.to_owned(), foreign_run_wait),
         ];
         let parts = Parts {
-            store: store.clone(),
-            leadership,
-            catalog,
+            storage: Arc::new(store.clone()),
+            election: Arc::new(leadership),
+            catalog: Arc::new(catalog),
             providers: providers.concat(),
             secret_reader: clusters,
+            clock: Clock::system(),
+            random: Random::system(),
             registry: registry.clone(),
             settings: Settings {
                 cache_dir: cache_dir.to_owned(),
@@ -198,7 +200,7 @@ impl EngineOptions {
 }
 
 /// What an engine is started on.
-pub struct Site<'a> {
+pub struct Foundation<'a> {
     pub home: &'a Home,
     pub store: &'a Store,
     pub cache_dir: &'a Path,

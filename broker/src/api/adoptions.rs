@@ -8,14 +8,14 @@ use super::{
 };
 
 pub async fn preview_adoption(call: Call, _: Nothing, adoption: Adoption) -> Answer<Json<AdoptionPreview>> {
-    Ok(Json(call.app.engine.preview_adoption(&call.caller, &adoption).await?))
+    Ok(Json(call.app.engine.operations.preview_adoption(&call.caller, &adoption).await?))
 }
 
 pub async fn adopt(call: Call, _: Nothing, adoption: Adoption) -> Answer<Accepted<AdoptionProgress>> {
-    Ok(Accepted(call.app.engine.adopt(&call.caller, &adoption).await?))
+    Ok(Accepted(call.app.engine.operations.adopt(&call.caller, &adoption).await?))
 }
 
 pub async fn poll_adoption(call: Call, at: Locator, _: Nothing) -> Answer<Json<AdoptionProgress>> {
     let reference = InstanceRef::new(at.platform.as_deref().unwrap_or(NATIVE_PLATFORM), call.segment("{instance}")?);
-    Ok(Json(call.app.engine.adoption_progress(&call.caller, &reference).await?))
+    Ok(Json(call.app.engine.operations.adoption_progress(&call.caller, &reference).await?))
 }

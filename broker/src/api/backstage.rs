@@ -44,7 +44,7 @@ pub async fn entities(call: Call, query: Query, _: Nothing) -> Answer<Entities> 
     let origin = links::origin(&call.app, &call.request);
     let (engine, caller) = (call.app.engine.clone(), call.caller);
     let written = web::block(move || {
-        let (catalog, instances) = (engine.catalog(), engine.instances(&caller));
+        let (catalog, instances) = (engine.catalog(), engine.queries.instances(&caller));
         let owner = query.owner.as_deref().unwrap_or("platform");
         let services = catalog.services.iter().filter(|service| caller.is_offered(service));
         let slugs: std::collections::HashMap<_, _> =
@@ -57,7 +57,7 @@ pub async fn entities(call: Call, query: Query, _: Nothing) -> Answer<Entities> 
         let entities: Vec<_> = services.map(|service| offering(service, owner, &origin)).chain(of_instances).collect();
         serde_saphyr::to_string_multiple(&entities).map_err(|error| error.to_string())
     });
-    Ok(Entities(written.await.map_err(|error| error.to_string()).flatten().map_err(Error::Internal)?))
+    Ok(Entities(written.await.map_err(|error| error.to_string()).flatten().map_err(Error::internal)?))
 }
 
 /// Backstage takes letters and digits, joined by single `-`, `_` or `.`. Other text gets a digest, to stay distinct.

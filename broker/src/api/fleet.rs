@@ -3,8 +3,8 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{StreamExt, stream};
 use sutler_engine::{
-    AuditEntry, AuditFilter, ExportOrder, Exported, ImportReport, PreviewRequest, QuotaUsage, RevisionView, Rollout,
-    RolloutOrder, Survey, Switched,
+    AuditEntry, AuditFilter, ExportOrder, Exported, ImportReport, PreviewRequest, PreviewRun, QuotaUsage, RevisionView,
+    Rollout, RolloutOrder, Switched,
 };
 
 use super::{
@@ -14,16 +14,16 @@ use super::{
 };
 
 pub async fn switch_all(call: Call, _: Nothing, body: SwitchMany) -> Answer<Json<Switched>> {
-    Ok(Json(call.app.engine.switch_all(&call.caller, &body.filter, body.action).await?))
+    Ok(Json(call.app.engine.operations.switch_all(&call.caller, &body.filter, body.action, &[]).await?))
 }
 
 pub async fn preview(call: Call, _: Nothing, body: PreviewOrder) -> Answer<Lines<PreviewLine>> {
     let PreviewOrder { source, service, to, live, quick } = body;
-    let survey = call.app.engine.preview(&call.caller, PreviewRequest { source, service, to, live }).await?;
+    let survey = call.app.engine.previews.preview(&call.caller, PreviewRequest { source, service, to, live }).await?;
     let first = survey.report();
     let rest = Some(survey).filter(|_| first.unchecked > 0 && !quick);
     // It is driven by the connection, so it ends when the caller hangs up.
-    let refine = |survey: Option<Survey>| async move {
+    let refine = |survey: Option<PreviewRun>| async move {
         let mut survey = survey?;
         Some(match survey.refine().await {
             Ok(0) => (PreviewLine::Preview(survey.report()), None),
@@ -35,40 +35,40 @@ pub async fn preview(call: Call, _: Nothing, body: PreviewOrder) -> Answer<Lines
 }
 
 pub async fn rollouts(call: Call, query: RolloutQuery, _: Nothing) -> Answer<Json<Vec<Rollout>>> {
-    Ok(Json(call.app.engine.rollouts(&call.caller, query.service.as_deref()).await?))
+    Ok(Json(call.app.engine.rollouts.list(&call.caller, query.service.as_deref()).await?))
 }
 
 pub async fn start_rollout(call: Call, _: Nothing, order: RolloutOrder) -> Answer<Accepted<RolloutStarted>> {
-    let rollout = call.app.engine.start_rollout(&call.caller, &call.segment("{service}")?, &order).await?;
+    let rollout = call.app.engine.rollouts.start(&call.caller, &call.segment("{service}")?, &order).await?;
     Ok(Accepted(RolloutStarted { rollout }))
 }
 
 pub async fn cancel_rollout(call: Call, _: Nothing, _: Nothing) -> Answer<Json<Rollout>> {
-    Ok(Json(call.app.engine.cancel_rollout(&call.caller, &call.segment("{service}")?).await?))
+    Ok(Json(call.app.engine.rollouts.cancel(&call.caller, &call.segment("{service}")?, false).await?))
 }
 
 pub async fn revisions(call: Call, _: Nothing, _: Nothing) -> Answer<Json<Vec<RevisionView>>> {
-    Ok(Json(call.app.engine.revisions(&call.caller, &call.segment("{service}")?).await?))
+    Ok(Json(call.app.engine.previews.revisions(&call.caller, &call.segment("{service}")?).await?))
 }
 
 pub async fn audit(call: Call, filter: AuditFilter, _: Nothing) -> Answer<Json<Vec<AuditEntry>>> {
-    Ok(Json(call.app.engine.audit_trail(&call.caller, &filter).await?))
+    Ok(Json(call.app.engine.queries.audit_trail(&call.caller, &filter).await?))
 }
 
 pub async fn quotas(call: Call, _: Nothing, _: Nothing) -> Answer<Json<Vec<QuotaUsage>>> {
-    Ok(Json(call.app.engine.quota_usage(&call.caller)))
+    Ok(Json(call.app.engine.queries.quota_usage(&call.caller)))
 }
 
 pub async fn export(call: Call, _: Nothing, order: ExportOrder) -> Answer<Json<ExportFile>> {
-    let Exported { file, instances, bindings } = call.app.engine.export(&call.caller, order).await?;
+    let Exported { file, instances, bindings } = call.app.engine.transfers.export(&call.caller, order).await?;
     Ok(Json(ExportFile { file: BASE64_STANDARD.encode(file), instances, bindings }))
 }
 
 pub async fn import(call: Call, _: Nothing, order: ImportOrder) -> Answer<Json<ImportReport>> {
     let file = BASE64_STANDARD.decode(order.file).map_err(|_| Refusal::invalid("file must be in base64"))?;
-    Ok(Json(call.app.engine.import(&call.caller, file, order.passphrase, order.reclaim).await?))
+    Ok(Json(call.app.engine.transfers.import(&call.caller, file, order.passphrase, order.reclaim).await?))
 }
 
 pub async fn rotate_key(call: Call, _: Nothing, _: Nothing) -> Answer<Json<Rotated>> {
-    Ok(Json(Rotated { resealed: call.app.engine.rotate_key(&call.caller).await? }))
+    Ok(Json(Rotated { resealed: call.app.engine.operations.rotate_key(&call.caller).await? }))
 }

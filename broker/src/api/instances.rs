@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde_json::json;
 use sutler_catalog::{Plan, Service};
 use sutler_engine::{
-    Amendment, BindOrder, BindingRef, BindingView, ChangePlan, Credentials, Explanation, InstancePage, InstanceRef,
-    InstanceView, OperationState, Order, Polled, Receipt, Removal, Subject,
+    BindRequest, BindingRef, BindingView, ChangePlan, CreateRequest, Credentials, Explanation, InstancePage,
+    InstanceRef, InstanceView, OperationState, Polled, Receipt, Removal, Subject, UpdateRequest,
 };
 
 use super::{
@@ -22,7 +22,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 impl Call {
     async fn instance(&self, platform: &Option<String>) -> Answer<InstanceRef> {
-        Ok(self.app.engine.resolve(&self.caller, platform.as_deref(), &self.segment("{instance}")?).await?)
+        Ok(self.app.engine.queries.resolve(&self.caller, platform.as_deref(), &self.segment("{instance}")?).await?)
     }
 
     async fn binding(&self, platform: &Option<String>) -> Answer<BindingRef> {
@@ -73,36 +73,43 @@ pub async fn marketplace(call: Call, _: Nothing, _: Nothing) -> Answer<Json<Vec<
 }
 
 pub async fn list(call: Call, query: ListQuery, _: Nothing) -> Answer<Json<InstancePage>> {
-    Ok(Json(call.app.engine.list(&call.caller, &query.filter, query.after.as_deref(), query.limit)?))
+    Ok(Json(call.app.engine.queries.list(&call.caller, &query.filter, query.after.as_deref(), query.limit)?))
 }
 
 pub async fn create(call: Call, _: Nothing, body: NewInstance) -> Answer<Accepted<Started>> {
     let NewInstance { service, plan, name, id, team, parameters } = body;
     let owner = call.caller.team(team)?;
-    let order = Order { id: or_new_id(id), name, owner, service, plan, parameters, context: json!({}), version: None };
-    started(call.app.engine.create(&call.caller, order).await?)
+    let order =
+        CreateRequest { id: or_new_id(id), name, owner, service, plan, parameters, context: json!({}), version: None };
+    started(call.app.engine.operations.create(&call.caller, order).await?)
 }
 
 pub async fn show(call: Call, at: Locator, _: Nothing) -> Answer<Json<InstanceView>> {
-    Ok(Json(call.app.engine.instance(&call.caller, &call.instance(&at.platform).await?).await?))
+    Ok(Json(call.app.engine.queries.instance(&call.caller, &call.instance(&at.platform).await?).await?))
 }
 
 pub async fn explain(call: Call, at: Locator, _: Nothing) -> Answer<Json<Explanation>> {
-    Ok(Json(call.app.engine.explain(&call.caller, &call.instance(&at.platform).await?).await?))
+    Ok(Json(call.app.engine.queries.explain(&call.caller, &call.instance(&at.platform).await?).await?))
 }
 
-impl From<InstanceUpdate> for Amendment {
+impl From<InstanceUpdate> for UpdateRequest {
     fn from(InstanceUpdate { plan, parameters, version, allow }: InstanceUpdate) -> Self {
         Self { plan, parameters, version, allow, ..Self::default() }
     }
 }
 
 pub async fn update(call: Call, at: Locator, body: InstanceUpdate) -> Answer<Accepted<Started>> {
-    started(call.app.engine.update(&call.caller, &call.instance(&at.platform).await?, body.into()).await?)
+    started(call.app.engine.operations.update(&call.caller, &call.instance(&at.platform).await?, body.into()).await?)
 }
 
 pub async fn dry_run(call: Call, at: Locator, body: InstanceUpdate) -> Answer<Json<ChangePlan>> {
-    Ok(Json(call.app.engine.preview_update(&call.caller, &call.instance(&at.platform).await?, body.into()).await?))
+    Ok(Json(
+        call.app
+            .engine
+            .operations
+            .preview_update(&call.caller, &call.instance(&at.platform).await?, body.into())
+            .await?,
+    ))
 }
 
 pub async fn delete(call: Call, query: DeleteQuery, _: Nothing) -> Answer<Accepted<Started>> {
@@ -112,34 +119,36 @@ pub async fn delete(call: Call, query: DeleteQuery, _: Nothing) -> Answer<Accept
         (false, true) => Removal::Abandon,
         (false, false) => Removal::Normal,
     };
-    started(call.app.engine.delete(&call.caller, &call.instance(&query.platform).await?, removal).await?)
+    started(call.app.engine.operations.delete(&call.caller, &call.instance(&query.platform).await?, removal).await?)
 }
 
 pub async fn switch(call: Call, at: Locator, body: SwitchOne) -> Answer<Json<InstanceView>> {
-    Ok(Json(call.app.engine.switch(&call.caller, &call.instance(&at.platform).await?, body.action).await?))
+    Ok(Json(
+        call.app.engine.operations.switch(&call.caller, &call.instance(&at.platform).await?, body.action, &[]).await?,
+    ))
 }
 
 pub async fn bindings(call: Call, at: Locator, _: Nothing) -> Answer<Json<Vec<BindingView>>> {
-    Ok(Json(call.app.engine.bindings(&call.caller, &call.instance(&at.platform).await?).await?))
+    Ok(Json(call.app.engine.queries.bindings(&call.caller, &call.instance(&at.platform).await?).await?))
 }
 
 pub async fn bind(call: Call, at: Locator, body: NewBinding) -> Answer<Accepted<Started>> {
     let binding = call.instance(&at.platform).await?.binding(or_new_id(body.id));
-    let order = BindOrder {
+    let order = BindRequest {
         parameters: body.parameters,
         predecessor: body.predecessor,
         can_wait: true,
-        ..BindOrder::default()
+        ..BindRequest::default()
     };
-    started(call.app.engine.bind(&call.caller, &binding, order).await?)
+    started(call.app.engine.operations.bind(&call.caller, &binding, order).await?)
 }
 
 pub async fn unbind(call: Call, at: Locator, _: Nothing) -> Answer<Accepted<Started>> {
-    started(call.app.engine.unbind(&call.caller, &call.binding(&at.platform).await?).await?)
+    started(call.app.engine.operations.unbind(&call.caller, &call.binding(&at.platform).await?).await?)
 }
 
 pub async fn credentials(call: Call, at: Locator, _: Nothing) -> Answer<Json<Credentials>> {
-    Ok(Json(call.app.engine.credentials(&call.caller, &call.binding(&at.platform).await?).await?))
+    Ok(Json(call.app.engine.queries.credentials(&call.caller, &call.binding(&at.platform).await?).await?))
 }
 
 pub async fn poll(call: Call, query: PollQuery, _: Nothing) -> Answer<Json<OperationStatus>> {
@@ -151,7 +160,7 @@ pub async fn poll_binding(call: Call, query: PollQuery, _: Nothing) -> Answer<Js
 }
 
 async fn status(call: &Call, subject: Subject, query: &PollQuery) -> Answer<Json<OperationStatus>> {
-    let mut polled = call.app.engine.poll(&call.caller, &subject, query.operation.as_deref()).await?;
+    let mut polled = call.app.engine.queries.poll(&call.caller, &subject, query.operation.as_deref()).await?;
     if let (Polled::Is(progress), Some(seconds)) = (&polled, query.wait) {
         let receipt = Receipt { subject, repeat: true, progress: progress.clone(), dashboard_url: None };
         polled = call.app.wait(&receipt, Duration::from_secs(seconds).min(LONGEST_WAIT)).await;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use sutler_engine::{BindOrder, BindingView, Claimant, Error, Holding, OperationState, Standing};
+use sutler_engine::{BindRequest, BindingView, Claimant, ClaimedInstance, Error, OperationState, Standing};
 use uuid::Uuid;
 
 use super::{Claims, Key, instance, pass::Pass, status::Finding};
@@ -24,22 +24,22 @@ impl Claims {
     /// Revokes what a claim that is gone was given, and keeps its instance.
     pub(super) async fn release(&self, id: &str, gone: &Claimant) -> Result<()> {
         let (caller, reference) = (Key::of(gone).caller(), instance(id));
-        let holding = self.engine.holding(&caller, &reference).await?;
+        let holding = self.engine.operations.holding(&caller, &reference).await?;
         // Resuming it brings another pass.
         let Some(holding) = holding.filter(|holding| holding.instance.standing != Standing::Paused) else {
             return Ok(());
         };
         for (binding, _) in holding.bindings.iter().filter(|(binding, _)| is_open(binding, &gone.uid)) {
-            self.engine.unbind(&caller, &reference.binding(&binding.id)).await?;
+            self.engine.operations.unbind(&caller, &reference.binding(&binding.id)).await?;
         }
         self.delete_secrets(&gone.namespace, &gone.uid).await?;
-        Ok(self.engine.unclaim(&caller, &reference, &gone.uid).await?)
+        Ok(self.engine.operations.unclaim(&caller, &reference, &gone.uid).await?)
     }
 }
 
 impl Pass<'_> {
     /// Tells whether the claim has working credentials.
-    pub async fn bind(&mut self, holding: &Holding) -> Result<Finding> {
+    pub async fn bind(&mut self, holding: &ClaimedInstance) -> Result<Finding> {
         if holding.revision.binding().is_none() {
             self.set_secret_name(None).await?;
             return Ok(Finding::fine("Ready"));
@@ -56,12 +56,12 @@ impl Pass<'_> {
             let reference = instance(&holding.instance.id);
             let is_spent = |it: &&BindingView| matches!(it.standing, Standing::Expired | Standing::Failed);
             for spent in own.iter().rev().skip(1).map(|(binding, _)| binding).filter(is_spent) {
-                self.engine.unbind(&self.caller, &reference.binding(&spent.id)).await?;
+                self.engine.operations.unbind(&self.caller, &reference.binding(&spent.id)).await?;
             }
             if renewal.is_some() && self.again.is_none() {
                 let id = format!("{}-{}", self.uid, &Uuid::new_v4().to_string()[..8]);
-                let order = BindOrder { can_wait: true, ..BindOrder::default() };
-                match self.engine.bind(&self.caller, &reference.binding(id), order).await {
+                let order = BindRequest { can_wait: true, ..BindRequest::default() };
+                match self.engine.operations.bind(&self.caller, &reference.binding(id), order).await {
                     Err(refusal @ Error::Parameters(_)) => return Ok(Finding::wrong("BindFailed", refusal)),
                     bound => drop(bound?),
                 }

@@ -11,8 +11,8 @@ use kube::{
 use serde_json::{Value, json};
 use sutler_catalog::{Catalog, Service};
 use sutler_engine::{
-    Amendment, CLAIM_PLATFORM, Caller, Claimant, Engine, Error, Holding, OperationKind, OperationState, Order, Owner,
-    Receipt, Removal, Standing,
+    CLAIM_PLATFORM, Caller, Claimant, ClaimedInstance, CreateRequest, Engine, Error, OperationKind, OperationState,
+    Owner, Receipt, Removal, Standing, UpdateRequest,
 };
 use uuid::Uuid;
 
@@ -46,7 +46,7 @@ pub struct Pass<'a> {
 
 pub async fn run(claims: &Claims, agenda: &Agenda, key: &Key) -> Result<Option<Duration>> {
     let (engine, api) = (&*claims.engine, claims.api(&key.kind, Some(&key.namespace)));
-    let claimant = |id: &String| engine.claimant(&instance(id)).filter(|it| Key::of(it) == *key);
+    let claimant = |id: &String| engine.operations.claimant(&instance(id)).filter(|it| Key::of(it) == *key);
     let held = agenda.held(key, |id| claimant(id).is_some());
     let claim = api.get_opt(&key.name).await?;
     let claim = claim.filter(|it| it.metadata.deletion_timestamp.is_none() || has_finalizer(it));
@@ -106,7 +106,7 @@ impl Pass<'_> {
     }
 
     /// The instance that a claim of this namespace stands for. That follows from its name and spec alone.
-    pub async fn locate(&self, key: &Key, spec: &Spec, is_awaited: bool) -> Result<(String, Option<Holding>)> {
+    pub async fn locate(&self, key: &Key, spec: &Spec, is_awaited: bool) -> Result<(String, Option<ClaimedInstance>)> {
         let name =
             json!([self.owner.space, key.kind.group, key.kind.kind, spec.instance.as_ref().unwrap_or(&key.name)]);
         let derived = Uuid::new_v5(&Uuid::NAMESPACE_OID, name.to_string().as_bytes()).to_string();
@@ -114,7 +114,7 @@ impl Pass<'_> {
             if is_awaited {
                 self.await_change(Interest::Instance(id.clone()));
             }
-            let holding = self.engine.holding(&self.caller, &instance(id)).await?;
+            let holding = self.engine.operations.holding(&self.caller, &instance(id)).await?;
             if let Some(holding) = holding.filter(|holding| holding.instance.owner == self.owner) {
                 return Ok((id.clone(), Some(holding)));
             }
@@ -124,7 +124,7 @@ impl Pass<'_> {
 
     async fn run(&mut self) -> Result<()> {
         let (id, holding) = self.locate(self.key, &self.spec, true).await?;
-        let is_ours = |holding: &&Holding| holding.instance.claim.as_ref().is_some_and(|it| it.uid == self.uid);
+        let is_ours = |holding: &&ClaimedInstance| holding.instance.claim.as_ref().is_some_and(|it| it.uid == self.uid);
         let ours = holding.as_ref().filter(is_ours);
         if ours.is_none() && self.status["broker"].as_str().is_some_and(|broker| broker != self.claims.namespace) {
             return Ok(());
@@ -214,7 +214,7 @@ impl Pass<'_> {
             // Of two brokers, only the one whose write goes through makes an instance.
             self.report(&creating, &creating).await?;
         }
-        let order = Order {
+        let order = CreateRequest {
             id: id.clone(),
             name: Some(self.key.name.clone()),
             owner: self.owner.clone(),
@@ -225,12 +225,12 @@ impl Pass<'_> {
             version: None,
         };
         let (caller, claimant) = (self.caller_for(&wish.attempt), self.claimant().await?);
-        self.ask(&wish.attempt, self.engine.create_claimed(&caller, order, claimant)).await?;
+        self.ask(&wish.attempt, self.engine.operations.create_claimed(&caller, order, claimant)).await?;
         self.status["instance"] = id.into();
         Ok(creating)
     }
 
-    async fn take_up(&self, holding: &Holding) -> Result<Finding> {
+    async fn take_up(&self, holding: &ClaimedInstance) -> Result<Finding> {
         let view = &holding.instance;
         let is_of_this_kind = self.service().is_some_and(|service| service.id == view.service_id);
         Ok(match &view.claim {
@@ -242,13 +242,13 @@ impl Pass<'_> {
                 Finding::wrong("Refused", format!("instance '{}' is of service {}", view.id, view.service))
             }
             None => {
-                self.engine.claim(&self.caller, &instance(&view.id), &self.claimant().await?).await?;
+                self.engine.operations.claim(&self.caller, &instance(&view.id), &self.claimant().await?).await?;
                 Finding::pending("Claiming", format!("taking up instance '{}' again, with its data", view.id))
             }
         })
     }
 
-    async fn sync(&self, holding: &Holding) -> Result<Finding> {
+    async fn sync(&self, holding: &ClaimedInstance) -> Result<Finding> {
         let (view, wish) = (&holding.instance, self.wish(Some(holding)).await?);
         let (last, parameters) =
             (&view.last_operation, difference(&json!(holding.parameters), &json!(wish.parameters)));
@@ -271,14 +271,14 @@ impl Pass<'_> {
             _ => {}
         }
         let context = self.context().as_object().cloned();
-        let amendment = Amendment { plan: Some(wish.plan), parameters, context, ..Amendment::default() };
+        let request = UpdateRequest { plan: Some(wish.plan), parameters, context, ..UpdateRequest::default() };
         let (caller, reference) = (self.caller_for(&wish.attempt), instance(&view.id));
-        self.ask(&wish.attempt, self.engine.update(&caller, &reference, amendment)).await?;
+        self.ask(&wish.attempt, self.engine.operations.update(&caller, &reference, request)).await?;
         Ok(Finding::pending("Updating", ""))
     }
 
-    async fn delete(&mut self, ours: Option<&Holding>) -> Result<()> {
-        let Some(Holding { instance: view, .. }) = ours.filter(|_| self.spec.deletes()) else {
+    async fn delete(&mut self, ours: Option<&ClaimedInstance>) -> Result<()> {
+        let Some(ClaimedInstance { instance: view, .. }) = ours.filter(|_| self.spec.deletes()) else {
             return self.set_finalizer(false).await;
         };
         let finding = match view.last_operation.state {
@@ -289,7 +289,8 @@ impl Pass<'_> {
             _ if self.claims.is_being_uninstalled(&self.key.kind).await? => return self.set_finalizer(false).await,
             _ => {
                 let reference = instance(&view.id);
-                let asked = self.ask("delete", self.engine.delete(&self.caller, &reference, Removal::Normal)).await;
+                let asked =
+                    self.ask("delete", self.engine.operations.delete(&self.caller, &reference, Removal::Normal)).await;
                 Finding::of(asked.map(|_| Finding::pending("Deleting", "")))?
             }
         };

@@ -9,7 +9,7 @@ use kube::{
     api::{DeleteParams, ListParams, ObjectMeta, PostParams, Preconditions},
 };
 use serde_json::{Value, json};
-use sutler_engine::Holding;
+use sutler_engine::ClaimedInstance;
 
 use super::{Claims, agenda::Interest, has_code, instance, pass::Pass, status::Finding};
 
@@ -66,7 +66,7 @@ impl Pass<'_> {
     }
 
     /// `digest` is that of the binding's credentials.
-    pub async fn keep_secret(&mut self, holding: &Holding, binding: &str, digest: &str) -> Result<Finding> {
+    pub async fn keep_secret(&mut self, holding: &ClaimedInstance, binding: &str, digest: &str) -> Result<Finding> {
         let usual = || format!("{}-{}", self.key.name, self.key.kind.kind.to_lowercase());
         let name = self.spec.secret_name.clone().unwrap_or_else(usual);
         let live = self.read_secret(&name).await?;
@@ -83,7 +83,7 @@ impl Pass<'_> {
         };
         if !live.as_ref().is_some_and(is_current) {
             let reference = instance(&holding.instance.id).binding(binding);
-            let answer = self.engine.credentials(&self.caller, &reference).await?.answer;
+            let answer = self.engine.queries.credentials(&self.caller, &reference).await?.answer;
             let kind = holding.instance.claim.as_ref().map_or("", |claimant| &claimant.binding_type);
             let mut secret = Secret {
                 type_: Some(format!("servicebinding.io/{kind}")),

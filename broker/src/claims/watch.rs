@@ -78,7 +78,7 @@ async fn follow_engine(claims: &Claims, agenda: &Agenda) {
     let (engine, caller) = (&claims.engine, Caller::new("", Role::Platform(CLAIM_PLATFORM.into())));
     let mut changes = engine.changes();
     let note = |id: &str| {
-        let claimant = engine.claimant(&instance(id));
+        let claimant = engine.operations.claimant(&instance(id));
         if let Some(key) = claimant.as_ref().map(Key::of).filter(|key| claims.serves(&key.namespace)) {
             agenda.hold(&key, id);
             agenda.wake(&key);
@@ -86,14 +86,14 @@ async fn follow_engine(claims: &Claims, agenda: &Agenda) {
         agenda.announce(&Interest::Instance(id.to_owned()));
     };
     loop {
-        engine.instances(&caller).iter().for_each(|view| note(&view.id));
+        engine.queries.instances(&caller).iter().for_each(|view| note(&view.id));
         agenda.wake_all(|_| true);
         // It ends when this has fallen behind.
         while let Ok(subject) = changes.recv().await {
             let reference = subject.instance();
             if reference.platform == CLAIM_PLATFORM {
                 note(&reference.id);
-                if matches!(subject, Subject::Instance(_)) && !engine.is_known(reference) {
+                if matches!(subject, Subject::Instance(_)) && !engine.operations.is_known(reference) {
                     agenda.announce(&Interest::Room);
                 }
             }

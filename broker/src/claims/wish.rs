@@ -5,7 +5,7 @@ use kube::{ResourceExt, api::DynamicObject};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use sutler_catalog::{PARENT_REFERENCE, Revision, Schema};
-use sutler_engine::Holding;
+use sutler_engine::ClaimedInstance;
 
 use super::{Key, Kind, agenda::Interest, instance, pass::Pass, status::Finding};
 
@@ -46,7 +46,7 @@ fn invalid(cause: String) -> Error {
 }
 
 impl Pass<'_> {
-    pub async fn wish(&self, holding: Option<&Holding>) -> Result<Wish> {
+    pub async fn wish(&self, holding: Option<&ClaimedInstance>) -> Result<Wish> {
         let revision = self.revision(holding)?;
         let mut parameters = self.with_secrets(revision).await?;
         let present = holding.and_then(|holding| holding.parameters.get(PARENT_REFERENCE));
@@ -72,7 +72,7 @@ impl Pass<'_> {
     }
 
     /// The revision that the instance will be on.
-    fn revision<'a>(&'a self, holding: Option<&'a Holding>) -> Result<&'a Revision> {
+    fn revision<'a>(&'a self, holding: Option<&'a ClaimedInstance>) -> Result<&'a Revision> {
         let own = holding.map(|holding| &*holding.revision);
         let service = own.map_or(self.service(), |own| self.catalog.service(&own.service_id));
         let offered = match (&self.spec.plan, service) {
@@ -136,7 +136,7 @@ impl Pass<'_> {
             return Ok(None);
         };
         let (id, holding) = self.locate(&key, &Spec::of(&parent)?, is_awaited).await?;
-        let is_its_own = self.engine.claimant(&instance(&id)).is_some_and(|it| Some(it.uid) == parent.uid());
+        let is_its_own = self.engine.operations.claimant(&instance(&id)).is_some_and(|it| Some(it.uid) == parent.uid());
         Ok((is_its_own && holding.is_some_and(|holding| holding.instance.established)).then_some(id))
     }
 }

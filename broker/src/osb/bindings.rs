@@ -7,7 +7,7 @@ use actix_web::{
 };
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use sutler_engine::{BindOrder, Credentials, OperationState, Polled, Receipt};
+use sutler_engine::{BindRequest, Credentials, OperationState, Polled, Receipt};
 
 use super::{
     Answer, Refusal, reply,
@@ -43,7 +43,7 @@ pub async fn bind(app: Data<App>, request: HttpRequest, payload: Payload) -> Ans
     // Korifi sends an empty text for what it does not have.
     let given = |text: Option<String>| text.filter(|text| !text.is_empty());
     let resource = body.bind_resource.unwrap_or_default();
-    let order = BindOrder {
+    let order = BindRequest {
         service: given(body.service_id),
         plan: given(body.plan_id),
         parameters: body.parameters.unwrap_or_default(),
@@ -57,12 +57,12 @@ pub async fn bind(app: Data<App>, request: HttpRequest, payload: Payload) -> Ans
         required("service_id", order.service.clone())?;
         required("plan_id", order.plan.clone())?;
     }
-    let receipt = app.engine.bind(&call.caller, &reference, order).await.map_err(Refusal::of_creation)?;
+    let receipt = app.engine.operations.bind(&call.caller, &reference, order).await.map_err(Refusal::of_creation)?;
     if let Some(answer) = unless_done(&app, &receipt, &query).await {
         return answer;
     }
     let status = if receipt.repeat { StatusCode::OK } else { StatusCode::CREATED };
-    match app.engine.credentials(&call.caller, &reference).await {
+    match app.engine.queries.credentials(&call.caller, &reference).await {
         Ok(credentials) => Ok(hand_out(status, credentials, false)),
         Err(sutler_engine::Error::NotFound(_)) => {
             Err(sutler_engine::Error::Busy(format!("binding '{}' was deleted meanwhile", reference.id)).into())
@@ -74,13 +74,13 @@ pub async fn bind(app: Data<App>, request: HttpRequest, payload: Payload) -> Ans
 pub async fn unbind(app: Data<App>, request: HttpRequest) -> Answer {
     let call = Call::new(&app, &request).await?;
     let query = call.query_of_removal()?;
-    let receipt = app.engine.unbind(&call.caller, &call.binding()?).await.map_err(Refusal::of_removal)?;
+    let receipt = app.engine.operations.unbind(&call.caller, &call.binding()?).await.map_err(Refusal::of_removal)?;
     unless_done(&app, &receipt, &query).await.unwrap_or_else(|| reply(StatusCode::OK, json!({})))
 }
 
 pub async fn fetch(app: Data<App>, request: HttpRequest) -> Answer {
     let call = Call::new(&app, &request).await?;
-    Ok(hand_out(StatusCode::OK, app.engine.credentials(&call.caller, &call.binding()?).await?, true))
+    Ok(hand_out(StatusCode::OK, app.engine.queries.credentials(&call.caller, &call.binding()?).await?, true))
 }
 
 /// Waits, and gives the answer for an operation that has not succeeded by then. Where the platform cannot poll, that
@@ -97,7 +97,7 @@ async fn unless_done(app: &App, receipt: &Receipt, query: &Query) -> Option<Answ
         _ if query.accepts_incomplete => reply(StatusCode::ACCEPTED, json!({"operation": receipt.progress.operation})),
         OperationState::Failed => Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, progress.description)),
         OperationState::InProgress => {
-            let description = format!("the {} did not finish in time. {}", progress.kind.verb(), progress.description);
+            let description = format!("the {} did not finish in time. {}", progress.kind, progress.description);
             Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, description.trim_end()))
         }
     })

@@ -32,7 +32,7 @@ impl Published {
             return Ok(edition.clone());
         }
         let offered = catalog.services.iter().filter(|service| call.caller.is_offered(service));
-        let services = offered.map(service).collect::<Result<Value, _>>().map_err(Error::Internal)?;
+        let services = offered.map(service).collect::<Result<Value, _>>().map_err(Error::internal)?;
         let body = Bytes::from(json!({"services": services}).to_string());
         let edition = Arc::new(Edition { of: catalog, etag: format!("\"{}\"", digest::of_bytes(&body)), body });
         self.0.write().insert(call.platform.clone(), edition.clone());

@@ -11,7 +11,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use sutler_engine::{
-    Amendment, Error, InstanceRef, OperationKind, OperationState, Order, Owner, Polled, Receipt, Removal,
+    CreateRequest, Error, InstanceRef, OperationKind, OperationState, Owner, Polled, Receipt, Removal, UpdateRequest,
 };
 
 use super::{
@@ -46,7 +46,7 @@ pub async fn provision(app: Data<App>, request: HttpRequest, payload: Payload) -
     let in_context = |key: &str| context[key].as_str().filter(|text| !text.is_empty()).map(str::to_owned);
     // The spec means to move these two into the context.
     let tenant = |key, given: Option<String>| required(key, given.filter(|it| !it.is_empty()).or(in_context(key)));
-    let order = Order {
+    let order = CreateRequest {
         id: reference.id.clone(),
         name: in_context("instance_name"),
         service: required("service_id", body.service_id)?,
@@ -61,7 +61,7 @@ pub async fn provision(app: Data<App>, request: HttpRequest, payload: Payload) -
         context,
     };
     must_poll(&call.query()?)?;
-    let receipt = app.engine.create(&call.caller, order).await.map_err(Refusal::of_creation)?;
+    let receipt = app.engine.operations.create(&call.caller, order).await.map_err(Refusal::of_creation)?;
     let done = if receipt.repeat { StatusCode::OK } else { StatusCode::CREATED };
     answer(&receipt, &wait(&app, &receipt).await, done, dashboard(&app, &reference, receipt.dashboard_url.clone()))
 }
@@ -69,16 +69,16 @@ pub async fn provision(app: Data<App>, request: HttpRequest, payload: Payload) -
 pub async fn update(app: Data<App>, request: HttpRequest, payload: Payload) -> Answer {
     let call = Call::new(&app, &request).await?;
     let (reference, body) = (call.instance()?, call.body::<Body>(payload).await?);
-    let amendment = Amendment {
+    let request = UpdateRequest {
         service: Some(required("service_id", body.service_id)?),
         plan: body.plan_id.filter(|id| !id.is_empty()),
         parameters: body.parameters.unwrap_or_default(),
         context: body.context,
         version: body.maintenance_info.and_then(|info| info.version),
-        ..Amendment::default()
+        ..UpdateRequest::default()
     };
     must_poll(&call.query()?)?;
-    let receipt = app.engine.update(&call.caller, &reference, amendment).await?;
+    let receipt = app.engine.operations.update(&call.caller, &reference, request).await?;
     match wait(&app, &receipt).await {
         Polled::Is(progress) if progress.refused && progress.state == OperationState::Failed => {
             Err(Refusal::by_safeguard(&progress.description, progress.usable))
@@ -91,17 +91,18 @@ pub async fn deprovision(app: Data<App>, request: HttpRequest) -> Answer {
     let call = Call::new(&app, &request).await?;
     let reference = call.instance()?;
     if let Err(refusal) = must_poll(&call.query_of_removal()?) {
-        app.engine.instance(&call.caller, &reference).await.map_err(Refusal::of_removal)?;
+        app.engine.queries.instance(&call.caller, &reference).await.map_err(Refusal::of_removal)?;
         return Err(refusal);
     }
-    let receipt = app.engine.delete(&call.caller, &reference, Removal::Normal).await.map_err(Refusal::of_removal)?;
+    let receipt =
+        app.engine.operations.delete(&call.caller, &reference, Removal::Normal).await.map_err(Refusal::of_removal)?;
     answer(&receipt, &wait(&app, &receipt).await, StatusCode::OK, None)
 }
 
 pub async fn fetch(app: Data<App>, request: HttpRequest) -> Answer {
     let call = Call::new(&app, &request).await?;
     let reference = call.instance()?;
-    let (instance, parameters) = app.engine.instance_with_parameters(&call.caller, &reference).await?;
+    let (instance, parameters) = app.engine.queries.instance_with_parameters(&call.caller, &reference).await?;
     let last = &instance.last_operation;
     if last.kind == OperationKind::Update && last.state == OperationState::InProgress {
         return Err(Error::Busy(format!("instance '{}' is being updated", instance.id)).into());
@@ -123,7 +124,7 @@ pub async fn fetch(app: Data<App>, request: HttpRequest) -> Answer {
 pub async fn endpoints(app: Data<App>, request: HttpRequest) -> Answer {
     let call = Call::of_any_version(&app, &request).await?;
     call.charge()?;
-    let endpoints = app.engine.endpoints(&call.caller, &call.instance()?).await?;
+    let endpoints = app.engine.queries.endpoints(&call.caller, &call.instance()?).await?;
     let rules = endpoints.as_array().into_iter().flatten().flat_map(|endpoint| {
         endpoint["ports"].as_array().into_iter().flatten().map(|ports| {
             json!({

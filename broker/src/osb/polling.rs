@@ -20,11 +20,11 @@ pub async fn of_binding(app: Data<App>, request: HttpRequest) -> Answer {
 /// It sends no `Retry-After`: that can only slow Cloud Controller down, and breaks its binds from a manifest.
 async fn poll(app: &App, call: &Call<'_>, subject: Subject) -> Answer {
     let token = call.query()?.operation;
-    let polled = match app.engine.poll_memory(&call.caller, &subject, token.as_deref()) {
+    let polled = match app.engine.queries.poll_memory(&call.caller, &subject, token.as_deref()) {
         Some(progress) => Polled::Is(progress),
         None => {
             call.charge()?;
-            app.engine.poll(&call.caller, &subject, token.as_deref()).await?
+            app.engine.queries.poll(&call.caller, &subject, token.as_deref()).await?
         }
     };
     let Polled::Is(progress) = polled else { return reply(StatusCode::GONE, json!({})) };

@@ -2,7 +2,7 @@
 
 use actix_web::{HttpRequest, HttpResponse, http::header::ContentDisposition, web::Path};
 use askama::Template;
-use sutler_engine::{BindOrder, BindingRef, BindingView, Error, InstanceRef, InstanceView, Standing};
+use sutler_engine::{BindRequest, BindingRef, BindingView, Error, InstanceRef, InstanceView, Standing};
 
 use super::{
     CLICK_WAIT,
@@ -47,12 +47,12 @@ struct BindForm<'a> {
 impl<'a> BindForm<'a> {
     async fn new(visitor: &'a Visitor, reference: &InstanceRef, name: Option<String>) -> Result<Self, Failure> {
         let (engine, caller) = (&visitor.app.engine, &visitor.caller);
-        let fields = engine.choices(caller, reference).await?.binding_parameters.unwrap_or_default();
+        let fields = engine.queries.choices(caller, reference).await?.binding_parameters.unwrap_or_default();
         let name = match name {
             Some(name) => name,
-            None => free_name("app", &engine.bindings(caller, reference).await?),
+            None => free_name("app", &engine.queries.bindings(caller, reference).await?),
         };
-        Ok(Self { visitor, it: engine.instance(caller, reference).await?, name, form: Form::new(fields, None) })
+        Ok(Self { visitor, it: engine.queries.instance(caller, reference).await?, name, form: Form::new(fields, None) })
     }
 
     fn show(&self) -> Answer {
@@ -64,12 +64,13 @@ pub async fn edit(visitor: Visitor, reference: Path<InstanceRef>) -> Answer {
     BindForm::new(&visitor, &reference, None).await?.show()
 }
 
-async fn bind(visitor: &Visitor, binding: &BindingRef, order: BindOrder) -> Result<String, Error> {
+async fn bind(visitor: &Visitor, binding: &BindingRef, order: BindRequest) -> Result<String, Error> {
     // A browser would take these for steps along the path.
     if [".", ".."].contains(&binding.id.as_str()) {
         return Err(Error::Invalid("a binding's name needs more than dots".into()));
     }
-    let receipt = visitor.app.engine.bind(&visitor.caller, binding, BindOrder { can_wait: true, ..order }).await?;
+    let receipt =
+        visitor.app.engine.operations.bind(&visitor.caller, binding, BindRequest { can_wait: true, ..order }).await?;
     visitor.app.wait(&receipt, CLICK_WAIT).await;
     Ok(links::binding(binding))
 }
@@ -77,7 +78,7 @@ async fn bind(visitor: &Visitor, binding: &BindingRef, order: BindOrder) -> Resu
 pub async fn create(reference: Path<InstanceRef>, Submitted(visitor, answers): Submitted) -> Answer {
     let mut page = BindForm::new(&visitor, &reference, answers.given("name")).await?;
     let Some(parameters) = page.form.read(&answers) else { return page.show() };
-    match bind(&visitor, &reference.binding(&page.name), BindOrder { parameters, ..BindOrder::default() }).await {
+    match bind(&visitor, &reference.binding(&page.name), BindRequest { parameters, ..BindRequest::default() }).await {
         Ok(link) => Ok(redirect(&link)),
         Err(error) => {
             page.form.refuse(error);
@@ -96,10 +97,10 @@ struct Found<'a> {
 
 async fn find<'a>(visitor: &'a Visitor, reference: &BindingRef) -> Result<Found<'a>, Failure> {
     let (engine, caller) = (&visitor.app.engine, &visitor.caller);
-    let all = engine.bindings(caller, &reference.instance).await?;
+    let all = engine.queries.bindings(caller, &reference.instance).await?;
     let binding = all.iter().find(|binding| binding.id == reference.id).cloned();
     let binding = binding.ok_or_else(|| Failure::not_found(format!("there is no binding '{}'", reference.id)))?;
-    let it = engine.instance(caller, &reference.instance).await?;
+    let it = engine.queries.instance(caller, &reference.instance).await?;
     Ok(Found { visitor, it, binding, all, link: links::binding(reference) })
 }
 
@@ -131,14 +132,14 @@ pub async fn show(visitor: Visitor, path: BindingPath, request: HttpRequest) -> 
 pub async fn reveal(path: BindingPath, Submitted(visitor, _): Submitted) -> Answer {
     let reference = binding_of(path);
     let found = find(&visitor, &reference).await?;
-    let read = visitor.app.engine.credentials(&visitor.caller, &reference).await?;
+    let read = visitor.app.engine.queries.credentials(&visitor.caller, &reference).await?;
     Details { found, revealed: Some(credentials::flatten(&read.answer)), predecessor: None }.show()
 }
 
 pub async fn download(path: BindingPath, Submitted(visitor, _): Submitted) -> Answer {
     let (engine, reference) = (&visitor.app.engine, binding_of(path));
-    let service = engine.instance(&visitor.caller, &reference.instance).await?.service;
-    let read = engine.credentials(&visitor.caller, &reference).await?;
+    let service = engine.queries.instance(&visitor.caller, &reference.instance).await?.service;
+    let read = engine.queries.credentials(&visitor.caller, &reference).await?;
     // Browsers drop the dot from a name that starts with one.
     let attachment = ContentDisposition::attachment(format!("{}.env", credentials::variable(&service).to_lowercase()));
     let file = credentials::dotenv(&service, &credentials::flatten(&read.answer));
@@ -147,7 +148,7 @@ pub async fn download(path: BindingPath, Submitted(visitor, _): Submitted) -> An
 
 pub async fn rotate(path: BindingPath, Submitted(visitor, answers): Submitted) -> Answer {
     let old = binding_of(path);
-    let order = BindOrder { predecessor: Some(old.id.clone()), ..BindOrder::default() };
+    let order = BindRequest { predecessor: Some(old.id.clone()), ..BindRequest::default() };
     let link = bind(&visitor, &old.instance.binding(answers.text("successor")), order).await?;
     Ok(redirect(&links::with_query(&link, &[("after", &old.id)])))
 }
@@ -165,7 +166,7 @@ pub async fn ask_to_revoke(visitor: Visitor, path: BindingPath) -> Answer {
 
 pub async fn revoke(path: BindingPath, Submitted(visitor, _): Submitted) -> Answer {
     let reference = binding_of(path);
-    let receipt = visitor.app.engine.unbind(&visitor.caller, &reference).await?;
+    let receipt = visitor.app.engine.operations.unbind(&visitor.caller, &reference).await?;
     visitor.app.wait(&receipt, CLICK_WAIT).await;
     Ok(redirect(&links::instance(&reference.instance)))
 }

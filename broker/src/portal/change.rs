@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use sutler_catalog::Plan;
 use sutler_compositions::diff::FieldChange;
-use sutler_engine::{Amendment, ChangePlan, InstanceRef, InstanceView};
+use sutler_engine::{ChangePlan, InstanceRef, InstanceView, UpdateRequest};
 
 use super::{
     form::Form,
@@ -37,9 +37,9 @@ impl Purpose for Previewed {
 }
 
 impl Previewed {
-    fn amendment(&self) -> Amendment {
+    fn request(&self) -> UpdateRequest {
         let plan = self.plan.as_ref().map(|(id, _)| id.clone());
-        Amendment { plan, parameters: self.parameters.clone(), ..Amendment::default() }
+        UpdateRequest { plan, parameters: self.parameters.clone(), ..UpdateRequest::default() }
     }
 }
 
@@ -59,8 +59,8 @@ struct ChangeForm<'a> {
 impl<'a> ChangeForm<'a> {
     async fn new(visitor: &'a Visitor, reference: &InstanceRef, answers: &Fields) -> Result<Self, Failure> {
         let engine = &visitor.app.engine;
-        let (it, parameters) = engine.instance_with_parameters(&visitor.caller, reference).await?;
-        let choices = engine.choices(&visitor.caller, reference).await?;
+        let (it, parameters) = engine.queries.instance_with_parameters(&visitor.caller, reference).await?;
+        let choices = engine.queries.choices(&visitor.caller, reference).await?;
         let chosen = answers.given("plan").map(|id| {
             let plan = choices.plans.iter().find(|plan| plan.id == id).cloned();
             plan.ok_or_else(|| {
@@ -108,7 +108,7 @@ pub async fn preview(reference: Path<InstanceRef>, Submitted(visitor, answers): 
     let Some(parameters) = page.form.read(&answers) else { return page.show() };
     let plan = page.chosen.as_ref().map(|plan| (plan.id.clone(), plan.digest.clone()));
     let change = Previewed { after: page.it.last_operation.operation.clone(), plan, parameters };
-    match visitor.app.engine.preview_update(&visitor.caller, &reference, change.amendment()).await {
+    match visitor.app.engine.operations.preview_update(&visitor.caller, &reference, change.request()).await {
         Ok(outcome) => {
             // An update that changes nothing is how an order that failed is tried again.
             let asks = change.plan.is_some() || !change.parameters.is_empty() || !page.it.established;
@@ -125,7 +125,7 @@ pub async fn preview(reference: Path<InstanceRef>, Submitted(visitor, answers): 
 
 pub async fn apply(reference: Path<InstanceRef>, Submitted(visitor, answers): Submitted) -> Answer {
     let engine = &visitor.app.engine;
-    let (it, catalog) = (engine.instance(&visitor.caller, &reference).await?, engine.catalog());
+    let (it, catalog) = (engine.queries.instance(&visitor.caller, &reference).await?, engine.catalog());
     let digest_of = |id: &str| Some(&catalog.service(&it.service_id)?.plan(id)?.digest);
     let change = Sealed::<Previewed>::open(&visitor.app.store, answers.text("change")).map(|sealed| sealed.value);
     let change = change.filter(|change| {
@@ -134,7 +134,7 @@ pub async fn apply(reference: Path<InstanceRef>, Submitted(visitor, answers): Su
     });
     let stale = "this preview is out of date, as the instance or the catalog has changed since; preview it again";
     let change = change.ok_or_else(|| Failure::new(StatusCode::CONFLICT, stale))?;
-    engine.update(&visitor.caller, &reference, change.amendment()).await?;
+    engine.operations.update(&visitor.caller, &reference, change.request()).await?;
     Ok(redirect(&links::to(&it)))
 }
 

@@ -49,7 +49,7 @@ fn members(cohort: &Cohort, state: &str) -> String {
 
 pub async fn overview(visitor: Visitor) -> Answer {
     visitor.caller.must_be_operator("see the fleet")?;
-    visitor.page("Fleet", "Fleet").show(&Overview { cohorts: visitor.app.engine.cohorts(&visitor.caller) })
+    visitor.page("Fleet", "Fleet").show(&Overview { cohorts: visitor.app.engine.queries.cohorts(&visitor.caller) })
 }
 
 #[derive(Template)]
@@ -67,10 +67,10 @@ pub async fn drift(visitor: Visitor) -> Answer {
     let mut troubled = Vec::new();
     for standing in [Standing::Lost, Standing::Degraded] {
         let filter = InstanceFilter { standing: Some(standing), ..InstanceFilter::default() };
-        let page = engine.list(caller, &filter, None, Some(PAGE))?;
+        let page = engine.queries.list(caller, &filter, None, Some(PAGE))?;
         troubled.extend((page.total > 0).then_some((standing.name(), page.total, page.instances)));
     }
-    let (repaired, total) = engine.drift(caller, PAGE);
+    let (repaired, total) = engine.queries.drift(caller, PAGE);
     visitor.page("Drift", "Drift").show(&Drifted { troubled, repaired, total })
 }
 
@@ -86,7 +86,7 @@ struct Quotas<'a> {
 
 pub async fn quotas(visitor: Visitor, request: HttpRequest) -> Answer {
     visitor.caller.must_be_operator("see all quotas")?;
-    let mut rows = visitor.app.engine.quota_usage(&visitor.caller);
+    let mut rows = visitor.app.engine.queries.quota_usage(&visitor.caller);
     let share = |row: &QuotaUsage| row.used as f64 / f64::from(row.limit);
     rows.sort_by(|a, b| share(b).total_cmp(&share(a)));
     let start = Fields::of_query(&request).text("after").parse().unwrap_or(0).min(rows.len());
@@ -109,7 +109,7 @@ struct Rollouts<'a> {
 }
 
 pub async fn rollouts(visitor: Visitor) -> Answer {
-    let mut rollouts = visitor.app.engine.rollouts(&visitor.caller, None).await?;
+    let mut rollouts = visitor.app.engine.rollouts.list(&visitor.caller, None).await?;
     rollouts.sort_by_key(|rollout| rollout.state != RolloutState::Running);
     rollouts.truncate(PAGE);
     let is_busy = rollouts.iter().any(|rollout| rollout.state == RolloutState::Running);
@@ -117,7 +117,7 @@ pub async fn rollouts(visitor: Visitor) -> Answer {
 }
 
 pub async fn cancel_rollout(Submitted(visitor, answers): Submitted) -> Answer {
-    visitor.app.engine.cancel_rollout(&visitor.caller, answers.text("service")).await?;
+    visitor.app.engine.rollouts.cancel(&visitor.caller, answers.text("service"), false).await?;
     Ok(redirect("/portal/rollouts"))
 }
 
@@ -135,7 +135,7 @@ pub async fn audit(visitor: Visitor, request: HttpRequest) -> Answer {
     let before = query.given("before").map(|time| time.parse()).transpose();
     let before = before.map_err(|_| Error::Invalid("`before` must be a time".into()))?;
     let filter = AuditFilter { instance: query.given("instance"), before, limit: Some(PAGE + 1), ..Default::default() };
-    let mut entries = visitor.app.engine.audit_trail(&visitor.caller, &filter).await?;
+    let mut entries = visitor.app.engine.queries.audit_trail(&visitor.caller, &filter).await?;
     let has_more = entries.len() > PAGE;
     entries.truncate(PAGE);
     let instance = query.text("instance");
@@ -145,5 +145,5 @@ pub async fn audit(visitor: Visitor, request: HttpRequest) -> Answer {
 }
 
 fn outcome_and_cause(entry: &AuditEntry) -> (&str, &str) {
-    entry.outcome.split_once(": ").unwrap_or((&entry.outcome, ""))
+    entry.outcome.parts()
 }

@@ -66,7 +66,7 @@ pub async fn list(visitor: Visitor, request: HttpRequest) -> Answer {
         team: query.given("team"),
         ..InstanceFilter::default()
     };
-    let page = engine.list(&visitor.caller, &filter, query.given("after").as_deref(), Some(PAGE))?;
+    let page = engine.queries.list(&visitor.caller, &filter, query.given("after").as_deref(), Some(PAGE))?;
     let mut services: Vec<_> = engine.catalog().services.iter().map(|service| service.name.clone()).collect();
     services.extend(filter.service.filter(|asked| !services.contains(asked)));
     visitor.page(SECTION, SECTION).show(&List { visitor: &visitor, query: &query, page, services })
@@ -87,13 +87,15 @@ struct Details<'a> {
 
 pub async fn show(visitor: Visitor, reference: Path<InstanceRef>, request: HttpRequest) -> Answer {
     let (engine, caller) = (&visitor.app.engine, &visitor.caller);
-    let (about, choices) =
-        match tokio::try_join!(engine.explain(caller, &reference), engine.choices(caller, &reference)) {
-            Err(Error::NotFound(_)) if request.query_string() == "deleting" => {
-                return Ok(redirect("/portal/instances?deleted"));
-            }
-            found => found?,
-        };
+    let (about, choices) = match tokio::try_join!(
+        engine.queries.explain(caller, &reference),
+        engine.queries.choices(caller, &reference)
+    ) {
+        Err(Error::NotFound(_)) if request.query_string() == "deleting" => {
+            return Ok(redirect("/portal/instances?deleted"));
+        }
+        found => found?,
+    };
     let it = &about.instance;
     let is_busy = about.bindings.iter().map(|it| &it.binding.standing).chain([&it.standing]).any(words::is_under_way);
     visitor.page(SECTION, &it.name).busy(is_busy).show(&Details {
@@ -111,7 +113,7 @@ pub async fn show(visitor: Visitor, reference: Path<InstanceRef>, request: HttpR
 pub async fn switch(reference: Path<InstanceRef>, Submitted(visitor, answers): Submitted) -> Answer {
     let switch: Switch = serde_json::from_value(Value::from(answers.text("switch")))
         .map_err(|_| Failure::new(StatusCode::BAD_REQUEST, "there is no such switch"))?;
-    visitor.app.engine.switch(&visitor.caller, &reference, switch).await?;
+    visitor.app.engine.operations.switch(&visitor.caller, &reference, switch, &[]).await?;
     Ok(redirect(&links::instance(&reference)))
 }
 
@@ -130,15 +132,15 @@ fn confirm(visitor: &Visitor, it: &InstanceView, refusal: Option<Failure>) -> An
 }
 
 pub async fn ask_to_delete(visitor: Visitor, reference: Path<InstanceRef>) -> Answer {
-    confirm(&visitor, &visitor.app.engine.instance(&visitor.caller, &reference).await?, None)
+    confirm(&visitor, &visitor.app.engine.queries.instance(&visitor.caller, &reference).await?, None)
 }
 
 pub async fn delete(reference: Path<InstanceRef>, Submitted(visitor, answers): Submitted) -> Answer {
-    let it = visitor.app.engine.instance(&visitor.caller, &reference).await?;
+    let it = visitor.app.engine.queries.instance(&visitor.caller, &reference).await?;
     if !answers.text("name").split_whitespace().eq(it.name.split_whitespace()) {
         return confirm(&visitor, &it, Some(Failure::new(StatusCode::BAD_REQUEST, "that is not this instance's name")));
     }
-    match visitor.app.engine.delete(&visitor.caller, &reference, Removal::Normal).await {
+    match visitor.app.engine.operations.delete(&visitor.caller, &reference, Removal::Normal).await {
         Ok(receipt) => {
             visitor.app.wait(&receipt, CLICK_WAIT).await;
             Ok(redirect(&format!("{}?deleting", links::to(&it))))

@@ -59,7 +59,7 @@ pub struct LoginLink {
 
 pub async fn mint_link(app: &App, request: &HttpRequest, caller: &Caller) -> sutler_engine::Result<LoginLink> {
     caller.must_be_operator("make a login link")?;
-    app.engine.record_access(caller, "make a login link").await;
+    app.engine.operations.record_access(caller, "make a login link").await;
     let ticket = Sealed::new(Ticket(caller.name.clone()));
     let url = format!("{}/portal/link?ticket={}", links::origin(app, request), ticket.close(&app.store));
     Ok(LoginLink { url, expires_at: ticket.expires_at })
@@ -93,7 +93,7 @@ async fn let_in(app: &App, request: &HttpRequest, person: Person, next: &str) ->
         let problem = format!("your {teams} groups do not fit in a session; the operator can set --oidc-team-prefix");
         return turn_away(app, StatusCode::FORBIDDEN, &problem);
     }
-    app.engine.record_access(&caller, "log in").await;
+    app.engine.operations.record_access(&caller, "log in").await;
     let mut response = HttpResponse::SeeOther();
     response.insert_header(("location", links::inside(next)));
     Ok(response.cookie(cookie).cookie(session::blank_cookie::<Pending>(app, request)).finish())

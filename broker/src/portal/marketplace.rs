@@ -4,7 +4,7 @@ use actix_web::{HttpRequest, web::Path};
 use askama::Template;
 use serde_json::Map;
 use sutler_catalog::{Catalog, PARENT_REFERENCE, Plan, Schema, Service};
-use sutler_engine::{Error, InstanceFilter, NATIVE_PLATFORM, Order};
+use sutler_engine::{CreateRequest, Error, InstanceFilter, NATIVE_PLATFORM};
 use uuid::Uuid;
 
 use super::{
@@ -44,7 +44,7 @@ fn offered<'a>(catalog: &'a Catalog, visitor: &Visitor, name: &str) -> Result<&'
 }
 
 pub fn schema_of(plan: &Plan) -> Result<Schema, Error> {
-    Schema::new(&plan.revision.parameters).map_err(Error::Internal)
+    Schema::new(&plan.revision.parameters).map_err(Error::internal)
 }
 
 /// What the plans' page and the order form share.
@@ -119,7 +119,7 @@ impl<'a> OrderForm<'a> {
         {
             let (platform, service) = (Some(NATIVE_PLATFORM.to_owned()), Some(parent.clone()));
             let filter = InstanceFilter { platform, service, ..InstanceFilter::default() };
-            let page = visitor.app.engine.list(&visitor.caller, &filter, None, Some(LONGEST_MENU))?;
+            let page = visitor.app.engine.queries.list(&visitor.caller, &filter, None, Some(LONGEST_MENU))?;
             if page.next.is_none() {
                 let own =
                     page.instances.iter().map(|it| (it.id.clone(), format!("{} ({})", it.name, it.owner.organization)));
@@ -138,7 +138,7 @@ impl<'a> OrderForm<'a> {
     fn show(&self) -> Answer {
         self.slip
             .visitor
-            .page(SECTION, &format!("Order {}", self.slip.service.name))
+            .page(SECTION, &format!("CreateRequest {}", self.slip.service.name))
             .status(self.form.status)
             .show(self)
     }
@@ -153,7 +153,7 @@ pub async fn order(service: Path<String>, Submitted(visitor, answers): Submitted
     let mut page = OrderForm::new(&catalog, &visitor, &service, &answers)?;
     let Some(parameters) = page.form.read(&answers) else { return page.show() };
     let placed = async {
-        let order = Order {
+        let order = CreateRequest {
             id: page.slip.id.clone(),
             name: answers.given("name").or(Some(page.slip.usual_name())),
             owner: visitor.caller.team(answers.given("team"))?,
@@ -163,7 +163,7 @@ pub async fn order(service: Path<String>, Submitted(visitor, answers): Submitted
             context: Map::new().into(),
             version: None,
         };
-        visitor.app.engine.create(&visitor.caller, order).await
+        visitor.app.engine.operations.create(&visitor.caller, order).await
     };
     match placed.await {
         Ok(receipt) => Ok(redirect(&links::instance(receipt.subject.instance()))),

@@ -119,7 +119,7 @@ impl<'a> Page<'a> {
         let is_operator = self.visitor.is_some_and(|visitor| visitor.person().is_operator);
         let sections = SECTIONS.iter().filter(|section| is_operator || !section.2).map(|it| (it.0, it.1)).collect();
         let html = body.render().and_then(|body| Frame { page: self, sections, body: &body }.render());
-        let html = html.map_err(|error| Error::Internal(error.to_string()))?;
+        let html = html.map_err(|error| Error::internal(error.to_string()))?;
         Ok(HttpResponse::build(self.status).insert_header(ContentType::html()).body(html))
     }
 }

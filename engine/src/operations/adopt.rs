@@ -6,13 +6,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{BindOrder, Order};
-use crate::{
-    Caller, ChangePlan, Engine, Error, InstanceRef, NATIVE_PLATFORM, OperationState, Owner, Result, Subject,
-    preview::{Candidate, Takeover},
-    record::{Binding, Instance, Work},
-    shelf::Pinned,
+use super::{Operations, bind::BindRequest, create::CreateRequest};
+use crate::planner::{Candidate, ChangePlan, Seed, Takeover, check_label};
+use crate::records::{
+    Binding, Caller, Common, Control, Instance, InstanceRef, NATIVE_PLATFORM, OperationState, Origin, Owner, Phase,
+    Request, Status, Subject,
 };
+use crate::repository::{LoadedRevision, Room, overtaken};
+use crate::support::{Error, Result};
 
 const LONGEST_SLUG: usize = 40;
 
@@ -55,29 +56,6 @@ pub struct AdoptedBinding {
     pub resources: BTreeMap<String, Seed>,
 }
 
-/// What the operator knows of one resource.
-#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-pub struct Seed {
-    /// The outside thing's name, where the Composition gives it none.
-    pub name: Option<String>,
-    /// The present value of a password or a port.
-    pub value: Option<String>,
-    /// Where that value is, in Sutler's own cluster.
-    pub secret_ref: Option<SecretKey>,
-    /// It may be made if it is missing, and its secret values may change.
-    pub new: bool,
-}
-
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SecretKey {
-    /// By default Sutler's own.
-    pub namespace: Option<String>,
-    pub name: String,
-    pub key: String,
-}
-
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct AdoptionPreview {
     /// It has been adopted already, with all its bindings, or that is under way.
@@ -101,39 +79,36 @@ impl Adoption {
         InstanceRef::new(self.platform.as_deref().unwrap_or(NATIVE_PLATFORM), &self.id)
     }
 
-    fn order(&self) -> Order {
+    fn order(&self) -> CreateRequest {
         let Self { id, name, organization, space, service, plan, parameters, context, .. } = self.clone();
         let owner = Owner { platform: self.reference().platform, organization, space };
-        Order { id, name, owner, service, plan, parameters, context, version: None }
+        CreateRequest { id, name, owner, service, plan, parameters, context, version: None }
     }
 }
 
 impl AdoptedBinding {
-    fn order(&self) -> BindOrder {
-        BindOrder { parameters: self.parameters.clone(), app: self.app.clone(), can_wait: true, ..BindOrder::default() }
-    }
-}
-
-impl Work {
-    /// What it names was there before and is not Sutler's yet, so nothing of it may be deleted.
-    pub(crate) fn is_being_adopted(&self) -> bool {
-        self.adopted && !self.established
-    }
-
-    /// Starts a failed or interrupted adoption again, as `draft` has it.
-    fn restart_as(&mut self, draft: &Work) -> Result<()> {
-        self.must_be(&draft.slug)?;
-        if !self.is_being_adopted() || self.is_closed() {
-            return Err(Error::Busy("another request for this id came in between".into()));
+    fn order(&self) -> BindRequest {
+        BindRequest {
+            parameters: self.parameters.clone(),
+            app: self.app.clone(),
+            can_wait: true,
+            ..BindRequest::default()
         }
-        self.begin(draft.operation.clone());
-        let sequence = self.status.sequence + 1;
-        self.status = crate::record::Status { sequence, writer: 0, ..draft.status.clone() };
-        Ok(())
     }
 }
 
-impl Engine {
+/// Starts a failed or interrupted adoption again, as `draft` has it.
+fn restart(common: &mut Common, draft: &Common) -> Result<()> {
+    common.must_be(&draft.slug)?;
+    if !common.is_being_adopted() || common.is_removing() {
+        return Err(overtaken());
+    }
+    common.begin(draft.operation.clone(), draft.operation.started_at);
+    common.status = Status { sequence: common.status.sequence + 1, writer: 0, ..draft.status.clone() };
+    Ok(())
+}
+
+impl Operations {
     /// What `adopt` would do. It writes nothing.
     pub async fn preview_adoption(&self, caller: &Caller, adoption: &Adoption) -> Result<AdoptionPreview> {
         Ok(match self.prepare_adoption(caller, adoption).await? {
@@ -151,20 +126,20 @@ impl Engine {
             Ok(Some((_, plan))) => Err(Error::Unsupported(plan.problems.join("; "))),
             Err(refusal) => Err(refusal),
         };
-        self.audited(caller, "adopt", Some(&Subject::Instance(reference.clone())), answer).await?;
+        self.repository.audit.answered(caller, "adopt", Some(&Subject::Instance(reference.clone())), answer).await?;
         Ok(AdoptionProgress { repeat: false, ..self.adoption_progress(caller, &reference).await? })
     }
 
     pub async fn adoption_progress(&self, caller: &Caller, reference: &InstanceRef) -> Result<AdoptionProgress> {
         caller.must_be_operator("adopt")?;
-        let instance = self.visible(caller, reference).await?;
-        let bindings = self.bindings_of(&instance).await?;
-        let of_bindings = bindings.iter().map(|binding| (format!("binding '{}': ", binding.id), &binding.work));
-        let works = std::iter::once((String::new(), &instance.work)).chain(of_bindings);
-        let open = works.filter(|(_, work)| work.is_being_adopted());
+        let instance = self.repository.visible(caller, reference).await?;
+        let bindings = self.repository.bindings_of(&instance).await?;
+        let of_bindings = bindings.iter().map(|binding| (format!("binding '{}': ", binding.id), &binding.common));
+        let commons = std::iter::once((String::new(), &instance.common)).chain(of_bindings);
+        let open = commons.filter(|(_, common)| common.is_being_adopted());
         // A failure is told only when nothing runs any more, so that a retry finds all at rest.
-        let (state, description) = match open.min_by_key(|(_, work)| !work.operation.is_running()) {
-            Some((prefix, work)) => (work.operation.state, format!("{prefix}{}", work.operation.description)),
+        let (state, description) = match open.min_by_key(|(_, common)| !common.operation.is_running()) {
+            Some((prefix, common)) => (common.operation.state(), format!("{prefix}{}", common.operation.description)),
             None => (OperationState::Succeeded, String::new()),
         };
         Ok(AdoptionProgress { repeat: true, state, description })
@@ -178,46 +153,48 @@ impl Engine {
     ) -> Result<Option<(Takeover<'a>, ChangePlan)>> {
         caller.must_be_operator("adopt")?;
         let (order, reference) = (adoption.order(), adoption.reference());
-        let stored = self.instances.fresh(&reference.key()).await?;
+        let stored = self.repository.instances.fresh(&reference.key()).await?;
         let is_rival = |stored: &Arc<Instance>| {
-            !stored.work.adopted
-                || (stored.work.is_being_adopted() && !order.is_for(stored))
-                || order.owner != stored.work.owner
+            stored.common.origin != Origin::Adopted
+                || (stored.common.is_being_adopted() && !order.is_for(stored))
+                || order.owner != stored.common.owner
         };
         if let Some(rival) = stored.as_ref().filter(|stored| is_rival(stored)) {
-            let hint = if rival.work.is_being_adopted() { "; `sutler delete` drops that attempt" } else { "" };
+            let hint = if rival.common.is_being_adopted() { "; `sutler delete` drops that attempt" } else { "" };
             return Err(Error::Conflict(format!(
                 "instance '{}' exists already, with other attributes{hint}",
                 order.id
             )));
         }
-        if let Some(closed) = stored.as_ref().filter(|stored| stored.work.is_closed()) {
+        if let Some(closed) = stored.as_ref().filter(|stored| stored.common.is_removing()) {
             return Err(closed.busy());
         }
         // One that is paused was cut off while its bindings were being stored.
-        let is_placed = |it: &&Arc<Instance>| {
-            it.work.established || (it.work.admitted && it.work.operation.is_running() && !it.paused)
-        };
+        let is_placed = |it: &&Arc<Instance>| it.common.is_provisioned() || it.phase() == Phase::Adopting;
         let placed = stored.as_ref().filter(is_placed);
-        let (instance, pinned) = match placed {
-            Some(placed) => (Instance::clone(placed), self.shelf.get(&placed.spec.revision).await?),
+        let (instance, loaded) = match placed {
+            Some(placed) => (Instance::clone(placed), self.repository.revisions.get(&placed.spec.revision).await?),
             None => {
-                let (mut instance, pinned) = self.sketch(caller, &order, &self.catalog()).await?;
-                self.mark_adopted(&mut instance.work, adoption.slug.as_deref(), stored.as_ref().map(|it| &it.work))?;
-                instance.spec = self.vet(&instance, instance.spec.clone(), &pinned)?;
-                (instance, pinned)
+                let (mut instance, loaded) = self.sketch(caller, &order, &self.repository.catalog()).await?;
+                self.mark_adopted(
+                    &mut instance.common,
+                    adoption.slug.as_deref(),
+                    stored.as_ref().map(|it| &it.common),
+                )?;
+                instance.spec = self.validate(&instance, instance.spec.clone(), &loaded).await?;
+                (instance, loaded)
             }
         };
-        let bindings = self.bindings_to_adopt(caller, adoption, &instance, &pinned, placed.is_some()).await?;
+        let bindings = self.bindings_to_adopt(caller, adoption, &instance, &loaded, placed.is_some()).await?;
         if placed.is_some() && bindings.is_empty() {
             return Ok(None);
         }
-        if placed.is_some() && instance.work.operation.is_running() {
+        if placed.is_some() && instance.common.operation.is_running() {
             return Err(instance.busy());
         }
         let instance = Candidate { record: instance, seeds: &adoption.resources, is_stored: stored.is_some() };
-        let mut takeover = Takeover { instance, bindings, pinned };
-        let plan = self.plan_takeover(&mut takeover).await?;
+        let mut takeover = Takeover { instance, bindings, loaded };
+        let plan = self.planner.plan_takeover(&mut takeover).await?;
         Ok(Some((takeover, plan)))
     }
 
@@ -226,22 +203,24 @@ impl Engine {
         caller: &Caller,
         adoption: &'a Adoption,
         instance: &Instance,
-        pinned: &Pinned,
+        loaded: &Arc<LoadedRevision>,
         is_placed: bool,
     ) -> Result<Vec<Candidate<'a, Binding>>> {
         let mut candidates = Vec::new();
-        let mut names = std::collections::HashSet::from([("slug", instance.work.slug.clone())]);
+        let mut names = std::collections::HashSet::from([("slug", instance.common.slug.clone())]);
         for given in &adoption.bindings {
             let reference = instance.reference().binding(&given.id);
-            let stored = self.bindings.fresh(&reference.key()).await?;
-            let stored = stored.as_ref().map(|stored| &stored.work);
-            let is_under_way = |work: &Work| is_placed && work.admitted && work.operation.is_running();
-            if stored.is_some_and(|work| !work.is_being_adopted() || is_under_way(work)) {
+            let stored = self.repository.bindings.fresh(&reference.key()).await?;
+            let stored = stored.as_ref().map(|stored| &stored.common);
+            let is_under_way = |common: &Common| is_placed && common.is_admitted() && common.operation.is_running();
+            if stored.is_some_and(|common| !common.is_being_adopted() || is_under_way(common)) {
                 continue;
             }
-            let mut record = self.draft_binding(caller, instance, pinned, &reference, &given.order()).await?;
-            self.mark_adopted(&mut record.work, given.slug.as_deref(), stored)?;
-            if !names.insert(("id", given.id.clone())) || !names.insert(("slug", record.work.slug.clone())) {
+            let mut record = self
+                .draft_binding(caller, (instance, loaded), Request::AdoptBinding, &reference, &given.order())
+                .await?;
+            self.mark_adopted(&mut record.common, given.slug.as_deref(), stored)?;
+            if !names.insert(("id", given.id.clone())) || !names.insert(("slug", record.common.slug.clone())) {
                 return Err(Error::Invalid(format!("the id or slug of binding '{}' is given twice", given.id)));
             }
             // A server that keeps one list of its users must never be given a list without this one.
@@ -252,25 +231,25 @@ impl Engine {
     }
 
     /// A retry goes on with the slug and the entries of the `earlier` attempt.
-    fn mark_adopted(&self, work: &mut Work, slug: Option<&str>, earlier: Option<&Work>) -> Result<()> {
-        (work.adopted, work.operation.adopt) = (true, true);
+    fn mark_adopted(&self, common: &mut Common, slug: Option<&str>, earlier: Option<&Common>) -> Result<()> {
+        common.origin = Origin::Adopted;
         match (earlier, slug) {
             (Some(earlier), Some(slug)) if earlier.slug != slug => {
                 let cause = format!("an earlier attempt has the slug {}; `sutler delete` drops it", earlier.slug);
                 return Err(Error::Conflict(cause));
             }
             (Some(earlier), _) => {
-                work.slug.clone_from(&earlier.slug);
-                work.status.resources.clone_from(&earlier.status.resources);
+                common.slug.clone_from(&earlier.slug);
+                common.status.resources.clone_from(&earlier.status.resources);
             }
             (None, Some(slug)) => {
                 check_label("slug", slug, LONGEST_SLUG)?;
-                let is_taken = self.instances.all().iter().any(|other| other.work.slug == slug)
-                    || self.bindings.all().iter().any(|other| other.work.slug == slug);
+                let is_taken = self.repository.instances.all().iter().any(|other| other.common.slug == slug)
+                    || self.repository.bindings.all().iter().any(|other| other.common.slug == slug);
                 if is_taken {
                     return Err(Error::Conflict(format!("the slug {slug} belongs to another instance or binding")));
                 }
-                slug.clone_into(&mut work.slug);
+                slug.clone_into(&mut common.slug);
             }
             (None, None) => {}
         }
@@ -280,46 +259,43 @@ impl Engine {
     async fn take_over(&self, caller: &Caller, adoption: &Adoption, takeover: Takeover<'_>) -> Result<()> {
         let Takeover { instance: Candidate { record: draft, is_stored, .. }, bindings, .. } = takeover;
         // Nothing is applied until all its bindings are stored.
-        let pauses = !draft.work.established && !bindings.is_empty();
+        let pauses = !draft.common.is_provisioned() && !bindings.is_empty();
+        let control = if pauses { Control::Paused } else { Control::Active };
         if !is_stored {
             let order = adoption.order();
-            let placed = self.place(caller, &order, |instance, pinned| {
-                if pinned.digest != draft.spec.revision {
+            let placed = self.place(caller, &order, |instance, loaded| {
+                if loaded.digest != draft.spec.revision {
                     return Err(catalog_changed());
                 }
-                *instance = Instance { paused: pauses, ..draft.clone() };
+                *instance = Instance { control, ..draft.clone() };
                 Ok(())
             });
             if placed.await?.repeat {
-                return Err(Error::Busy("another request for this id came in between".into()));
+                return Err(overtaken());
             }
-        } else if !draft.work.established {
-            self.restart_adoption(&draft, pauses).await?;
+        } else if !draft.common.is_provisioned() {
+            self.restart_adoption(&draft, control).await?;
         }
         let orders: BTreeMap<_, _> = adoption.bindings.iter().map(|given| (&given.id, given.order())).collect();
         for Candidate { record, is_stored, .. } in bindings {
             let reference = record.reference();
             if is_stored {
                 let key = reference.key();
-                let restarted = self.bindings.update(&key, |binding| {
-                    let mut work = binding.work.clone();
-                    work.restart_as(&record.work)?;
-                    *binding = Binding { work, ..record.clone() };
+                let restarted = self.repository.bindings.update(&key, Room::ToBegin, |binding| {
+                    let mut common = binding.common.clone();
+                    restart(&mut common, &record.common)?;
+                    *binding = Binding { common, ..record.clone() };
                     Ok(())
                 });
-                self.admit_binding(restarted.await?.ok_or_else(|| reference.not_found())?.0).await?;
+                self.repository.admit_binding(restarted.await?.ok_or_else(|| reference.not_found())?.0).await?;
             } else {
-                let order = &orders[&record.id];
-                let finish = |binding: &mut Binding| {
-                    *binding = record;
-                    Ok(())
-                };
-                self.place_binding(caller, &draft, &reference, order, finish).await?;
+                self.place_binding(&draft, &reference, &orders[&reference.id], async { Ok(record) }).await?;
             }
         }
         if pauses {
-            let resumed = self.amend(&draft, |instance| {
-                instance.paused = false;
+            let resumed = self.repository.amend(&draft, Room::ToBegin, |instance| {
+                instance.must_take(Request::Resume)?;
+                instance.control = Control::Active;
                 Ok(())
             });
             resumed.await?;
@@ -328,30 +304,20 @@ impl Engine {
     }
 
     /// Under the catalog's present revision, since the cure may have been to edit the Composition.
-    async fn restart_adoption(&self, draft: &Instance, paused: bool) -> Result<()> {
-        let catalog = self.catalog();
-        let plan = catalog.service(&draft.spec.service_id).and_then(|service| service.plan(&draft.spec.plan_id));
+    async fn restart_adoption(&self, draft: &Instance, control: Control) -> Result<()> {
+        let catalog = self.repository.catalog();
+        let plan = draft.spec.plan_in(&catalog);
         let plan = plan.filter(|plan| plan.digest == draft.spec.revision).ok_or_else(catalog_changed)?;
-        self.shelf.put(&catalog, plan).await?;
-        let restarted = self.amend(draft, |instance| {
-            instance.work.restart_as(&draft.work)?;
-            (instance.spec, instance.cluster, instance.paused) = (draft.spec.clone(), draft.cluster.clone(), paused);
+        self.repository.revisions.put(&catalog, plan).await?;
+        let restarted = self.repository.amend(draft, Room::ToBegin, |instance| {
+            restart(&mut instance.common, &draft.common)?;
+            (instance.spec, instance.cluster, instance.control) = (draft.spec.clone(), draft.cluster.clone(), control);
             Ok(())
         });
-        self.admit_instance(restarted.await?.0).await.map(drop)
+        self.repository.admit_instance(restarted.await?.0).await.map(drop)
     }
 }
 
 fn catalog_changed() -> Error {
     Error::Busy("the catalog changed meanwhile; try again".into())
-}
-
-pub(crate) fn check_label(what: &str, text: &str, longest: usize) -> Result<()> {
-    let is_plain = text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
-    if is_plain && (1..=longest).contains(&text.len()) && text.trim_matches('-') == text {
-        return Ok(());
-    }
-    Err(Error::Invalid(format!(
-        "the {what} {text:?} must be up to {longest} lower-case letters, digits and inner dashes"
-    )))
 }

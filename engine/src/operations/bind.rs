@@ -2,21 +2,19 @@
 
 use std::{sync::Arc, time::Duration};
 
-use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::{Amendment, Receipt, vet};
-use crate::{
-    BindingRef, Caller, Engine, Error, OperationKind, OperationState, Result, Subject,
-    record::{Binding, Instance, Operation, Work},
-    shelf::Pinned,
-};
+use super::{Operations, update::UpdateRequest, validate};
+use crate::queries::{Progress, Receipt};
+use crate::records::{Binding, BindingRef, Caller, Common, Instance, Phase, Removal, Request, Subject, Task};
+use crate::repository::{LoadedRevision, Room};
+use crate::support::{Error, Result};
 
 /// How long a bind waits for the update that takes the place of a refused delete.
 const REOPENING: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default)]
-pub struct BindOrder {
+pub struct BindRequest {
     /// If given, the id or name of the instance's service.
     pub service: Option<String>,
     /// If given, the id or name of one of that service's plans.
@@ -32,7 +30,7 @@ pub struct BindOrder {
     pub can_wait: bool,
 }
 
-impl BindOrder {
+impl BindRequest {
     fn is_for(&self, binding: &Binding) -> bool {
         let is_alike = self.parameters == binding.params && self.app == binding.app && self.route == binding.route;
         self.predecessor == binding.predecessor
@@ -41,11 +39,14 @@ impl BindOrder {
     }
 }
 
-impl Engine {
-    pub async fn bind(&self, caller: &Caller, reference: &BindingRef, order: BindOrder) -> Result<Receipt> {
+impl Operations {
+    pub async fn bind(&self, caller: &Caller, reference: &BindingRef, order: BindRequest) -> Result<Receipt> {
         let answer = async {
-            let instance = self.reopened(caller, self.owned(caller, &reference.instance).await?).await?;
-            self.place_binding(caller, &instance, reference, &order, |_| Ok(())).await
+            let instance = self.reopened(caller, self.repository.owned(caller, &reference.instance).await?).await?;
+            let request = if order.can_wait { Request::QueueBind } else { Request::Bind };
+            let loaded = self.repository.revisions.get(&instance.spec.revision).await?;
+            let draft = self.draft_binding(caller, (&instance, &loaded), request, reference, &order);
+            self.place_binding(&instance, reference, &order, draft).await
         };
         let answer = answer.await;
         self.receipted(caller, "bind", Subject::Binding(reference.clone()), answer).await
@@ -53,106 +54,98 @@ impl Engine {
 
     /// A delete that was refused before it removed anything gives way to a bind, such as one to empty a bucket.
     async fn reopened(&self, caller: &Caller, instance: Arc<Instance>) -> Result<Arc<Instance>> {
-        if !instance.work.is_closed() || !instance.work.progress().usable {
+        if instance.phase() != Phase::DeleteRefused || !Progress::of(&instance.common).usable {
             return Ok(instance);
         }
-        let pinned = self.shelf.get(&instance.spec.revision).await?;
-        if !self.replay_instance(&instance, &pinned).await.is_ok_and(|(walk, _)| walk.outcome().complete) {
+        let loaded = self.repository.revisions.get(&instance.spec.revision).await?;
+        if !self.planner.replay_instance(&instance, &loaded).await.is_ok_and(|it| it.walk.outcome().complete) {
             return Ok(instance);
         }
-        let receipt = self.update(caller, &instance.reference(), Amendment::default()).await?;
-        self.wait(&receipt, REOPENING).await;
-        self.owned(caller, &instance.reference()).await
+        let receipt = self.update(caller, &instance.reference(), UpdateRequest::default()).await?;
+        self.queries.wait(&receipt, REOPENING).await;
+        self.repository.owned(caller, &instance.reference()).await
     }
 
-    /// `finish` gets the last word on a new record.
-    pub(crate) async fn place_binding(
+    /// `draft` gives the record, if there is none yet.
+    pub(super) async fn place_binding(
         &self,
-        caller: &Caller,
         instance: &Instance,
         reference: &BindingRef,
-        order: &BindOrder,
-        finish: impl FnOnce(&mut Binding) -> Result<()>,
+        order: &BindRequest,
+        draft: impl Future<Output = Result<Binding>>,
     ) -> Result<Receipt> {
         let key = reference.key();
-        let (binding, repeat) = match self.bindings.fresh(&key).await? {
+        let (binding, repeat) = match self.repository.bindings.fresh(&key).await? {
             Some(existing) => (existing, true),
-            None => {
-                let pinned = self.shelf.get(&instance.spec.revision).await?;
-                let mut draft = self.draft_binding(caller, instance, &pinned, reference, order).await?;
-                finish(&mut draft)?;
-                match self.bindings.create(draft).await? {
-                    Some(created) => (created, false),
-                    None => (self.bindings.fresh(&key).await?.ok_or_else(|| instance.busy())?, true),
-                }
-            }
+            None => match self.repository.bindings.create(&key, draft.await?).await? {
+                Some(created) => (created, false),
+                None => (self.repository.bindings.fresh(&key).await?.ok_or_else(|| instance.busy())?, true),
+            },
         };
         if repeat {
-            check_repeat(&binding, instance, order)?;
+            check_repeat(&binding, instance, order, self.repository.clock.now())?;
         }
-        let binding = self.admit_binding(binding).await?;
-        Ok(Receipt::new(Subject::Binding(reference.clone()), &binding.work, repeat))
+        let binding = self.repository.admit_binding(binding).await?;
+        Ok(Receipt::new(Subject::Binding(reference.clone()), &binding.common, repeat))
     }
 
     pub(super) async fn draft_binding(
         &self,
         caller: &Caller,
-        instance: &Instance,
-        pinned: &Pinned,
+        (instance, loaded): (&Instance, &Arc<LoadedRevision>),
+        request: Request,
         reference: &BindingRef,
-        order: &BindOrder,
+        order: &BindRequest,
     ) -> Result<Binding> {
-        vet::check_id("the binding's id", &reference.id)?;
-        vet::check_size(&order.parameters, &json!([order.app, order.route, order.attributes]))?;
-        let (spec, work) = (&instance.spec, &instance.work);
-        vet::check_service(spec, order.service.as_ref())?;
-        vet::check_plan(&self.catalog(), spec, order.plan.as_ref())?;
-        let Some(template) = pinned.revision.binding() else { return Err(self.not_bindable(instance)) };
-        instance.must_be_active()?;
-        if work.is_closed() || (work.operation.is_running() && !order.can_wait) {
-            return Err(instance.busy());
-        }
-        if !work.established && !work.operation.is_running() {
-            return Err(Error::Unsupported(instance.never_ready()));
-        }
+        validate::check_id("the binding's id", &reference.id)?;
+        let size = validate::check_size(&order.parameters, &json!([order.app, order.route, order.attributes]))?;
+        let (spec, common) = (&instance.spec, &instance.common);
+        validate::check_service(spec, order.service.as_ref())?;
+        validate::check_plan(&self.repository.catalog(), spec, order.plan.as_ref())?;
+        let Some(template) = loaded.revision.binding() else { return Err(self.not_bindable(instance)) };
+        instance.must_take(request)?;
         let predecessor = self.predecessor(reference, order).await?;
         let (params, app, route) = match &predecessor {
             Some(old) => (&old.params, &old.app, &old.route),
             None => (&order.parameters, &order.app, &order.route),
         };
-        pinned.binding_schema.resolve(params).map_err(Error::Parameters)?;
+        let (schema, given) = (loaded.clone(), params.clone());
+        validate::compute(size, move || schema.binding_schema.resolve(&given).map_err(Error::Parameters)).await?;
         let lifetime = template.lifetime_seconds.map(Duration::from_secs);
         Ok(Binding {
             id: reference.id.clone(),
             instance: reference.instance.clone(),
-            instance_slug: work.slug.clone(),
+            instance_slug: common.slug.clone(),
             params: params.clone(),
             app: app.clone(),
             route: route.clone(),
             predecessor: order.predecessor.clone(),
             attributes: order.attributes.clone(),
-            expires_at: lifetime.and_then(|lifetime| Timestamp::now().checked_add(lifetime).ok()),
+            expires_at: lifetime.map(|lifetime| self.repository.clock.after(lifetime)),
             listed: false,
             answer: None,
-            work: Work::new(
+            common: Common::new(
                 "sb",
-                work.owner.clone(),
-                Operation::new(OperationKind::Bind, caller, self.timeout(pinned)),
+                self.repository.random.value(),
+                common.owner.clone(),
+                self.operation(Task::Bind, caller, loaded),
             ),
         })
     }
 
-    async fn predecessor(&self, reference: &BindingRef, order: &BindOrder) -> Result<Option<Arc<Binding>>> {
+    async fn predecessor(&self, reference: &BindingRef, order: &BindRequest) -> Result<Option<Arc<Binding>>> {
         let Some(id) = &order.predecessor else { return Ok(None) };
-        let found = self.bindings.fresh(&reference.instance.binding(id).key()).await?;
-        match found.filter(|old| old.work.established && !old.work.is_closed() && !old.is_expired()) {
+        let found = self.repository.bindings.fresh(&reference.instance.binding(id).key()).await?;
+        match found.filter(|old| {
+            old.common.is_provisioned() && !old.common.is_removing() && !old.is_expired(self.repository.clock.now())
+        }) {
             Some(old) => Ok(Some(old)),
             None => Err(Error::Invalid(format!("the predecessor '{id}' is not a live binding of this instance"))),
         }
     }
 
     fn not_bindable(&self, instance: &Instance) -> Error {
-        let catalog = self.catalog();
+        let catalog = self.repository.catalog();
         let mut plans = catalog.services.iter().flat_map(|service| &service.plans);
         let child = plans.find(|plan| plan.revision.parent.as_ref() == Some(&instance.spec.service));
         let hint = child.map(|plan| {
@@ -165,24 +158,25 @@ impl Engine {
     pub async fn unbind(&self, caller: &Caller, reference: &BindingRef) -> Result<Receipt> {
         let subject = Subject::Binding(reference.clone());
         let answer = async {
-            let instance = self.owned(caller, &reference.instance).await?;
-            instance.must_be_active()?;
-            let timeout = self.timeout(&*self.shelf.get(&instance.spec.revision).await?);
-            let operation = Operation::new(OperationKind::Unbind, caller, timeout);
+            let instance = self.repository.owned(caller, &reference.instance).await?;
+            instance.must_take(Request::Unbind)?;
+            let loaded = self.repository.revisions.get(&instance.spec.revision).await?;
+            let operation = self.operation(Task::Unbind(Removal::Normal), caller, &loaded);
             let key = reference.key();
-            let closed = self.bindings.update(&key, |binding| {
-                let work = &mut binding.work;
-                if !work.admitted {
+            let asked = self.repository.bindings.update(&key, Room::ToEnd, |binding| {
+                let common = &mut binding.common;
+                if !common.is_admitted() {
                     return Err(reference.not_found());
                 }
-                let repeat = work.is_closed() && work.operation.state != OperationState::Failed;
+                let repeat = common.is_removing() && common.operation.is_running();
                 if !repeat {
-                    binding.close(operation.clone());
+                    binding.withdraw();
+                    binding.common.begin(operation.clone(), operation.started_at);
                 }
                 Ok(repeat)
             });
-            let (binding, repeat) = closed.await?.ok_or_else(|| reference.not_found())?;
-            Ok(Receipt::new(subject.clone(), &binding.work, repeat))
+            let (binding, repeat) = asked.await?.ok_or_else(|| reference.not_found())?;
+            Ok(Receipt::new(subject.clone(), &binding.common, repeat))
         };
         match answer.await {
             Err(unknown @ Error::NotFound(_)) => Err(unknown),
@@ -191,28 +185,14 @@ impl Engine {
     }
 }
 
-impl Binding {
-    pub(crate) fn close(&mut self, unbind: Operation) {
-        self.listed = false;
-        self.answer = None;
-        self.work.begin(unbind);
-    }
-}
-
-impl Instance {
-    pub(crate) fn never_ready(&self) -> String {
-        format!("instance '{}' could not be created: {}", self.id, self.work.status.condition.message)
-    }
-}
-
-fn check_repeat(binding: &Binding, instance: &Instance, order: &BindOrder) -> Result<()> {
-    if binding.instance_slug != instance.work.slug || binding.work.is_closed() {
+fn check_repeat(binding: &Binding, instance: &Instance, order: &BindRequest, now: jiff::Timestamp) -> Result<()> {
+    if binding.instance_slug != instance.common.slug || binding.common.is_removing() {
         return Err(Error::Busy(format!("binding '{}' is being deleted", binding.id)));
     }
     if !order.is_for(binding) {
         return Err(Error::Conflict(format!("binding '{}' exists already, with other attributes", binding.id)));
     }
-    if binding.is_expired() {
+    if binding.is_expired(now) {
         return Err(Error::Conflict(format!("binding '{}' has expired; make one with a new id", binding.id)));
     }
     Ok(())

@@ -2,35 +2,18 @@
 
 use std::sync::Arc;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use sutler_catalog::Revision;
 use sutler_compositions::digest;
 
-use super::{Order, Receipt};
-use crate::{BindingView, Caller, Engine, Error, InstanceRef, InstanceView, Result, Subject, record::Instance};
+use super::{Operations, create::CreateRequest};
+use crate::queries::{BindingView, InstanceView, Receipt};
+use crate::records::{Caller, Claimant, InstanceRef, Request, Subject};
+use crate::repository::Room;
+use crate::support::{Error, Result};
 
-/// The platform of claims. An owner's organization is a namespace's name, and its space that namespace's UID.
-pub const CLAIM_PLATFORM: &str = "kubernetes";
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Claimant {
-    pub group: String,
-    pub kind: String,
-    pub plural: String,
-    pub namespace: String,
-    pub name: String,
-    pub uid: String,
-    /// The UID of `kube-system`, so that the claim's absence from another cluster means nothing.
-    pub cluster: String,
-    /// The `type` of its Secret.
-    pub binding_type: String,
-}
-
-/// All that a declared wish is compared with. It holds secrets.
-pub struct Holding {
+/// All that a claim is compared with. It holds secrets.
+pub struct ClaimedInstance {
     pub instance: InstanceView,
     pub revision: Arc<Revision>,
     /// As given.
@@ -41,15 +24,9 @@ pub struct Holding {
     pub bindings: Vec<(BindingView, Option<String>)>,
 }
 
-impl Instance {
-    pub(crate) fn is_unclaimed(&self) -> bool {
-        self.work.owner.platform == CLAIM_PLATFORM && self.claim.is_none()
-    }
-}
-
-impl Engine {
+impl Operations {
     /// `create`, for an instance that is claimed from its first moment.
-    pub async fn create_claimed(&self, caller: &Caller, order: Order, claimant: Claimant) -> Result<Receipt> {
+    pub async fn create_claimed(&self, caller: &Caller, order: CreateRequest, claimant: Claimant) -> Result<Receipt> {
         caller.must_own(&order.owner)?;
         let placed = self.place(caller, &order, |instance, _| {
             instance.claim = Some(claimant);
@@ -61,58 +38,61 @@ impl Engine {
 
     /// Gives an unclaimed instance to a claim.
     pub async fn claim(&self, caller: &Caller, reference: &InstanceRef, claimant: &Claimant) -> Result<()> {
-        let read = self.owned(caller, reference).await?;
-        let claimed = self.amend(&read, |instance| {
-            if instance.claim.is_some() || instance.work.is_closed() {
+        let read = self.repository.owned(caller, reference).await?;
+        let claimed = self.repository.amend(&read, Room::ToBegin, |instance| {
+            if instance.claim.is_some() || !instance.phase().takes(Request::Claim) {
                 return Err(Error::Busy(format!("instance '{}' is not free to be claimed", instance.id)));
             }
             instance.claim = Some(claimant.clone());
-            instance.work.note(format!("claimed by {} {}", claimant.kind, claimant.name));
+            instance
+                .common
+                .note(self.repository.clock.now(), format!("claimed by {} {}", claimant.kind, claimant.name));
             Ok(())
         });
         let answer = claimed.await.map(drop);
-        self.audited(caller, "claim", Some(&Subject::Instance(reference.clone())), answer).await
+        self.repository.audit.answered(caller, "claim", Some(&Subject::Instance(reference.clone())), answer).await
     }
 
     /// Takes an instance from the claim with this UID, and keeps it.
     pub async fn unclaim(&self, caller: &Caller, reference: &InstanceRef, uid: &str) -> Result<()> {
-        let read = self.owned(caller, reference).await?;
-        let released = self.amend(&read, |instance| {
+        let read = self.repository.owned(caller, reference).await?;
+        let released = self.repository.amend(&read, Room::ToEnd, |instance| {
             if let Some(gone) = instance.claim.take_if(|claimant| claimant.uid == uid) {
-                instance.work.note(format!("kept, although {} {} is gone", gone.kind, gone.name));
+                instance
+                    .common
+                    .note(self.repository.clock.now(), format!("kept, although {} {} is gone", gone.kind, gone.name));
             }
             Ok(())
         });
         let answer = released.await.map(drop);
-        self.audited(caller, "unclaim", Some(&Subject::Instance(reference.clone())), answer).await
+        self.repository.audit.answered(caller, "unclaim", Some(&Subject::Instance(reference.clone())), answer).await
     }
 
     /// From memory.
     pub fn is_known(&self, reference: &InstanceRef) -> bool {
-        self.instances.cached(&reference.key()).is_some()
+        self.repository.instances.cached(&reference.key()).is_some()
     }
 
     /// From memory.
     pub fn claimant(&self, reference: &InstanceRef) -> Option<Claimant> {
-        self.instances.cached(&reference.key())?.claim.clone()
+        self.repository.instances.cached(&reference.key())?.claim.clone()
     }
 
-    pub async fn holding(&self, caller: &Caller, reference: &InstanceRef) -> Result<Option<Holding>> {
-        let instance = match self.owned(caller, reference).await {
+    pub async fn holding(&self, caller: &Caller, reference: &InstanceRef) -> Result<Option<ClaimedInstance>> {
+        let instance = match self.repository.owned(caller, reference).await {
             Err(Error::NotFound(_)) => return Ok(None),
             found => found?,
         };
-        let mut bindings = self.bindings_of(&instance).await?;
-        bindings.sort_by_key(|binding| binding.work.created_at);
+        let bindings = self.repository.bindings_of(&instance).await?;
         let bindings = bindings.iter().map(|binding| {
-            let answer = binding.answer.as_ref().filter(|_| binding.work.established);
+            let answer = binding.handed_out();
             (BindingView::from(&**binding), answer.map(digest::of_json))
         });
-        Ok(Some(Holding {
+        Ok(Some(ClaimedInstance {
             instance: InstanceView::from(&*instance),
-            revision: self.shelf.get(&instance.spec.revision).await?.revision.clone(),
+            revision: self.repository.revisions.get(&instance.spec.revision).await?.revision.clone(),
             parameters: instance.spec.params.clone(),
-            request_id: instance.work.operation.request_id.clone(),
+            request_id: instance.common.operation.request_id.clone(),
             bindings: bindings.collect(),
         }))
     }

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 use sutler_catalog::{Catalog, Plan};
 
-use super::{Receipt, vet};
-use crate::{
-    Caller, Engine, Error, InstanceRef, NATIVE_PLATFORM, OperationKind, Owner, Result, Subject,
-    record::{Instance, Operation, Spec, Work},
-    shelf::Pinned,
+use super::{Operations, validate, validate::new_spec};
+use crate::queries::Receipt;
+use crate::records::{
+    Caller, Common, Control, Instance, InstanceRef, Milestone, OperationKind, OperationState, Owner, Subject, Task,
 };
+use crate::repository::{LoadedRevision, may_be_parent, overtaken};
+use crate::support::{Error, Result};
 
 #[derive(Clone, Default)]
-pub struct Order {
+pub struct CreateRequest {
     pub id: String,
     /// The id, unless given.
     pub name: Option<String>,
@@ -27,7 +28,7 @@ pub struct Order {
     pub version: Option<String>,
 }
 
-impl Order {
+impl CreateRequest {
     pub fn reference(&self) -> InstanceRef {
         InstanceRef::new(&self.owner.platform, &self.id)
     }
@@ -35,74 +36,62 @@ impl Order {
     /// Names and context may change between repeats, so they do not count.
     pub(super) fn is_for(&self, instance: &Instance) -> bool {
         let spec = &instance.spec;
-        self.owner == instance.work.owner
+        self.owner == instance.common.owner
             && [&spec.service_id, &spec.service].contains(&&self.service)
             && [&spec.plan_id, &spec.plan].contains(&&self.plan)
             && self.parameters == spec.params
     }
 }
 
-impl Engine {
-    pub async fn create(&self, caller: &Caller, order: Order) -> Result<Receipt> {
+impl Operations {
+    pub async fn create(&self, caller: &Caller, order: CreateRequest) -> Result<Receipt> {
         let answer = match caller.must_own(&order.owner) {
-            Ok(()) => self.place(caller, &order, |instance, _| self.check_name(instance)).await,
+            Ok(()) => self.place(caller, &order, |_, _| Ok(())).await,
             Err(refusal) => Err(refusal),
         };
         self.receipted(caller, "create", Subject::Instance(order.reference()), answer).await
-    }
-
-    /// People address native instances by name, so an order that is run twice must not make a twin. Other platforms
-    /// have their own rules for names.
-    fn check_name(&self, new: &Instance) -> Result<()> {
-        if new.work.owner.platform != NATIVE_PLATFORM || new.name == new.id {
-            return Ok(());
-        }
-        let is_twin = |it: &Arc<Instance>| it.name == new.name && it.work.owner == new.work.owner && it.id != new.id;
-        if self.instances.all().iter().any(is_twin) {
-            let (team, name) = (&new.work.owner.organization, &new.name);
-            return Err(Error::Conflict(format!("team {team} has an instance named '{name}' already")));
-        }
-        Ok(())
     }
 
     /// `finish` gets the last word on a new record.
     pub(crate) async fn place(
         &self,
         caller: &Caller,
-        order: &Order,
-        finish: impl FnOnce(&mut Instance, &Pinned) -> Result<()>,
+        order: &CreateRequest,
+        finish: impl FnOnce(&mut Instance, &LoadedRevision) -> Result<()>,
     ) -> Result<Receipt> {
         let key = order.reference().key();
-        if self.instances.cached(&key).is_some()
-            && let Some(existing) = self.instances.fresh(&key).await?
+        if self.repository.instances.cached(&key).is_some()
+            && let Some(existing) = self.repository.instances.fresh(&key).await?
         {
             return self.repeat(order, existing).await;
         }
-        let created = async { self.instances.create(self.draft(caller, order, finish).await?).await };
+        let created = async { self.repository.instances.create(&key, self.draft(caller, order, finish).await?).await };
         let refusal = match created.await {
-            Ok(Some(instance)) => return Ok(Receipt::for_instance(&*self.admit_instance(instance).await?, false)),
-            Ok(None) => Error::Busy("another request for this id came in between".into()),
+            Ok(Some(instance)) => {
+                return Ok(Receipt::for_instance(&*self.repository.admit_instance(instance).await?, false));
+            }
+            Ok(None) => overtaken(),
             Err(error @ Error::Unavailable(_)) => return Err(error),
             Err(refusal) => refusal,
         };
         // Another replica may have accepted it, perhaps under an older catalog.
-        self.repeat(order, self.instances.fresh(&key).await?.ok_or(refusal)?).await
+        self.repeat(order, self.repository.instances.fresh(&key).await?.ok_or(refusal)?).await
     }
 
-    async fn repeat(&self, order: &Order, existing: Arc<Instance>) -> Result<Receipt> {
+    async fn repeat(&self, order: &CreateRequest, existing: Arc<Instance>) -> Result<Receipt> {
         if !order.is_for(&existing) {
             return Err(Error::Conflict(format!("instance '{}' exists already, with other attributes", order.id)));
         }
-        let instance = self.admit_instance(existing).await?;
-        let work = &instance.work;
+        let instance = self.repository.admit_instance(existing).await?;
+        let common = &instance.common;
         let mut receipt = Receipt::for_instance(&instance, true);
-        if work.operation.kind != OperationKind::Create {
-            if work.operation.is_running() || work.is_closed() {
+        if common.operation.kind() != OperationKind::Create {
+            if common.operation.is_running() || common.is_removing() {
                 return Err(instance.busy());
             }
-            if work.established {
+            if common.is_provisioned() {
                 // A later update may have failed, but what was ordered is there.
-                receipt.progress.state = crate::OperationState::Succeeded;
+                receipt.progress.state = OperationState::Succeeded;
                 receipt.progress.description.clear();
             }
         }
@@ -112,13 +101,16 @@ impl Engine {
     async fn draft(
         &self,
         caller: &Caller,
-        order: &Order,
-        finish: impl FnOnce(&mut Instance, &Pinned) -> Result<()>,
+        order: &CreateRequest,
+        finish: impl FnOnce(&mut Instance, &LoadedRevision) -> Result<()>,
     ) -> Result<Instance> {
-        let catalog = self.catalog();
-        let (mut instance, pinned) = self.sketch(caller, order, &catalog).await?;
-        finish(&mut instance, &pinned)?;
-        self.shelf.put(&catalog, offered_plan(&catalog, caller, order)?).await?;
+        let catalog = self.repository.catalog();
+        let (mut instance, loaded) = self.sketch(caller, order, &catalog).await?;
+        finish(&mut instance, &loaded)?;
+        if instance.parent.is_none() && !self.repository.is_limited(&instance) {
+            instance.common.milestone = Milestone::Admitted;
+        }
+        self.repository.revisions.put(&catalog, offered_plan(&catalog, caller, order)?).await?;
         Ok(instance)
     }
 
@@ -126,51 +118,56 @@ impl Engine {
     pub(super) async fn sketch(
         &self,
         caller: &Caller,
-        order: &Order,
+        order: &CreateRequest,
         catalog: &Arc<Catalog>,
-    ) -> Result<(Instance, Arc<Pinned>)> {
+    ) -> Result<(Instance, Arc<LoadedRevision>)> {
         let name = order.name.clone().unwrap_or_else(|| order.id.clone());
-        vet::check_id("the instance's id", &order.id)?;
-        vet::check_id("the instance's name", &name)?;
-        vet::check_id("the owner", &format!("{}/{}", order.owner.organization, order.owner.space))?;
+        validate::check_id("the instance's id", &order.id)?;
+        validate::check_id("the instance's name", &name)?;
+        validate::check_id("the owner", &format!("{}/{}", order.owner.organization, order.owner.space))?;
         let plan = offered_plan(catalog, caller, order)?;
-        vet::check_version(plan, order.version.as_deref())?;
-        let pinned = self.shelf.peek(catalog, plan)?;
-        let parent = self.parent_for(catalog, order, &pinned).await?;
-        let spec = Spec::new(&pinned, &plan.updates_to, order.parameters.clone(), order.context.clone());
-        let operation = Operation::new(OperationKind::Create, caller, self.timeout(&pinned));
+        validate::check_version(plan, order.version.as_deref())?;
+        let loaded = self.repository.revisions.peek(catalog, plan)?;
+        let parent = self.parent_for(catalog, order, &loaded).await?;
+        let spec = new_spec(&loaded, &plan.updates_to, order.parameters.clone(), order.context.clone());
+        let operation = self.operation(Task::Create, caller, &loaded);
         let mut instance = Instance {
             id: order.id.clone(),
             name,
-            cluster: pinned.revision.cluster.clone().or(parent.as_ref().and_then(|parent| parent.cluster.clone())),
+            cluster: loaded.revision.cluster.clone().or(parent.as_ref().and_then(|parent| parent.cluster.clone())),
             parent: parent.map(|parent| parent.reference()),
             spec: spec.clone(),
-            paused: false,
-            retired: false,
+            control: Control::Active,
             hand_overs: 0,
-            repair_until: None,
+            consents: Vec::new(),
             bindings: Default::default(),
             children: Default::default(),
             claim: None,
-            work: Work::new("si", order.owner.clone(), operation),
+            common: Common::new("si", self.repository.random.value(), order.owner.clone(), operation),
         };
-        instance.spec = self.vet(&instance, spec, &pinned)?;
-        instance.work.admitted = instance.parent.is_none() && !self.has_quota(&instance);
-        Ok((instance, pinned))
+        instance.spec = self.validate(&instance, spec, &loaded).await?;
+        Ok((instance, loaded))
     }
 
-    async fn parent_for(&self, catalog: &Catalog, order: &Order, pinned: &Pinned) -> Result<Option<Arc<Instance>>> {
-        let Some(service) = &pinned.revision.parent else { return Ok(None) };
-        let params = pinned.schema.resolve(&order.parameters).map_err(Error::Parameters)?;
-        let id = params.get("parent_reference").and_then(Value::as_str).unwrap_or_default();
+    async fn parent_for(
+        &self,
+        catalog: &Catalog,
+        order: &CreateRequest,
+        loaded: &Arc<LoadedRevision>,
+    ) -> Result<Option<Arc<Instance>>> {
+        let Some(service) = &loaded.revision.parent else { return Ok(None) };
+        let (schema, given) = (loaded.clone(), order.parameters.clone());
+        let resolve = move || schema.schema.resolve(&given).map_err(Error::Parameters);
+        let params = validate::compute(validate::check_size(&order.parameters, &order.context)?, resolve).await?;
+        let id = params.get(sutler_catalog::PARENT_REFERENCE).and_then(Value::as_str).unwrap_or_default();
         let shared = catalog.environment.shared_parents.iter().filter(|shared| shared.id == id);
-        let candidates = std::iter::once((&order.owner.platform, false)).chain(shared.map(|it| (&it.platform, true)));
-        for (platform, is_shared) in candidates.collect::<Vec<_>>() {
-            let Some(parent) = self.instances.fresh(&InstanceRef::new(platform, id).key()).await? else { continue };
-            if parent.work.admitted
-                && parent.spec.service == *service
-                && (is_shared || parent.work.owner == order.owner)
-            {
+        for platform in std::iter::once(&order.owner.platform).chain(shared.map(|it| &it.platform)).collect::<Vec<_>>()
+        {
+            let parent = self.repository.instances.fresh(&InstanceRef::new(platform, id).key()).await?;
+            let is_meant = |it: &Arc<Instance>| {
+                it.common.is_admitted() && it.spec.service == *service && may_be_parent(catalog, it, &order.owner)
+            };
+            if let Some(parent) = parent.filter(is_meant) {
                 return Ok(Some(parent));
             }
         }
@@ -179,7 +176,7 @@ impl Engine {
     }
 }
 
-fn offered_plan<'a>(catalog: &'a Catalog, caller: &Caller, order: &Order) -> Result<&'a Plan> {
+fn offered_plan<'a>(catalog: &'a Catalog, caller: &Caller, order: &CreateRequest) -> Result<&'a Plan> {
     let service = catalog.service(&order.service).filter(|service| caller.is_offered(service));
     let service = service.ok_or_else(|| Error::Invalid(format!("there is no service '{}'", order.service)))?;
     service.plan(&order.plan).ok_or_else(|| {

@@ -1,90 +1,62 @@
 //! Deleting an instance.
 
-use super::Receipt;
-use crate::{
-    Caller, Engine, Error, InstanceRef, OperationKind, OperationState, Result, Subject, holds,
-    record::{Instance, Operation},
-};
+use super::Operations;
+use crate::queries::Receipt;
+use crate::records::{AuditAction, Caller, Control, Instance, InstanceRef, Removal, Request, Role, Subject, Task};
+use crate::repository::{Room, remove_dependant};
+use crate::support::{Error, Result};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Removal {
-    #[default]
-    Normal,
-    /// The operator deletes it whoever owns it and whatever it is doing, and gives up on bindings whose revocation
-    /// has failed.
-    Force,
-    /// The operator drops the records, and leaves all that was made for them where it is.
-    Abandon,
-}
-
-impl Engine {
+impl Operations {
     pub async fn delete(&self, caller: &Caller, reference: &InstanceRef, removal: Removal) -> Result<Receipt> {
-        let action = match removal {
-            Removal::Normal => "delete",
-            Removal::Force => "delete --force",
-            Removal::Abandon => "delete --abandon",
-        };
-        match self.close(caller, reference, removal).await {
+        match self.begin_delete(caller, reference, removal).await {
             Err(unknown @ Error::NotFound(_)) => Err(unknown),
-            answer => self.receipted(caller, action, Subject::Instance(reference.clone()), answer).await,
+            answer => {
+                self.receipted(caller, AuditAction::Delete(removal), Subject::Instance(reference.clone()), answer).await
+            }
         }
     }
 
-    async fn close(&self, caller: &Caller, reference: &InstanceRef, removal: Removal) -> Result<Receipt> {
+    async fn begin_delete(&self, caller: &Caller, reference: &InstanceRef, removal: Removal) -> Result<Receipt> {
         if removal != Removal::Normal {
             caller.must_be_operator("force a delete or abandon an instance")?;
         }
-        let read = self.visible(caller, reference).await?;
-        let stale = self.stale_children(&read).await?;
-        let timeout = self.timeout(&*self.shelf.get(&read.spec.revision).await?);
-        let mut operation = Operation::new(OperationKind::Delete, caller, timeout);
-        operation.force = removal == Removal::Force;
-        operation.abandon = removal == Removal::Abandon;
-        let (instance, repeat) = self
-            .amend(&read, |instance| {
-                // No platform would ever delete these, so the operator may.
-                let is_ownerless = instance.is_unclaimed() || instance.work.is_being_adopted();
-                if removal == Removal::Normal && !(is_ownerless && caller.role == crate::Role::Operator) {
-                    caller.must_own(&instance.work.owner)?;
-                }
-                for (key, hold) in &stale {
-                    holds::lift(&mut instance.children, key, hold);
-                }
-                let current = &instance.work.operation;
-                let asks_more = (operation.force && !current.force) || (operation.abandon && !current.abandon);
-                if instance.work.is_closed() && current.state != OperationState::Failed && !asks_more {
-                    return Ok(true);
-                }
-                check_deletable(instance, caller, removal)?;
-                instance.paused = false;
-                instance.work.begin(operation.clone());
-                Ok(false)
-            })
-            .await?;
+        let repository = &self.repository;
+        let read = repository.visible(caller, reference).await?;
+        let stale = repository.stale_children(&read).await?;
+        let operation =
+            self.operation(Task::Delete(removal), caller, &*repository.revisions.get(&read.spec.revision).await?);
+        let begun = repository.amend(&read, Room::ToEnd, |instance| {
+            // No platform would ever delete these, so the operator may.
+            let is_ownerless = instance.is_unclaimed() || instance.common.is_being_adopted();
+            if removal == Removal::Normal && !(is_ownerless && caller.role == Role::Operator) {
+                caller.must_own(&instance.common.owner)?;
+            }
+            stale.iter().for_each(|(key, gone)| remove_dependant(&mut instance.children, key, gone));
+            let current = &instance.common.operation;
+            if current.is_running() && current.removal() >= Some(removal) {
+                return Ok(true);
+            }
+            instance.must_take(Request::Delete(removal))?;
+            must_be_childless(instance, caller)?;
+            instance.control = Control::Active;
+            instance.common.begin(operation.clone(), operation.started_at);
+            Ok(false)
+        });
+        let (instance, repeat) = begun.await?;
         Ok(Receipt::for_instance(&instance, repeat))
     }
 }
 
-fn check_deletable(instance: &Instance, caller: &Caller, removal: Removal) -> Result<()> {
-    // What a retired instance made is another broker's now.
-    if (removal == Removal::Normal && !instance.work.is_being_adopted())
-        || (instance.retired && removal != Removal::Abandon)
-    {
-        instance.must_be_active()?;
-    }
-    let operation = &instance.work.operation;
-    if removal == Removal::Normal && operation.kind == OperationKind::Update && operation.is_running() {
-        return Err(instance.busy());
-    }
+fn must_be_childless(instance: &Instance, caller: &Caller) -> Result<()> {
     if instance.children.is_empty() {
         return Ok(());
     }
     // The children of a shared parent may be strangers to its owner.
-    let (mut names, strangers): (Vec<_>, Vec<_>) = instance.children.values().partition(|hold| {
-        hold.owner.as_ref().is_none_or(|owner| *owner == instance.work.owner) || caller.role == crate::Role::Operator
+    let (named, strangers): (Vec<_>, Vec<_>) = instance.children.values().partition(|child| {
+        child.owner.as_ref().is_none_or(|owner| *owner == instance.common.owner) || caller.role == Role::Operator
     });
-    names.sort_by_key(|hold| &hold.id);
-    let mut names: Vec<_> = names.into_iter().map(|hold| hold.id.clone()).collect();
+    let mut names: Vec<_> = named.into_iter().map(|child| child.id.clone()).collect();
+    names.sort();
     if !strangers.is_empty() {
         names.push(format!("{} of other tenants", strangers.len()));
     }

@@ -4,18 +4,16 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 use sutler_catalog::{Catalog, Plan};
-use sutler_compositions::provider::Depth;
 
-use super::{Receipt, vet};
-use crate::{
-    Caller, ChangePlan, Engine, Error, InstanceRef, OperationKind, OperationState, Result, Subject,
-    preview::Scrutiny,
-    record::{Instance, Operation, Spec},
-    shelf::Pinned,
-};
+use super::{Operations, allowing, validate, validate::new_spec};
+use crate::planner::{ChangePlan, PreviewOptions};
+use crate::queries::Receipt;
+use crate::records::{Caller, Instance, InstanceRef, Phase, Request, Spec, Subject, Task, Update};
+use crate::repository::{LoadedRevision, Room};
+use crate::support::{Error, Result};
 
 #[derive(Clone, Default)]
-pub struct Amendment {
+pub struct UpdateRequest {
     /// If given, the id or name of the instance's service.
     pub service: Option<String>,
     pub plan: Option<String>,
@@ -32,29 +30,38 @@ pub struct Amendment {
 /// An update that has passed all checks that need no look outside.
 pub(crate) struct Target {
     pub spec: Spec,
-    pub pinned: Arc<Pinned>,
+    pub loaded: Arc<LoadedRevision>,
 }
 
-impl Engine {
-    pub async fn update(&self, caller: &Caller, reference: &InstanceRef, amendment: Amendment) -> Result<Receipt> {
+impl Operations {
+    pub async fn update(&self, caller: &Caller, reference: &InstanceRef, request: UpdateRequest) -> Result<Receipt> {
         let answer = async {
-            if !amendment.allow.is_empty() {
+            if !request.allow.is_empty() {
                 caller.must_be_operator("allow a destructive change")?;
             }
-            let instance = self.owned(caller, reference).await?;
-            let catalog = self.catalog();
-            let (target, plan) = self.target(&catalog, &instance, &amendment).await?;
-            if let Some(plan) = plan {
-                self.shelf.put(&catalog, plan).await?;
-            }
-            self.begin_update(caller, &instance, target, &amendment.allow).await
+            self.request_update(caller, &*self.repository.owned(caller, reference).await?, &request).await
         };
-        let answer = answer.await;
-        let action = match amendment.allow.as_slice() {
-            [] => "update".to_owned(),
-            allowed => format!("update, allowing {}", allowed.join(", ")),
+        self.receipted(caller, allowing("update", &request.allow), Subject::Instance(reference.clone()), answer.await)
+            .await
+    }
+
+    /// Tries a failed order again, under its plan as the catalog has it now. For its owner or the operator.
+    pub async fn retry(&self, caller: &Caller, reference: &InstanceRef) -> Result<Receipt> {
+        let answer = async {
+            let instance = self.repository.visible(caller, reference).await?;
+            instance.must_take(Request::Retry)?;
+            self.request_update(caller, &instance, &UpdateRequest::default()).await
         };
-        self.receipted(caller, &action, Subject::Instance(reference.clone()), answer).await
+        self.receipted(caller, "retry", Subject::Instance(reference.clone()), answer.await).await
+    }
+
+    async fn request_update(&self, caller: &Caller, instance: &Instance, request: &UpdateRequest) -> Result<Receipt> {
+        let catalog = self.repository.catalog();
+        let (target, plan) = self.target(&catalog, instance, request).await?;
+        if let Some(plan) = plan {
+            self.repository.revisions.put(&catalog, plan).await?;
+        }
+        self.begin_update(caller, instance, target, &request.allow).await
     }
 
     /// What `update` would do. It writes nothing.
@@ -62,11 +69,11 @@ impl Engine {
         &self,
         caller: &Caller,
         reference: &InstanceRef,
-        amendment: Amendment,
+        request: UpdateRequest,
     ) -> Result<ChangePlan> {
-        let instance = self.visible(caller, reference).await?;
-        let (target, _) = self.target(&self.catalog(), &instance, &amendment).await?;
-        self.plan_change(&instance, &target.spec, &target.pinned, Scrutiny::inside(Depth::Live)).await
+        let instance = self.repository.visible(caller, reference).await?;
+        let (target, _) = self.target(&self.repository.catalog(), &instance, &request).await?;
+        self.planner.plan_change(&instance, &target.spec, &target.loaded, PreviewOptions::live(&request.allow)).await
     }
 
     /// Also gives the catalog's plan, if the instance moves to that plan's revision.
@@ -74,42 +81,53 @@ impl Engine {
         &self,
         catalog: &'a Arc<Catalog>,
         instance: &Instance,
-        amendment: &Amendment,
+        request: &UpdateRequest,
     ) -> Result<(Target, Option<&'a Plan>)> {
-        let plan = destination(catalog, &instance.spec, amendment)?;
-        let pinned = match plan {
-            Some(plan) => self.shelf.peek(catalog, plan)?,
-            None => self.shelf.get(&instance.spec.revision).await?,
+        // What has never been ready has no reason to stay on a revision that may be why.
+        let fixed = || instance.spec.plan_in(catalog).filter(|_| !instance.common.is_provisioned());
+        let plan = destination(catalog, &instance.spec, request)?.or_else(fixed);
+        let loaded = match plan {
+            Some(plan) => self.repository.revisions.peek(catalog, plan)?,
+            None => self.repository.revisions.get(&instance.spec.revision).await?,
         };
         let mut params = Value::from(instance.spec.params.clone());
-        json_patch::merge(&mut params, &amendment.parameters.clone().into());
+        json_patch::merge(&mut params, &request.parameters.clone().into());
         let mut context = instance.spec.context.clone();
-        if let Some(news) = amendment.context.clone().filter(|news| !news.is_empty()) {
+        if let Some(news) = request.context.clone().filter(|news| !news.is_empty()) {
             let mut merged = context.as_object().cloned().unwrap_or_default();
             merged.extend(news);
             context = merged.into();
         }
         let updates_to = plan.map_or(&instance.spec.updates_to, |plan| &plan.updates_to);
-        let spec = Spec::new(&pinned, updates_to, params.as_object().cloned().unwrap_or_default(), context);
-        Ok((self.check_target(instance, spec, pinned).await?, plan))
+        let spec = new_spec(&loaded, updates_to, params.as_object().cloned().unwrap_or_default(), context);
+        Ok((self.check_target(instance, spec, loaded).await?, plan))
     }
 
     /// The rules for any move of an instance to another spec, whether a tenant or a rollout asks for it.
-    pub(crate) async fn check_target(&self, instance: &Instance, spec: Spec, pinned: Arc<Pinned>) -> Result<Target> {
-        let current = self.shelf.get(&instance.spec.revision).await?;
-        if pinned.revision.parent != current.revision.parent {
+    pub(crate) async fn check_target(
+        &self,
+        instance: &Instance,
+        spec: Spec,
+        loaded: Arc<LoadedRevision>,
+    ) -> Result<Target> {
+        let current = self.repository.revisions.get(&instance.spec.revision).await?;
+        if loaded.revision.parent != current.revision.parent {
             return Err(Error::Unsupported("an instance's parent cannot change".into()));
         }
-        if spec.plan_id != instance.spec.plan_id && pinned.revision.cluster != current.revision.cluster {
+        if spec.plan_id != instance.spec.plan_id && loaded.revision.cluster != current.revision.cluster {
             return Err(Error::Unsupported(format!(
                 "plan {} is on another cluster, and instances do not move",
                 spec.plan
             )));
         }
-        let before = current.schema.resolve(&instance.spec.params).map_err(Error::Parameters)?;
-        let after = pinned.schema.resolve(&spec.params).map_err(Error::Parameters)?;
-        current.schema.check_change(&before, &after).map_err(Error::Parameters)?;
-        Ok(Target { spec: self.vet(instance, spec, &pinned)?, pinned })
+        let (old, new, target) = (instance.spec.params.clone(), spec.params.clone(), loaded.clone());
+        let size = validate::check_size(&new, &spec.context)? + validate::check_size(&old, &Value::Null)?;
+        let check_change = move || {
+            let (before, after) = (current.schema.resolve(&old), target.schema.resolve(&new));
+            before.and_then(|before| current.schema.check_change(&before, &after?)).map_err(Error::Parameters)
+        };
+        validate::compute(size, check_change).await?;
+        Ok(Target { spec: self.validate(instance, spec, &loaded).await?, loaded })
     }
 
     /// Stores the update. Its revision must be stored already.
@@ -120,82 +138,68 @@ impl Engine {
         target: Target,
         allow: &[String],
     ) -> Result<Receipt> {
-        let Target { spec, pinned } = target;
-        let generation = read.work.operation.generation;
+        let Target { spec, loaded } = target;
         if !is_repeat(read, &spec)? {
-            self.hold_quotas(read, &spec, generation + 1).await?;
+            self.repository.reserve(read, &spec, read.common.operation.generation + 1).await?;
         }
-        let mut operation = Operation::new(OperationKind::Update, caller, self.timeout(&pinned));
-        operation.target = Some(spec.clone());
-        operation.allow = allow.to_vec();
-        let (instance, repeat) = self
-            .amend(read, |instance| {
-                if is_repeat(instance, &spec)? {
-                    return Ok(true);
-                }
-                if instance.spec != read.spec {
-                    return Err(instance.busy());
-                }
-                let unused_context = if pinned.uses.context { &spec.context } else { &instance.spec.context };
-                let builds_the_same = Spec { context: unused_context.clone(), ..spec.clone() } == instance.spec;
-                let is_done = builds_the_same && instance.work.established && !instance.work.is_closed();
-                instance.work.begin(operation.clone());
-                if is_done {
-                    instance.spec = spec.clone();
-                    instance.work.operation.target = None;
-                    instance.work.finish(Ok(()));
-                }
-                Ok(false)
-            })
-            .await?;
+        let update = Update { target: Some(spec.clone()), allow: allow.to_vec(), ..Update::default() };
+        let operation = self.operation(Task::Update(Box::new(update)), caller, &loaded);
+        let begun = self.repository.amend(read, Room::ToBegin, |instance| {
+            if is_repeat(instance, &spec)? {
+                return Ok(true);
+            }
+            // Its place under a quota was reserved for the operation after the one that was read.
+            let is_overtaken = instance.common.token() != read.common.token() && spec.plan_id != read.spec.plan_id;
+            if instance.spec != read.spec || is_overtaken {
+                return Err(instance.busy());
+            }
+            let unused_context = if loaded.uses.context { &spec.context } else { &instance.spec.context };
+            let builds_the_same = Spec { context: unused_context.clone(), ..spec.clone() } == instance.spec;
+            let is_done = builds_the_same
+                && allow.is_empty()
+                && instance.common.is_provisioned()
+                && !instance.common.is_removing();
+            if instance.phase() == Phase::Failed && loaded.revision.cluster.is_some() {
+                instance.cluster.clone_from(&loaded.revision.cluster);
+            }
+            instance.common.begin(operation.clone(), operation.started_at);
+            if is_done {
+                instance.spec = spec.clone();
+                instance.common.finish(Ok(()), operation.started_at);
+            }
+            Ok(false)
+        });
+        let (instance, repeat) = begun.await?;
         Ok(Receipt::for_instance(&instance, repeat))
     }
 }
 
 /// Refuses an instance that cannot take an update now.
 fn is_repeat(instance: &Instance, target: &Spec) -> Result<bool> {
-    let operation = &instance.work.operation;
-    if operation.is_running() && operation.target.as_ref() == Some(target) {
+    let operation = &instance.common.operation;
+    if operation.is_running() && operation.target() == Some(target) {
         return Ok(true);
     }
-    instance.must_be_active()?;
-    if instance.work.is_being_adopted() {
-        return Err(Error::Busy(format!("instance '{}' waits for the operator to finish adopting it", instance.id)));
-    }
-    // A delete that a safeguard refused gives way to the update that lifts the safeguard.
-    let was_refused = operation.state == OperationState::Failed && operation.refused;
-    if operation.is_running() || (instance.work.is_closed() && !was_refused) {
-        return Err(instance.busy());
-    }
-    Ok(false)
-}
-
-impl Spec {
-    /// The plans that it can change to.
-    pub(crate) fn next_plans<'a>(&self, catalog: &'a Catalog) -> Vec<&'a Plan> {
-        let Some(service) = catalog.service(&self.service_id) else { return Vec::new() };
-        let ids = service.plan(&self.plan_id).map_or(&self.updates_to, |own| &own.updates_to);
-        ids.iter().filter(|id| **id != self.plan_id).filter_map(|id| service.plan(id)).collect()
-    }
+    instance.must_take(Request::Update).map(|()| false)
 }
 
 /// The plan whose current revision the instance moves to, if it moves.
-fn destination<'a>(catalog: &'a Catalog, spec: &Spec, amendment: &Amendment) -> Result<Option<&'a Plan>> {
-    vet::check_service(spec, amendment.service.as_ref())?;
+fn destination<'a>(catalog: &'a Catalog, spec: &Spec, request: &UpdateRequest) -> Result<Option<&'a Plan>> {
+    validate::check_service(spec, request.service.as_ref())?;
     let service = catalog.service(&spec.service_id);
     let own = service.and_then(|service| service.plan(&spec.plan_id));
-    let Some(asked) = amendment.plan.as_ref().filter(|it| ![&spec.plan_id, &spec.plan].contains(it)) else {
-        let Some(version) = amendment.version.as_deref() else { return Ok(None) };
+    let Some(asked) = request.plan.as_ref().filter(|it| ![&spec.plan_id, &spec.plan].contains(it)) else {
+        let Some(version) = request.version.as_deref() else { return Ok(None) };
         let retired = || Error::VersionConflict(format!("plan {} is no longer in the catalog", spec.plan));
         let own = own.ok_or_else(retired)?;
-        vet::check_version(own, Some(version))?;
-        return Ok(Some(own).filter(|_| amendment.version != spec.version));
+        validate::check_version(own, Some(version))?;
+        return Ok(Some(own).filter(|_| request.version != spec.version));
     };
     let plan = service.and_then(|service| service.plan(asked));
     let plan = plan.ok_or_else(|| Error::Invalid(format!("service {} has no plan '{asked}'", spec.service)))?;
-    vet::check_version(plan, amendment.version.as_deref())?;
+    validate::check_version(plan, request.version.as_deref())?;
     if plan.id == spec.plan_id {
-        return Ok(Some(plan).filter(|_| amendment.version.is_some() && amendment.version != spec.version));
+        return Ok(Some(plan).filter(|_| request.version.is_some() && request.version != spec.version));
     }
     let allowed = spec.next_plans(catalog);
     if allowed.iter().any(|allowed| allowed.id == plan.id) {

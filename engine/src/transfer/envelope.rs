@@ -8,7 +8,7 @@ use std::{
 use aws_lc_rs::{aead, pbkdf2};
 use flate2::{Compression, read::DeflateDecoder, write::DeflateEncoder};
 
-use crate::{Error, Result};
+use crate::support::{Cause, Error, Random, Result};
 
 /// The 1 is the version of this layout, and fixes the number of rounds.
 const MAGIC: &[u8] = b"sutler-export 1\n";
@@ -31,7 +31,7 @@ pub(super) fn seal(content: &[u8], passphrase: &str) -> Result<Vec<u8>> {
     check_size(content.len(), LARGEST_CONTENT)?;
     let mut encoder = DeflateEncoder::new(Vec::new(), Compression::fast());
     let mut body = encoder.write_all(content).and_then(|()| encoder.finish()).map_err(internal)?;
-    let salt: [u8; SALT] = rand::random();
+    let salt: [u8; SALT] = Random::system().value();
     key(passphrase, &salt)?.seal_in_place_append_tag(nonce(), aead::Aad::from(MAGIC), &mut body).map_err(internal)?;
     let file = [MAGIC, &salt, &body].concat();
     // A file that import would refuse is no backup.
@@ -71,8 +71,8 @@ fn check_size(size: usize, limit: usize) -> Result<()> {
     Err(Error::Invalid(format!("the export is larger than {} MiB; export one owner at a time", limit / MIB)))
 }
 
-fn internal(error: impl std::fmt::Display) -> Error {
-    Error::Internal(format!("the export cannot be packed or unpacked: {error}"))
+fn internal(error: impl std::error::Error + Send + Sync + 'static) -> Error {
+    Error::Internal(Cause::within("the export cannot be packed or unpacked", error))
 }
 
 #[cfg(test)]

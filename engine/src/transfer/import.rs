@@ -1,4 +1,4 @@
-//! Taking in a copy. It adds instances, paused, and replaces only those that were retired here. One that is cut
+//! Taking in a copy. It adds instances, paused, and replaces only those that were handed over from here. One that is cut
 //! short can be run again.
 
 use std::{
@@ -11,21 +11,16 @@ use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sutler_compositions::{
-    provider::{Permits, State},
-    secrets::Secrets,
-};
-use sutler_store::{Kind, Record};
+use sutler_compositions::provider::{Permits, State};
 
-use super::{AT_ONCE, Archive, Household, envelope};
-use crate::{
-    AuditEntry, AuditFilter, Caller, Engine, Error, InstanceRef, Named, Result, RolloutState, Subject, codec,
-    reconcile::Lent,
-    record::{Binding, Entry, Instance, Work},
-    rollout::History,
-    shelf::Pinned,
-    table::Row,
+use super::{AT_ONCE, Archive, InstanceBundle, Transfers, envelope};
+use crate::planner::{Checkpoints, Planner};
+use crate::records::{
+    AuditAction, AuditBatch, AuditOutcome, Binding, Caller, Common, Control, Entry, History, Instance, InstanceRef,
+    Named, Removal, RolloutState, Subject, decode, secrets_of,
 };
+use crate::repository::{AuditFilter, LoadedRevision, Repository, Room};
+use crate::support::{Error, Result};
 
 const LOOK_LIMIT: Duration = Duration::from_secs(30);
 
@@ -56,14 +51,15 @@ pub enum ImportOutcome {
 }
 
 struct Intake<'a> {
-    engine: &'a Engine,
+    repository: &'a Repository,
+    planner: &'a Planner,
     caller: &'a Caller,
     reclaim: bool,
     /// Instances that were deleted here after the copy was made.
     deleted: HashSet<InstanceRef>,
 }
 
-impl Engine {
+impl Transfers {
     /// `reclaim` also takes instances that had been handed over before the copy, or were deleted here after it.
     pub async fn import(
         &self,
@@ -74,24 +70,27 @@ impl Engine {
     ) -> Result<ImportReport> {
         let answer = async {
             caller.must_be_operator("import state")?;
-            let open = move || {
-                codec::decode(&Record { key: "export".into(), version: 0, body: envelope::open(file, &passphrase)? })
+            let open = move || decode("export", &envelope::open(file, &passphrase)?);
+            let archive: Archive = tokio::task::spawn_blocking(open).await??;
+            let intake = Intake {
+                repository: &self.repository,
+                planner: &self.planner,
+                caller,
+                reclaim,
+                deleted: self.deleted_since(archive.made_at).await?,
             };
-            let archive: Archive =
-                tokio::task::spawn_blocking(open).await.map_err(|error| Error::Internal(error.to_string()))??;
-            let intake =
-                Intake { engine: self, caller, reclaim, deleted: self.deleted_since(caller, archive.made_at).await? };
             intake.take(archive).await
         };
         let answer = answer.await;
-        self.audited(caller, if reclaim { "import --reclaim" } else { "import" }, None, answer).await
+        self.repository.audit.answered(caller, if reclaim { "import --reclaim" } else { "import" }, None, answer).await
     }
 
-    async fn deleted_since(&self, caller: &Caller, time: Timestamp) -> Result<HashSet<InstanceRef>> {
+    async fn deleted_since(&self, time: Timestamp) -> Result<HashSet<InstanceRef>> {
         let filter = AuditFilter { since: Some(time), limit: Some(usize::MAX), ..AuditFilter::default() };
-        let mut trail = self.audit_trail(caller, &filter).await?;
+        let mut trail = self.repository.audit.read(&filter).await?;
         trail.retain(|entry| {
-            entry.outcome == "accepted" && ["delete", "delete --force"].contains(&entry.action.as_str())
+            entry.outcome == AuditOutcome::Accepted
+                && matches!(entry.action, AuditAction::Delete(Removal::Normal | Removal::Force))
         });
         Ok(trail.into_iter().filter_map(|entry| Some(InstanceRef::new(entry.platform?, entry.instance?))).collect())
     }
@@ -99,8 +98,8 @@ impl Engine {
 
 impl Intake<'_> {
     async fn take(&self, archive: Archive) -> Result<ImportReport> {
-        let Archive { made_at, mut households, revisions, blobs, rollouts, audit } = archive;
-        let store = &self.engine.store;
+        let Archive { made_at, mut bundles, revisions, blobs, rollouts, audit } = archive;
+        let store = &self.repository.storage;
         let put = |(name, text): (String, String)| async move {
             let bytes =
                 BASE64.decode(text.as_bytes()).map_err(|_| Error::Invalid(format!("the blob {name} is damaged")))?;
@@ -108,21 +107,21 @@ impl Intake<'_> {
         };
         stream::iter(blobs).map(put).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
         for (digest, revision) in &revisions {
-            self.engine.shelf.renew(digest, revision).await?;
+            self.repository.revisions.renew(digest, revision).await?;
         }
-        place_holds(&mut households);
+        note_dependants(&mut bundles);
         let mut instances = Vec::new();
-        while !households.is_empty() {
-            let waiting: HashSet<_> = households.iter().map(|household| household.instance.reference()).collect();
+        while !bundles.is_empty() {
+            let waiting: HashSet<_> = bundles.iter().map(|bundle| bundle.instance.reference()).collect();
             let awaits_parent =
-                |it: &Household| it.instance.parent.as_ref().is_some_and(|parent| waiting.contains(parent));
-            let (later, now): (Vec<_>, Vec<_>) = households.into_iter().partition(awaits_parent);
+                |it: &InstanceBundle| it.instance.parent.as_ref().is_some_and(|parent| waiting.contains(parent));
+            let (later, now): (Vec<_>, Vec<_>) = bundles.into_iter().partition(awaits_parent);
             if now.is_empty() {
                 return Err(Error::Invalid("the export has instances that are each other's parents".into()));
             }
-            let arrivals = stream::iter(now).map(|household| self.receive(household)).buffer_unordered(AT_ONCE);
+            let arrivals = stream::iter(now).map(|bundle| self.receive(bundle)).buffer_unordered(AT_ONCE);
             instances.extend(arrivals.try_collect::<Vec<_>>().await?);
-            households = later;
+            bundles = later;
         }
         for history in rollouts {
             self.add_history(history).await?;
@@ -133,18 +132,18 @@ impl Intake<'_> {
         Ok(ImportReport { exported_at: made_at, instances })
     }
 
-    async fn receive(&self, household: Household) -> Result<Arrival> {
-        let (engine, copy) = (self.engine, &household.instance);
-        let here = engine.instances.fresh(&copy.key()).await?;
+    async fn receive(&self, bundle: InstanceBundle) -> Result<Arrival> {
+        let copy = &bundle.instance;
+        let here = self.repository.instances.fresh(&copy.key()).await?;
         let arrival = |outcome, differences| Ok(Arrival { instance: copy.named(), outcome, differences });
         let refused = |reason: &str| arrival(ImportOutcome::Refused, vec![reason.to_owned()]);
         match &here {
-            Some(here) if here.work.slug != copy.work.slug => return refused("another instance has its id here"),
-            Some(here) if !here.retired || copy.hand_overs < here.hand_overs => {
+            Some(here) if here.common.slug != copy.common.slug => return refused("another instance has its id here"),
+            Some(here) if here.control != Control::HandedOver || copy.hand_overs < here.hand_overs => {
                 return arrival(ImportOutcome::Kept, newer_work(here, copy));
             }
             _ if self.reclaim => {}
-            _ if copy.retired => {
+            _ if copy.control == Control::HandedOver => {
                 return refused("it had been handed over to another broker before; --reclaim takes it all the same");
             }
             None if self.deleted.contains(&copy.reference()) => {
@@ -152,17 +151,17 @@ impl Intake<'_> {
             }
             _ => {}
         }
-        let mut differences = self.compare(&household).await?;
+        let mut differences = self.compare(&bundle).await?;
         if here.is_some_and(|here| here.hand_overs == copy.hand_overs) {
             differences.push(
                 "the broker that it was handed to has not handed it back; see that it no longer manages it".into(),
             );
         }
         let stored = async {
-            self.hold_parent(&household).await?;
-            self.store(&household).await?;
-            // A delete of the parent may have taken the first hold for a stale one.
-            self.hold_parent(&household).await
+            self.join_parent(&bundle).await?;
+            self.store(&bundle).await?;
+            // A delete of the parent may have taken the child for a stale one, before its record was there.
+            self.join_parent(&bundle).await
         };
         match stored.await {
             Ok(()) => arrival(ImportOutcome::Imported, differences),
@@ -171,62 +170,63 @@ impl Intake<'_> {
         }
     }
 
-    async fn hold_parent(&self, household: &Household) -> Result<()> {
-        let Some(reference) = &household.instance.parent else { return Ok(()) };
-        let missing = || Error::Conflict(format!("its parent '{}' is not here; import that first", reference.id));
-        let hold = |parent: &mut Instance| {
-            if Some(&parent.work.slug) != household.parent_slug.as_ref() || parent.work.is_closed() || parent.retired {
-                return Err(missing());
+    async fn join_parent(&self, bundle: &InstanceBundle) -> Result<()> {
+        let is_meant = |parent: &Instance| Some(&parent.common.slug) == bundle.parent_slug.as_ref();
+        match (self.repository.add_child(&bundle.instance, is_meant).await, &bundle.instance.parent) {
+            (Ok(true), _) | (_, None) => Ok(()),
+            (Ok(false) | Err(Error::Busy(_)), Some(parent)) => {
+                Err(Error::Conflict(format!("its parent '{}' is not here; import that first", parent.id)))
             }
-            parent.children.insert(household.instance.key(), household.instance.hold());
-            Ok(())
-        };
-        self.engine.instances.update(&reference.key(), hold).await?.map(drop).ok_or_else(missing)
+            (Err(error @ (Error::QuotaExceeded(_) | Error::Invalid(_))), _) => Err(Error::Conflict(error.to_string())),
+            (Err(error), _) => Err(error),
+        }
     }
 
-    /// Bindings first: nothing is done for one while its instance is missing or retired.
-    async fn store(&self, household: &Household) -> Result<()> {
-        let (instances, bindings) = (&self.engine.instances, &self.engine.bindings);
-        let mut copy = household.instance.clone();
-        (copy.paused, copy.retired, copy.repair_until) = (true, false, None);
-        copy.work.note(format!("imported by {}", self.caller.name));
-        let (key, slug) = (copy.key(), copy.work.slug.clone());
-        let overtaken = || Error::Conflict("another request for its id came in between".into());
+    /// Bindings first: nothing is done for one while its instance is missing or handed over.
+    async fn store(&self, bundle: &InstanceBundle) -> Result<()> {
+        let (instances, bindings) = (&self.repository.instances, &self.repository.bindings);
+        let mut copy = bundle.instance.clone();
+        copy.control = Control::Paused;
+        // The operator accepted the losses that were known then.
+        copy.consents.iter_mut().for_each(|consent| consent.repair_until = None);
+        copy.common.note(self.repository.clock.now(), format!("imported by {}", self.caller.name));
+        let (key, slug) = (copy.key(), copy.common.slug.clone());
+        let conflict = || Error::Conflict("another request for its id came in between".into());
         let here = instances.fresh(&key).await?;
-        if here.as_ref().is_some_and(|here| !here.retired || here.work.slug != slug) {
-            return Err(overtaken());
+        if here.as_ref().is_some_and(|here| here.control != Control::HandedOver || here.common.slug != slug) {
+            return Err(conflict());
         }
         for revoked in here.iter().flat_map(|here| here.bindings.keys()).filter(|key| !copy.bindings.contains_key(*key))
         {
             bindings.delete_if(revoked, |binding| binding.instance_slug == slug).await?;
         }
-        for binding in &household.bindings {
+        for binding in &bundle.bindings {
             let replace =
-                |old: &mut Binding| (old.instance_slug == slug).then(|| old.clone_from(binding)).ok_or_else(overtaken);
-            if bindings.create(binding.clone()).await?.is_none() {
-                bindings.update(&binding.key(), replace).await?.ok_or_else(overtaken)?;
+                |old: &mut Binding| (old.instance_slug == slug).then(|| old.clone_from(binding)).ok_or_else(conflict);
+            if bindings.create(&binding.key(), binding.clone()).await?.is_none() {
+                bindings.update(&binding.key(), Room::ToEnd, replace).await?.ok_or_else(conflict)?;
             }
         }
         if here.is_none() {
-            return instances.create(copy).await?.map(drop).ok_or_else(overtaken);
+            return instances.create(&key, copy).await?.map(drop).ok_or_else(conflict);
         }
         let replace = |old: &mut Instance| {
-            if !old.retired || old.work.slug != slug {
-                return Err(overtaken());
+            if old.control != Control::HandedOver || old.common.slug != slug {
+                return Err(conflict());
             }
             let children = std::mem::replace(old, copy.clone()).children;
             old.children = children.into_iter().chain(copy.children.clone()).collect();
             Ok(())
         };
-        instances.update(&key, replace).await?.map(drop).ok_or_else(overtaken)
+        instances.update(&key, Room::ToEnd, replace).await?.map(drop).ok_or_else(conflict)
     }
 
     /// What resuming it would run into.
-    async fn compare(&self, household: &Household) -> Result<Vec<String>> {
-        let (instance, catalog) = (&household.instance, self.engine.catalog());
-        let (spec, operation) = (&instance.spec, &instance.work.operation);
+    async fn compare(&self, bundle: &InstanceBundle) -> Result<Vec<String>> {
+        let (instance, catalog) = (&bundle.instance, self.repository.catalog());
+        let (spec, operation) = (&instance.spec, &instance.common.operation);
         let mut differences = Vec::new();
-        match catalog.service(&spec.service_id).and_then(|service| service.plan(&spec.plan_id)) {
+        match spec.plan_in(&catalog) {
             None => differences.push(format!("plan {} of {} is not in this catalog", spec.plan, spec.service)),
             Some(plan) if plan.digest != spec.revision => {
                 differences.push("this catalog has another revision of its plan".into())
@@ -234,36 +234,36 @@ impl Intake<'_> {
             Some(_) => {}
         }
         differences
-            .extend((instance.paused && !instance.retired).then(|| "it was paused when the copy was made".into()));
-        let unfinished = operation.is_running() || instance.work.is_closed();
+            .extend((instance.control == Control::Paused).then(|| "it was paused when the copy was made".into()));
+        let unfinished = operation.is_running() || instance.common.is_removing();
         differences.extend(
-            unfinished.then(|| format!("its {} was under way, and goes on when it is resumed", operation.kind.verb())),
+            unfinished.then(|| format!("its {} was under way, and goes on when it is resumed", operation.kind())),
         );
-        let pinned = self.engine.shelf.get(&instance.wish().revision).await?;
-        let own = (Subject::Instance(instance.reference()), &instance.work, String::new());
-        let bindings = household
+        let loaded = self.repository.revisions.get(&instance.desired_spec().revision).await?;
+        let own = (Subject::Instance(instance.reference()), &instance.common, String::new());
+        let bindings = bundle
             .bindings
             .iter()
-            .map(|it| (Subject::Binding(it.reference()), &it.work, format!("binding {}: ", it.id)));
-        for (subject, work, prefix) in [own].into_iter().chain(bindings).collect::<Vec<_>>() {
-            for entry in work.status.resources.values() {
-                let Some(difference) = self.look_at(&subject, work, &pinned, entry).await else { continue };
+            .map(|it| (Subject::Binding(it.reference()), &it.common, format!("binding {}: ", it.id)));
+        for (subject, common, prefix) in [own].into_iter().chain(bindings).collect::<Vec<_>>() {
+            for entry in common.status.resources.values() {
+                let Some(difference) = self.look_at(&subject, common, &loaded, entry).await else { continue };
                 differences.push(format!("{prefix}{difference}"));
             }
         }
         Ok(differences)
     }
 
-    async fn look_at(&self, subject: &Subject, work: &Work, pinned: &Pinned, entry: &Entry) -> Option<String> {
-        let lent = Lent::read_only(self.engine, subject, &work.slug, pinned, entry.clone());
-        let observe = async {
-            let (provider, request) = (lent.provider()?, lent.request(Permits::default(), false).await?);
-            let seen = provider.observe(&request, &lent).await;
-            provider.forget(&request).await;
-            seen
-        };
-        let mut secrets = Secrets::default();
-        entry.secrets.iter().for_each(|secret| secrets.add(secret));
+    async fn look_at(
+        &self,
+        subject: &Subject,
+        common: &Common,
+        loaded: &LoadedRevision,
+        entry: &Entry,
+    ) -> Option<String> {
+        let context = self.planner.context(subject, &common.slug, loaded, entry.clone(), Checkpoints::Refused);
+        let observe = async { context.glance(context.request(Permits::default(), false).await?).await };
+        let mut secrets = secrets_of([entry]);
         let difference = match tokio::time::timeout(LOOK_LIMIT, observe).await {
             Err(_) => "it could not be looked at in time".to_owned(),
             Ok(Err(error)) => format!("it cannot be looked at: {error}"),
@@ -283,65 +283,61 @@ impl Intake<'_> {
 
     /// For its ways back, and only where the service has had no rollout here.
     async fn add_history(&self, mut copy: History) -> Result<()> {
-        copy.running()
-            .into_iter()
-            .for_each(|run| run.end(RolloutState::Cancelled, "it was under way when the state was exported".into()));
+        for run in &mut copy.runs {
+            if run.rollout.state == RolloutState::Running {
+                let why = "it was under way when the state was exported";
+                run.end(RolloutState::Cancelled, why.into(), self.repository.clock.now());
+            }
+            (run.rollout.moving, run.starts) = Default::default();
+        }
         let fill = |history: &mut History| {
             if history.runs.is_empty() {
                 history.clone_from(&copy);
             }
             Ok(())
         };
-        self.engine.edit_history(&copy.service_id, fill).await
+        self.repository.rollouts.upsert(&History::key(&copy.service_id), fill).await
     }
 
     /// Another owner's export may have brought other entries of the same record.
-    async fn add_trail(&self, key: String, entries: Vec<AuditEntry>) -> Result<()> {
-        let store = &self.engine.store;
-        let draft = |entries: &[AuditEntry]| codec::encode(key.clone(), Default::default(), &entries);
-        match store.create(Kind::Audit, draft(&entries)).await {
-            Err(sutler_store::Error::Conflict) => {}
-            created => return Ok(created.map(drop)?),
-        }
-        let Some(record) = store.get(Kind::Audit, &key).await? else { return Ok(()) };
-        let mut known: Vec<AuditEntry> = codec::decode(&record)?;
-        let news: Vec<_> = entries.into_iter().filter(|entry| !known.contains(entry)).collect();
-        if !news.is_empty() {
+    async fn add_trail(&self, key: String, batch: AuditBatch) -> Result<()> {
+        let merge = |AuditBatch(known): &mut AuditBatch| {
+            let news: Vec<_> = batch.0.iter().filter(|entry| !known.contains(entry)).cloned().collect();
             known.extend(news);
             known.sort_by_key(|entry| entry.at);
-            store.replace(Kind::Audit, draft(&known), record.version).await?;
-        }
-        Ok(())
+            Ok(())
+        };
+        self.repository.audit.batches.upsert(&key, merge).await
     }
 }
 
-/// Makes each instance's holds match the records that come with it.
-fn place_holds(households: &mut [Household]) {
+/// Makes each instance's dependants match the records that come with it.
+fn note_dependants(bundles: &mut [InstanceBundle]) {
     let mut children: HashMap<String, BTreeMap<_, _>> = HashMap::new();
-    for Household { instance, parent_slug, .. } in &*households {
+    for InstanceBundle { instance, parent_slug, .. } in &*bundles {
         if let Some(slug) = parent_slug {
-            children.entry(slug.clone()).or_default().insert(instance.key(), instance.hold());
+            children.entry(slug.clone()).or_default().insert(instance.key(), instance.as_dependant());
         }
     }
-    for Household { instance, bindings, .. } in households {
-        instance.children = children.remove(&instance.work.slug).unwrap_or_default();
-        instance.bindings = bindings.iter().map(|binding| (binding.key(), binding.hold())).collect();
+    for InstanceBundle { instance, bindings, .. } in bundles {
+        instance.children = children.remove(&instance.common.slug).unwrap_or_default();
+        instance.bindings = bindings.iter().map(|binding| (binding.key(), binding.as_dependant())).collect();
     }
 }
 
 fn newer_work(here: &Instance, copy: &Instance) -> Vec<String> {
     let (now, then) = (&here.spec, &copy.spec);
     let only_in = |one: &Instance, other: &Instance, place: &str| -> Vec<String> {
-        let lone = one.bindings.iter().filter(|(key, hold)| other.bindings.get(*key) != Some(hold));
-        lone.map(|(_, hold)| format!("binding {} is only {place}", hold.id)).collect()
+        let lone = one.bindings.iter().filter(|(key, noted)| other.bindings.get(*key) != Some(noted));
+        lone.map(|(_, noted)| format!("binding {} is only {place}", noted.id)).collect()
     };
     let differences = [
-        (here.retired, "it was handed over after the copy was made".to_owned()),
+        (here.control == Control::HandedOver, "it was handed over after the copy was made".to_owned()),
         (now.plan_id != then.plan_id, format!("its plan is {} here, and {} in the copy", now.plan, then.plan)),
         (now.plan_id == then.plan_id && now.revision != then.revision, "it is on another revision here".to_owned()),
         (now.params != then.params, "it has other parameters here".to_owned()),
         (
-            copy.work.operation.generation > here.work.operation.generation,
+            copy.common.operation.generation > here.common.operation.generation,
             "the copy has later operations than the record here".to_owned(),
         ),
     ];

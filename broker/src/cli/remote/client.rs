@@ -189,7 +189,7 @@ impl Client {
             OperationStatus { state, description, .. } = self.patiently(&mut activity, poll).await?;
         }
         if state == OperationState::Failed {
-            bail!("the {} failed: {}", started.progress.kind.verb(), super::terminal::printable(&description));
+            bail!("the {} failed: {}", started.progress.kind, super::terminal::printable(&description));
         }
         Ok(())
     }

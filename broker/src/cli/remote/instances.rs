@@ -88,7 +88,7 @@ pub struct Delete {
 
 pub fn show_accepted(output: Output, started: &Started) -> Result<()> {
     let subject = started.binding.as_ref().map_or("instance".to_owned(), |id| format!("binding {id} of instance"));
-    let (verb, id) = (started.progress.kind.verb(), &started.instance.id);
+    let (verb, id) = (started.progress.kind, &started.instance.id);
     show(output, started, || format!("Accepted: {verb} {subject} {id}. `sutler explain {id}` tells how it stands."))
 }
 

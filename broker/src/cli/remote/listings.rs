@@ -246,7 +246,7 @@ pub async fn audit(Audit { mut instance, mut platform, since, limit, common }: A
         let who = it.on_behalf_of.as_ref().map_or(it.who.clone(), |user| format!("{} for {user}", it.who));
         let subject: Vec<_> =
             [&it.platform, &it.instance, &it.binding].into_iter().filter_map(Option::as_deref).collect();
-        [time(it.at), who, it.action.clone(), subject.join("/"), it.outcome.clone()]
+        [time(it.at), who, it.action.to_string(), subject.join("/"), it.outcome.to_string()]
     };
     show(common.output, &entries, || {
         table(["TIME", "WHO", "ACTION", "SUBJECT", "OUTCOME"], entries.iter().map(row), "No entries.")

@@ -1,0 +1,197 @@
+//! Plans one instance's move to another spec, with all that follows for its bindings and children.
+
+use sutler_compositions::{
+    provider::{self, Depth},
+    walk::Walk,
+};
+
+use super::{
+    Planner,
+    credentials::Answers,
+    gate::{Harm, without_keys},
+    inputs::ParentView,
+    plan::{ChangePlan, ResourceChange},
+    redactor::Redactor,
+    replay::{binding_walk, replay},
+};
+use crate::records::{BINDING_PREFIX, CHILD_PREFIX, CREDENTIALS, Instance, Spec};
+use crate::repository::LoadedRevision;
+use crate::support::{Cause, Error, Result};
+
+#[derive(Clone, Copy)]
+pub(crate) struct PreviewOptions<'a> {
+    pub depth: Depth,
+    /// Ask the providers what changes inside charts and modules, which takes requests and programs.
+    pub inside: bool,
+    /// What the operator allows.
+    pub allow: &'a [String],
+}
+
+impl<'a> PreviewOptions<'a> {
+    pub fn live(allow: &'a [String]) -> Self {
+        Self { depth: Depth::Live, inside: true, allow }
+    }
+}
+
+/// One instance, between two revisions that may be the same.
+#[derive(Clone, Copy)]
+pub(super) struct Change<'a> {
+    pub planner: &'a Planner,
+    pub instance: &'a Instance,
+    pub current: &'a LoadedRevision,
+    pub target: &'a LoadedRevision,
+    pub options: PreviewOptions<'a>,
+    pub redactor: &'a Redactor,
+    /// Keys of credentials that are known to differ for other reasons.
+    pub stale: &'a [String],
+    /// Put before each address, for a binding's or a child's resources.
+    pub prefix: &'a str,
+}
+
+impl Planner {
+    pub async fn plan_change(
+        &self,
+        instance: &Instance,
+        spec: &Spec,
+        target: &LoadedRevision,
+        options: PreviewOptions<'_>,
+    ) -> Result<ChangePlan> {
+        let current = &*self.repository.revisions.get(&instance.spec.revision).await?;
+        // Even an unreviewed schema could spell out a secret parameter, by what it accepts.
+        let trusted = if options.depth == Depth::Guarded { current } else { target };
+        let gathered = async {
+            let parent = self.parent_view(instance).await?;
+            let before = self.gather_under(instance, &instance.spec, current, current, parent.as_ref()).await?;
+            Ok((before.inputs, self.gather_under(instance, spec, target, trusted, parent.as_ref()).await?.inputs))
+        };
+        let (before, after) = match gathered.await {
+            Ok(inputs) => inputs,
+            Err(provider::Error { message, permanent: true }) => {
+                return Ok(ChangePlan { problems: vec![message], ..ChangePlan::default() });
+            }
+            Err(error) => return Err(Error::Unavailable(Cause::of(error))),
+        };
+        let bindings = self.repository.bindings_of(instance).await?;
+        let redactor = &Redactor::new(options.depth, [&before, &after], instance, &bindings, current);
+        let before = redactor.inputs(before);
+        let after = redactor.candidate_inputs(after, &spec.params, target).map_err(Error::Parameters)?;
+        let mut old = Walk::instance(&current.revision.blueprint, &self.kinds, before);
+        let mut new = Walk::instance(&target.revision.blueprint, &self.kinds, after);
+        let change = Change { planner: self, instance, current, target, options, redactor, stale: &[], prefix: "" };
+        let mut plan = change.resources(instance, Some(&mut old), &mut new).await?;
+        plan.absorb(change.dependants(Some(&old), &new).await?);
+        Ok(plan)
+    }
+
+    /// The plan could not judge values that were known only later. `walk` is the instance's, with all of them known.
+    pub async fn broken_credentials(
+        &self,
+        instance: &Instance,
+        walk: &Walk<'_>,
+        target: &LoadedRevision,
+    ) -> Result<Option<Harm>> {
+        let change = Change {
+            planner: self,
+            instance,
+            current: target,
+            target,
+            options: PreviewOptions { inside: false, ..PreviewOptions::live(&[]) },
+            redactor: &Redactor::default(),
+            stale: instance.common.operation.update().map_or(&[], |update| &update.stale_credentials),
+            prefix: "",
+        };
+        let broken = change.dependants(None, walk).await?.broken_credentials;
+        Ok((!broken.is_empty()).then_some(Harm::Credentials(broken)))
+    }
+}
+
+impl Change<'_> {
+    /// Without `old`, the change is measured against what was handed out.
+    async fn dependants(&self, old: Option<&Walk<'_>>, new: &Walk<'_>) -> Result<ChangePlan> {
+        let mut plan = self.bindings(old, new).await?;
+        let view = |walk| ParentView::of(self.instance, walk);
+        let views = Some(&self.instance.children).filter(|it| !it.is_empty()).map(|_| (old.map(view), view(new)));
+        let Some((before, Some(after))) = views else { return Ok(plan) };
+        let is_same = before.as_ref().is_some_and(|it| it.as_ref().is_some_and(|it| it.scope == after.scope));
+        if is_same && self.options.depth == Depth::Guarded {
+            return Ok(plan);
+        }
+        let before = before.flatten();
+        for child in self.planner.repository.children_of(self.instance).await? {
+            if child.common.is_provisioned() && !child.common.is_removing() {
+                let mut own = Box::pin(self.child(&child, before.as_ref(), &after)).await?;
+                // Whatever else is amiss with a child is not its parent's doing.
+                own.changes.retain(|_| !is_same);
+                plan.absorb(own);
+            }
+        }
+        Ok(plan)
+    }
+
+    async fn bindings(&self, old: Option<&Walk<'_>>, new: &Walk<'_>) -> Result<ChangePlan> {
+        let mut plan = ChangePlan::default();
+        let prefix = &format!("{}{BINDING_PREFIX}", self.prefix);
+        let bindings = self.planner.repository.bindings_of(self.instance).await?;
+        let live = bindings.iter().filter_map(|binding| Some((binding, binding.handed_out()?)));
+        for (index, (binding, handed_out)) in live.collect::<Vec<_>>().into_iter().enumerate() {
+            let binding = self.redactor.binding(binding);
+            let mut old = old.map(|old| binding_walk(&binding, old, self.current));
+            let mut new = binding_walk(&binding, new, self.target);
+            if self.target.revision.binding().is_some() {
+                // All bindings come from one template, so the first tells what changes inside their resources.
+                let options = PreviewOptions { inside: self.options.inside && index == 0, ..self.options };
+                plan.absorb(Change { options, prefix, ..*self }.resources(&binding, old.as_mut(), &mut new).await?);
+            } else if let Some(old) = &mut old {
+                let scope = self.planner.scope(self.instance, &binding.common.slug, self.current);
+                replay(old, scope, &self.redactor.entries(&binding.common.status.resources));
+            }
+            let before = old.map(|old| old.outcome().outputs);
+            let answers = Answers {
+                handed_out: (self.options.depth == Depth::Live).then_some(handed_out),
+                before: before.as_ref().unwrap_or(handed_out),
+                after: new.outcome(),
+                stale: self.stale,
+            };
+            plan.absorb(answers.plan(self.current, self.target));
+        }
+        Ok(plan)
+    }
+
+    /// A child may be another tenant's, so this tells only which of its resources and credentials would be harmed.
+    async fn child(&self, child: &Instance, before: Option<&ParentView>, after: &ParentView) -> Result<ChangePlan> {
+        let planner = self.planner;
+        let loaded = &*planner.repository.revisions.get(&child.spec.revision).await?;
+        let walk = async |parent| match planner.gather_under(child, &child.spec, loaded, loaded, Some(parent)).await {
+            Ok(gathered) => Ok(Some(Walk::instance(&loaded.revision.blueprint, &planner.kinds, gathered.inputs))),
+            Err(error) if error.permanent => Ok(None),
+            Err(error) => Err(Error::Unavailable(Cause::within("a child cannot be previewed", error))),
+        };
+        let Some(mut new) = walk(after).await? else { return Ok(ChangePlan::default()) };
+        let mut old = match before {
+            Some(before) => walk(before).await?,
+            None => None,
+        };
+        let change = Change {
+            instance: child,
+            current: loaded,
+            target: loaded,
+            options: PreviewOptions { inside: false, ..self.options },
+            redactor: &Redactor::default(),
+            prefix: &format!("{}{CHILD_PREFIX}", self.prefix),
+            ..*self
+        };
+        let mut plan = change.resources(child, old.as_mut(), &mut new).await?;
+        plan.absorb(change.dependants(old.as_ref(), &new).await?);
+        let is_broken_by_it = !plan.problems.is_empty() && old.is_some_and(|old| old.outcome().complete);
+        plan.problems =
+            Vec::from_iter(is_broken_by_it.then(|| {
+                format!("a child, of service {}, cannot be evaluated with the new outputs", child.spec.service)
+            }));
+        plan.changes.retain(|change| change.destructive);
+        for change in plan.changes.iter_mut().filter(|change| change.kind != CREDENTIALS) {
+            *change = ResourceChange::new(without_keys(&change.address), &change.kind, change.action);
+            change.add_harm(Some(Harm::Removal { action: change.action, is_protected: true, along: Vec::new() }));
+        }
+        Ok(plan)
+    }
+}

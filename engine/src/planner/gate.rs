@@ -1,0 +1,285 @@
+//! The one place that decides whether something may be destroyed. A preview shows the harms that it names, and the
+//! reconciler asks it again before each effect, whoever is behind the change.
+
+use std::{collections::BTreeSet, fmt};
+
+use sutler_compositions::{
+    kind::Placement,
+    model::Policy,
+    provider::{Action, Permits},
+};
+
+use super::{
+    Planner,
+    matching::{LeftOver, Matched},
+};
+use crate::records::{BINDING_PREFIX, CHILD_PREFIX, CREDENTIALS, Entries, Entry, Instance, Provenance, Removal};
+use crate::support::Result;
+
+/// How many of the things that go along are named.
+const NAMED: usize = 5;
+
+/// On whose behalf a pass acts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Mandate {
+    /// An order, a bind or an update.
+    Change,
+    /// An update of something that has never been ready, so that nobody has put data in it.
+    Retry,
+    Adoption,
+    Rollback,
+    /// No request: drift, a rotated secret, or following an instance or parent.
+    Upkeep,
+    /// Upkeep that may make lost data anew.
+    Repair,
+    Removal(Removal),
+}
+
+/// What needs the operator's word.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Harm {
+    /// It is deleted or replaced, and takes these along.
+    Removal {
+        action: Action,
+        is_protected: bool,
+        along: Vec<String>,
+    },
+    /// Parts of a chart or module.
+    Inside(Vec<(String, Action)>),
+    Weakening(String),
+    Credentials(Vec<String>),
+}
+
+/// What becomes of a resource that is no longer wanted.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Disposal {
+    Delete(Permits),
+    /// Sutler stops managing it, and leaves it where it is.
+    Release,
+}
+
+pub(crate) struct Gate<'a> {
+    planner: &'a Planner,
+    /// Absent for a binding, which has no dependants.
+    instance: Option<&'a Instance>,
+    /// As they were before the pass or preview.
+    entries: &'a Entries,
+    mandate: Mandate,
+    allow: Vec<String>,
+}
+
+/// Something of value that lives inside another resource.
+struct Content {
+    name: String,
+    /// Present if it is of the same record, and would be deleted in its own right when it is no longer wanted.
+    serial: Option<u32>,
+}
+
+/// Whether one of the names covers an address: by itself, or as the `forEach` or `compose` that it is in.
+pub(crate) fn covers(names: &[impl AsRef<str>], address: &str) -> bool {
+    let is_above =
+        |name: &str| address.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with(['[', '/']));
+    names.iter().any(|name| is_above(name.as_ref()))
+}
+
+/// Why changes are refused, given each one's address and harm.
+pub(crate) fn refusal<'a>(refused: impl IntoIterator<Item = (&'a str, &'a str)>, command: &str) -> String {
+    let (flags, harms): (Vec<_>, Vec<_>) =
+        refused.into_iter().map(|(address, harm)| (format!("--allow {address}"), harm)).unzip();
+    format!("{}; only the operator can allow that, with {command}{}", harms.join("; "), flags.join(" "))
+}
+
+impl<'a> Gate<'a> {
+    pub fn new(
+        planner: &'a Planner,
+        instance: Option<&'a Instance>,
+        entries: &'a Entries,
+        mandate: Mandate,
+        allow: Vec<String>,
+    ) -> Self {
+        Self { planner, instance, entries, mandate, allow }
+    }
+
+    /// Refuses the harm, unless the operator has allowed it. What was allowed for an update's way there does not
+    /// let its rollback remove anything.
+    pub fn check(&self, address: &str, harm: Option<Harm>) -> Result<(), String> {
+        let is_allowed = self.mandate != Mandate::Rollback && covers(&self.allow, address);
+        let Some(harm) = harm.filter(|_| !is_allowed) else { return Ok(()) };
+        let prefix = if self.instance.is_none() && address != CREDENTIALS { BINDING_PREFIX } else { "" };
+        let command = if matches!(self.mandate, Mandate::Upkeep | Mandate::Repair) { "sutler repair " } else { "" };
+        let address = format!("{prefix}{address}");
+        Err(refusal([(address.as_str(), harm.of(&address).to_string().as_str())], command))
+    }
+
+    /// The harm of making a resource as it is wanted now, as far as its entry tells.
+    pub fn change(&self, matched: &Matched) -> Option<Harm> {
+        if matched.replaces.is_some_and(|(_, old)| old.is_protected()) {
+            return Some(Harm::Removal { action: Action::Replace, is_protected: true, along: Vec::new() });
+        }
+        let before = matched.stored?.committed.as_ref().filter(|_| self.mandate != Mandate::Rollback)?;
+        weakening(before, &matched.entry.policy).map(|what| Harm::Weakening(what.into()))
+    }
+
+    /// The harm of doing without one of the resources that are left over.
+    pub fn removal(&self, gone: &LeftOver, all: &[LeftOver]) -> Option<Harm> {
+        let goes_anyway = |content: &Content| all.iter().any(|other| Some(other.serial) == content.serial);
+        let is_deleted = self.disposal(gone.entry) != Disposal::Release;
+        let contents = if is_deleted { self.contents(gone.entry) } else { Vec::new() };
+        let along: Vec<_> = contents.into_iter().filter(|it| !goes_anyway(it)).map(|it| it.name).collect();
+        let is_protected = gone.entry.is_protected();
+        (is_protected || !along.is_empty()).then(|| Harm::Removal { action: gone.action(), is_protected, along })
+    }
+
+    /// The harm of changes inside a resource, each of which drops data.
+    pub fn inside(&self, entry: &Entry, changes: Vec<(String, Action)>) -> Option<Harm> {
+        (!changes.is_empty() && !self.is_expendable(entry)).then_some(Harm::Inside(changes))
+    }
+
+    /// What a provider may do to a resource that is wanted.
+    pub fn permits(&self, entry: &Entry) -> Permits {
+        Permits {
+            destroy: covers(&self.allow, &entry.address) || self.is_expendable(entry),
+            repair: self.mandate == Mandate::Repair,
+            adopt: self.mandate == Mandate::Adoption,
+            rollback: self.mandate == Mandate::Rollback,
+        }
+    }
+
+    /// For a resource whose removal was asked for, or has passed `removal`.
+    pub fn disposal(&self, entry: &Entry) -> Disposal {
+        // It may hold anything, if it was there before an operation that has never succeeded.
+        let is_ours_to_delete = entry.committed.is_some() || entry.provenance == Provenance::Made;
+        let is_abandoned = self.mandate == Mandate::Removal(Removal::Abandon);
+        if is_abandoned || entry.is_kept() || entry.policy.observe || !is_ours_to_delete {
+            return Disposal::Release;
+        }
+        let rollback = entry.committed.is_none() && !matches!(self.mandate, Mandate::Removal(_));
+        Disposal::Delete(Permits { destroy: true, rollback, ..Permits::default() })
+    }
+
+    /// Whether its data may be dropped with no word from the operator.
+    fn is_expendable(&self, entry: &Entry) -> bool {
+        match entry.committed {
+            None => entry.policy.disposable || (self.mandate == Mandate::Retry && entry.provenance == Provenance::Made),
+            Some(_) => entry.policy.disposable && !entry.is_protected() && self.contents(entry).is_empty(),
+        }
+    }
+
+    /// The protected and kept resources that would go with it: its own record's, its bindings' and its children's.
+    fn contents(&self, container: &Entry) -> Vec<Content> {
+        let Some(kind) = self.planner.kinds.get(&container.kind).filter(|_| container.committed.is_some()) else {
+            return Vec::new();
+        };
+        let namespace = match (kind.placement)(&container.spec) {
+            Placement::Namespace(name) => Some(if name.is_empty() { container.name.clone() } else { name }),
+            _ => None,
+        };
+        let may_host = (kind.may_host)(&container.spec);
+        if namespace.is_none() && !may_host {
+            return Vec::new();
+        }
+        let holds = |entry: &Entry, may_use_it: bool| {
+            let is_of_value = !entry.pending_deletion && (entry.is_protected() || entry.is_kept());
+            match self.planner.kinds.get(&entry.kind).filter(|_| is_of_value).map(|it| (it.placement)(&entry.spec)) {
+                Some(Placement::Inside(name)) => Some(name) == namespace && entry.cluster.is_same(&container.cluster),
+                Some(Placement::InServer) => may_host && may_use_it,
+                _ => false,
+            }
+        };
+        let readers = self.readers(&container.address);
+        let own = self.entries.iter().filter(|(_, entry)| holds(entry, readers.contains(entry.address.as_str())));
+        let mut contents: Vec<_> = own
+            .map(|(serial, entry)| Content {
+                name: entry.address.clone(),
+                serial: (!entry.is_kept()).then_some(*serial),
+            })
+            .collect();
+        // Which of an instance's resources its dependants use is not recorded, so any that is read counts.
+        let mut names = BTreeSet::new();
+        self.instance.inspect(|instance| {
+            self.visit_dependants(instance, "", &mut |prefix, entry| {
+                if holds(entry, !container.reads.is_empty()) {
+                    names.insert(format!("{prefix}{}", without_keys(&entry.address)));
+                }
+            })
+        });
+        contents.extend(names.into_iter().map(|name| Content { name, serial: None }));
+        contents
+    }
+
+    /// The addresses that read or come after this one, directly or not.
+    fn readers<'e>(&'e self, address: &'e str) -> BTreeSet<&'e str> {
+        let mut readers = BTreeSet::from([address]);
+        loop {
+            let reads_any = |entry: &&Entry| entry.depends_on.iter().any(|read| readers.contains(read.as_str()));
+            let more: Vec<_> = self.entries.values().filter(reads_any).map(|entry| entry.address.as_str()).collect();
+            let known = readers.len();
+            readers.extend(more);
+            if readers.len() == known {
+                return readers;
+            }
+        }
+    }
+
+    fn visit_dependants(&self, instance: &Instance, prefix: &str, visit: &mut dyn FnMut(&str, &Entry)) {
+        let repository = &self.planner.repository;
+        let (of_binding, of_child) = (format!("{prefix}{BINDING_PREFIX}"), format!("{prefix}{CHILD_PREFIX}"));
+        for binding in instance.bindings.keys().filter_map(|key| repository.bindings.cached(key)) {
+            binding.common.status.resources.values().for_each(|entry| visit(&of_binding, entry));
+        }
+        let is_its_child = |child: &std::sync::Arc<Instance>| child.parent == Some(instance.reference());
+        for child in instance.children.keys().filter_map(|key| repository.instances.cached(key)).filter(is_its_child) {
+            child.common.status.resources.values().for_each(|entry| visit(&of_child, entry));
+            self.visit_dependants(&child, &of_child, visit);
+        }
+    }
+}
+
+/// A key of a `forEach` may be another tenant's text.
+pub(super) fn without_keys(address: &str) -> &str {
+    address.split('[').next().unwrap_or(address)
+}
+
+/// What a later change or delete could then destroy with no word from the operator.
+fn weakening(before: &Policy, after: &Policy) -> Option<&'static str> {
+    let weakenings = [
+        (before.keep && !after.keep, "`onDelete: keep` is dropped"),
+        (before.observe, "it is no longer only observed"),
+        (!before.disposable && after.disposable, "it becomes disposable"),
+    ];
+    weakenings.into_iter().find(|(applies, _)| *applies && !after.observe).map(|(_, what)| what)
+}
+
+impl Harm {
+    pub fn of<'a>(&'a self, address: &'a str) -> impl fmt::Display + 'a {
+        let verb = |action: &Action| match action {
+            Action::Delete => "deleted",
+            Action::Replace => "replaced",
+            Action::Create | Action::Update => "changed in a way that puts data at risk",
+        };
+        fmt::from_fn(move |out| match self {
+            Self::Removal { action, is_protected, along } => {
+                write!(out, "{address} would be {}", verb(action))?;
+                if *is_protected {
+                    write!(out, ", and it is not disposable")?;
+                }
+                match along.split_at(along.len().min(NAMED)) {
+                    ([], _) => Ok(()),
+                    (named, []) => write!(out, ", and it would take {} along", named.join(", ")),
+                    (named, rest) => {
+                        write!(out, ", and it would take {} and {} more along", named.join(", "), rest.len())
+                    }
+                }
+            }
+            Self::Inside(changes) => {
+                let changes: Vec<_> =
+                    changes.iter().map(|(name, it)| format!("{name} would be {}", verb(it))).collect();
+                write!(out, "{address}: {}", changes.join(", "))
+            }
+            Self::Weakening(what) => write!(out, "{address} would lose protection: {what}"),
+            Self::Credentials(keys) => {
+                write!(out, "credentials that were handed out would change ({})", keys.join(", "))
+            }
+        })
+    }
+}

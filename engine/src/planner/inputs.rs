@@ -1,0 +1,208 @@
+//! Gathers what an instance's expressions read from outside its revision: secrets, parent and bindings.
+
+use std::{collections::BTreeMap, io, path::Path};
+
+use serde_json::{Map, Value, json};
+use sutler_catalog::SecretSource;
+use sutler_compositions::{
+    digest,
+    provider::{Cluster, Error, Result},
+    secrets::Secrets,
+    walk::{Inputs, Walk},
+};
+
+use super::{Planner, gate::covers, replay::Replayed};
+use crate::records::{Binding, Entries, Entry, Instance, Placed, Spec};
+use crate::repository::LoadedRevision;
+
+pub(crate) struct Gathered {
+    pub inputs: Inputs,
+    /// Why secrets that the revision names are not in `inputs`. That matters only if they are read.
+    pub missing: Vec<String>,
+    /// The slugs of the bindings in `inputs`.
+    pub listed: Vec<String>,
+    /// A digest of the Environment's secrets in `inputs`, and of what may rotate in its parent.
+    pub rotating: Option<String>,
+}
+
+/// What a child reads of its parent.
+pub(super) struct ParentView {
+    /// `parent` in expressions. Outputs that are known only later are left out.
+    pub scope: Value,
+    is_predicted: bool,
+    secrets: Vec<String>,
+    rotating: Option<String>,
+}
+
+impl ParentView {
+    /// `None` unless all its outputs are resolved.
+    pub fn of(parent: &Instance, walk: &Walk) -> Option<Self> {
+        let mut outcome = Some(walk.outcome()).filter(|outcome| outcome.complete)?;
+        let is_known = |name: &String, _: &mut Value| {
+            let pointer = sutler_compositions::json::child("", name);
+            !outcome.later.iter().any(|later| covers(&[&pointer], later))
+        };
+        outcome.outputs.as_object_mut()?.retain(is_known);
+        Some(Self {
+            secrets: walk.secrets().within(&outcome.outputs),
+            scope: json!({"id": parent.id, "outputs": outcome.outputs}),
+            is_predicted: !outcome.later.is_empty(),
+            rotating: None,
+        })
+    }
+}
+
+impl Planner {
+    pub async fn gather(&self, instance: &Instance, spec: &Spec, loaded: &LoadedRevision) -> Result<Gathered> {
+        self.gather_under(instance, spec, loaded, loaded, self.parent_view(instance).await?.as_ref()).await
+    }
+
+    /// Parameters are read by the schemas of `trusted`.
+    pub(super) async fn gather_under(
+        &self,
+        instance: &Instance,
+        spec: &Spec,
+        loaded: &LoadedRevision,
+        trusted: &LoadedRevision,
+        parent: Option<&ParentView>,
+    ) -> Result<Gathered> {
+        let params = trusted
+            .schema
+            .resolve(&spec.params)
+            .map_err(|it| Error::permanent(crate::support::Error::Parameters(it)))?;
+        let mut known_secrets = trusted.schema.secrets(&params);
+        let (secrets, missing) = self.read_secrets(loaded).await?;
+        known_secrets.add_all(&secrets);
+        parent.iter().flat_map(|parent| &parent.secrets).for_each(|secret| known_secrets.add(secret));
+        let own = secrets.as_object().is_some_and(|it| !it.is_empty()).then(|| digest::of_json(&secrets));
+        let rotating = self.rotating_inputs([&own, &parent.and_then(|it| it.rotating.clone())], &Entries::new());
+        let mut bindings = if loaded.uses.bindings { self.repository.bindings_of(instance).await? } else { Vec::new() };
+        bindings.retain(|binding| binding.listed);
+        bindings.sort_by(|a, b| (a.common.created_at, &a.id).cmp(&(b.common.created_at, &b.id)));
+        let inputs = Inputs {
+            instance: instance.scope(spec),
+            params: params.into(),
+            secrets,
+            parent: parent.map(|parent| parent.scope.clone()).unwrap_or_default(),
+            bindings: bindings.iter().map(|binding| listing(binding, trusted, &mut known_secrets)).collect(),
+            known_secrets,
+            predicted: parent.iter().filter(|parent| parent.is_predicted).map(|_| "parent").collect(),
+        };
+        let listed = bindings.iter().map(|binding| binding.common.slug.clone()).collect();
+        Ok(Gathered { inputs, missing, listed, rotating })
+    }
+
+    /// A digest of what changes by somebody's design, and so may change credentials: the given digests, certificates,
+    /// and what is observed of things that are not the record's own. `None` if there is nothing of the sort.
+    pub fn rotating_inputs(&self, digests: [&Option<String>; 2], entries: &Entries) -> Option<String> {
+        let is_managed = |address: &String| {
+            entries.values().any(|it| it.address == *address && !it.policy.observe && !self.is_generated(it))
+        };
+        let rotates = |entry: &&Entry| {
+            let is_foreign = entry.policy.observe && !entry.depends_on.iter().any(is_managed);
+            !entry.pending_deletion && (is_foreign || self.kinds.get(&entry.kind).is_some_and(|kind| kind.renews))
+        };
+        let readings: Vec<_> = entries.values().filter(rotates).map(|entry| &entry.readable).collect();
+        let is_any = !readings.is_empty() || digests.iter().any(|digest| digest.is_some());
+        is_any.then(|| digest::of_json(&json!([digests, readings]))[..32].to_owned())
+    }
+
+    async fn read_secrets(&self, loaded: &LoadedRevision) -> Result<(Value, Vec<String>)> {
+        let catalog = self.repository.catalog();
+        let (mut secrets, mut missing) = (Map::new(), Vec::new());
+        let is_used = |name: &String| loaded.uses.secrets.as_ref().is_none_or(|used| used.contains(name));
+        for name in catalog.environment.secrets.keys().filter(|name| is_used(name)) {
+            match self.read_secret(name).await {
+                Ok(values) => drop(secrets.insert(name.clone(), json!(values))),
+                Err(error) if error.permanent => missing.push(error.message),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok((secrets.into(), missing))
+    }
+
+    pub(super) async fn read_secret(&self, name: &str) -> Result<BTreeMap<String, String>> {
+        let catalog = self.repository.catalog();
+        let values = match catalog.environment.secrets.get(name) {
+            None => Err(Error::permanent("the Environment does not have it")),
+            Some(SecretSource::Secret { namespace, name }) => self.secret_reader.read(namespace.as_deref(), name).await,
+            Some(SecretSource::File(path)) => read_files(path).map_err(|error| Error {
+                permanent: error.kind() == io::ErrorKind::NotFound,
+                message: format!("{}: {error}", path.display()),
+            }),
+            Some(SecretSource::Env(variables)) => variables
+                .iter()
+                .map(|(key, variable)| match std::env::var(variable) {
+                    Ok(value) => Ok((key.clone(), value)),
+                    Err(_) => Err(Error::permanent(format!("the variable {variable} is not set"))),
+                })
+                .collect(),
+        };
+        values.map_err(|error| Error { message: format!("secret '{name}' cannot be read: {error}"), ..error })
+    }
+
+    pub(super) async fn parent_view(&self, child: &Instance) -> Result<Option<ParentView>> {
+        let Some(reference) = &child.parent else { return Ok(None) };
+        let parent = self.repository.instances.find(&reference.key()).await?;
+        let parent = parent.ok_or_else(|| Error::permanent(format!("its parent '{}' is gone", reference.id)))?;
+        let not_ready = || Error::transient(format!("waiting for its parent '{}'", parent.id));
+        match (parent.common.is_provisioned(), parent.common.operation.is_running()) {
+            (true, _) => {}
+            (false, true) => return Err(not_ready()),
+            (false, false) => return Err(Error::permanent(format!("its parent '{}' has failed", parent.id))),
+        }
+        let loaded = self.repository.revisions.get(&parent.spec.revision).await?;
+        let Replayed { walk, rotating, .. } = Box::pin(self.replay_instance(&parent, &loaded)).await?;
+        Ok(Some(ParentView { rotating, ..ParentView::of(&parent, &walk).ok_or_else(not_ready)? }))
+    }
+
+    /// Logins are read at each use, from the Environment as it is now.
+    pub(crate) async fn cluster(&self, placed: &Placed) -> Result<Cluster> {
+        let name = match placed {
+            Placed::Home => return Ok(Cluster::Home),
+            Placed::Produced(text) => {
+                return Ok(Cluster::Other { name: String::new(), kubeconfig: text.as_str().into() });
+            }
+            Placed::Named(name) => name,
+        };
+        let catalog = self.repository.catalog();
+        let unknown = |what: &str| Error::transient(format!("cluster '{name}': {what}"));
+        let source =
+            catalog.environment.clusters.get(name).ok_or_else(|| unknown("the Environment does not have it"))?;
+        let values = self.read_secret(&source.secret).await.map_err(|it| unknown(&it.message))?;
+        let text =
+            values.get(&source.key).ok_or_else(|| unknown(&format!("its secret has no key '{}'", source.key)))?;
+        Ok(Cluster::Other { name: name.clone(), kubeconfig: text.as_str().into() })
+    }
+}
+
+/// One item of `bindings`.
+pub(crate) fn listing(binding: &Binding, loaded: &LoadedRevision, known_secrets: &mut Secrets) -> Value {
+    let params = loaded.binding_params(&binding.params);
+    known_secrets.extend(&loaded.binding_schema.secrets(&params));
+    let mut resources = Map::new();
+    for entry in binding.common.status.resources.values().filter(|entry| !entry.pending_deletion) {
+        entry.secrets.iter().for_each(|secret| known_secrets.add(secret));
+        resources.extend(entry.readable.clone().map(|readable| (entry.address.clone(), readable)));
+    }
+    let mut item = binding.scope(params);
+    item["resources"] = resources.into();
+    item
+}
+
+/// A folder with a file for each key, as Kubernetes mounts a Secret, or a single such file.
+fn read_files(path: &Path) -> io::Result<BTreeMap<String, String>> {
+    let files = match path.is_dir() {
+        true => std::fs::read_dir(path)?.map(|file| Ok(file?.path())).collect::<io::Result<_>>()?,
+        false => vec![path.to_owned()],
+    };
+    let mut values = BTreeMap::new();
+    for file in files.iter().filter(|file| !file.is_dir()) {
+        let text = std::fs::read_to_string(file)?;
+        // Editors and `echo` end a one-line file with a line break that is no part of the secret.
+        let line = text.trim_end_matches(['\r', '\n']);
+        let value = if line.contains('\n') { &text } else { line };
+        values.insert(file.file_name().unwrap_or_default().to_string_lossy().into_owned(), value.to_owned());
+    }
+    Ok(values)
+}

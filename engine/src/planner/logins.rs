@@ -1,0 +1,130 @@
+//! Keeps the logins in a stored spec current. A resource that no revision wants any more cannot be evaluated again,
+//! yet it takes today's password to delete it.
+
+use serde_json::{Value, json};
+use sutler_compositions::{expr, json, secrets::Secrets, walk::Inputs};
+
+use super::Planner;
+use crate::records::{Entries, Entry, Instance, Login, LoginSource, Placed};
+
+/// The secret values that a walk's resources can read, by source.
+#[derive(Default)]
+pub(crate) struct Logins(Vec<Login>);
+
+impl Logins {
+    pub fn of(inputs: &Inputs) -> Self {
+        let mut logins = Self::default();
+        for (name, values) in inputs.secrets.as_object().into_iter().flatten() {
+            logins.add(values, &inputs.known_secrets, &|pointer| LoginSource::Secret { name: name.clone(), pointer });
+        }
+        logins.add(&inputs.parent, &inputs.known_secrets, &|pointer| LoginSource::Parent { pointer });
+        logins
+    }
+
+    pub fn add_resource(&mut self, address: &str, readable: &Value, secrets: &Secrets) {
+        self.add(readable, secrets, &|pointer| LoginSource::Resource { address: address.into(), pointer });
+    }
+
+    fn add(&mut self, value: &Value, secrets: &Secrets, source: &dyn Fn(String) -> LoginSource) {
+        let mut pending = vec![(String::new(), value)];
+        while let Some((pointer, value)) = pending.pop() {
+            match value {
+                Value::Object(map) => pending.extend(map.iter().map(|(key, it)| (json::child(&pointer, key), it))),
+                Value::String(text) if secrets.taints_text(text) => {
+                    self.0.push(Login { source: source(pointer), value: text.clone() });
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Those that the entry's spec or cluster holds.
+    pub fn used_by(&self, entry: &Entry) -> Vec<Login> {
+        if self.0.is_empty() || (entry.secrets.is_empty() && !matches!(entry.cluster, Placed::Produced(_))) {
+            return Vec::new();
+        }
+        let mut texts = Secrets::default();
+        self.0.iter().for_each(|login| texts.add(&login.value));
+        let used = texts.within(&json!([entry.spec, entry.cluster]));
+        let is_readable = |login: &&Login| match &login.source {
+            LoginSource::Resource { address, .. } => entry.depends_on.contains(address),
+            _ => true,
+        };
+        let mut logins: Vec<_> =
+            self.0.iter().filter(is_readable).filter(|it| used.contains(&it.value)).cloned().collect();
+        // The order in which resources became ready must not cause a write.
+        logins.sort_by_cached_key(|login| json!(login.source).to_string());
+        logins
+    }
+}
+
+impl Planner {
+    /// The entry with today's value in the place of each login that has one. `siblings` are its record's entries.
+    pub async fn with_current_logins(&self, entry: &Entry, instance: Option<&Instance>, siblings: &Entries) -> Entry {
+        let mut current = entry.clone();
+        for Login { source, value: old } in &entry.logins {
+            let (values, pointer) = match source {
+                LoginSource::Secret { name, pointer } => {
+                    (self.read_secret(name).await.ok().map(|it| json!(it)), pointer)
+                }
+                LoginSource::Parent { pointer } => match instance {
+                    Some(instance) => (self.parent_view(instance).await.ok().flatten().map(|it| it.scope), pointer),
+                    None => continue,
+                },
+                LoginSource::Resource { address, pointer } => {
+                    let read = siblings.values().rfind(|it| it.address == *address);
+                    (read.and_then(|it| it.readable.clone()), pointer)
+                }
+            };
+            let new = values.as_ref().and_then(|values| values.pointer(pointer)?.as_str());
+            let Some(new) = new.filter(|new| new != old) else { continue };
+            let mut next = current.clone();
+            let pairs: Vec<_> = forms(old).into_iter().zip(forms(new)).collect();
+            replace(&mut next.spec, &pairs);
+            if next.cluster == Placed::Produced(old.clone()) {
+                next.cluster = Placed::Produced(new.into());
+            }
+            next.secrets.push(new.into());
+            // A secret may also hold a host, and another host has another thing of that name.
+            if self.kinds.get(&next.kind).is_some_and(|it| (it.identity)(&next.spec, &next.name) == entry.identity) {
+                current = next;
+            }
+        }
+        current
+    }
+}
+
+/// As it is, in a URL, and in a Kubernetes Secret.
+fn forms(login: &str) -> Vec<String> {
+    let forms = expr::evaluate(&json!(["{{item}}", "{{urlencode item}}", "{{b64enc item}}"]), &json!({"item": login}));
+    forms.ok().and_then(|forms| serde_json::from_value(forms).ok()).unwrap_or_default()
+}
+
+fn replace(value: &mut Value, pairs: &[(String, String)]) {
+    match value {
+        Value::String(text) => {
+            // Where the plain and the URL form are the same, only a URL takes the latter.
+            let mut fitting = pairs.iter().filter(|(old, _)| text.contains(old));
+            let pair = if text.contains("://") { fitting.next_back() } else { fitting.next() };
+            if let Some((old, new)) = pair {
+                *text = text.replace(old, new);
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| replace(item, pairs)),
+        Value::Object(map) => map.values_mut().for_each(|item| replace(item, pairs)),
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_login_is_replaced_in_the_form_that_it_had() {
+        let pairs: Vec<_> = forms("first").into_iter().zip(forms("a/b")).collect();
+        let mut spec = json!({"password": "first", "list": ["pg://u:first@h"], "data": "Zmlyc3Q=", "other": 1});
+        replace(&mut spec, &pairs);
+        assert_eq!(spec, json!({"password": "a/b", "list": ["pg://u:a%2Fb@h"], "data": "YS9i", "other": 1}));
+    }
+}

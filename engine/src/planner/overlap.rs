@@ -1,0 +1,62 @@
+//! Whether two resources of one record are, or share, one outside thing. Its mark names only the record, so a
+//! resource that names another's thing in other words would take it for its own, and later delete it.
+
+use sutler_compositions::provider;
+
+use super::{Planner, context::ProviderContext, matching::Matched};
+use crate::records::{Entries, Entry, Provenance};
+
+impl ProviderContext<'_> {
+    /// Those of `others` that this resource overlaps. Two that each made their thing from nothing cannot.
+    pub async fn overlaps<'e>(&self, others: Vec<(u32, &'e Entry)>) -> provider::Result<Vec<(u32, &'e Entry)>> {
+        let own = self.entry();
+        let is_managed = |entry: &Entry| !entry.policy.observe && !self.planner.is_generated(entry);
+        let may_overlap = |other: &Entry| {
+            is_managed(&own) && is_managed(other) && [own.provenance, other.provenance] != [Provenance::Made; 2]
+        };
+        let (mut found, rest): (Vec<_>, Vec<_>) = others.into_iter().partition(|(_, other)| other.is_same_thing(&own));
+        let suspects: Vec<_> = rest.into_iter().filter(|(_, other)| may_overlap(other)).collect();
+        let uids = if suspects.is_empty() { Vec::new() } else { self.uids().await? };
+        for (serial, other) in suspects.into_iter().filter(|_| !uids.is_empty()) {
+            if self.sibling(other.clone()).uids().await?.iter().any(|uid| uids.contains(uid)) {
+                found.push((serial, other));
+            }
+        }
+        Ok(found)
+    }
+
+    /// For a new resource that finds something there. It may take the place of the one that it replaces or renames,
+    /// and of no other. Gives the refusal.
+    pub async fn foreign_overlap(
+        &self,
+        matched: &Matched<'_>,
+        stored: &Entries,
+    ) -> provider::Result<Option<provider::Error>> {
+        let others = stored.iter().filter(|(serial, _)| **serial != matched.serial);
+        let is_forerunner = |serial: u32, other: &Entry| {
+            other.is_same_thing(&matched.entry) || matched.replaces.is_some_and(|(replaced, _)| replaced == serial)
+        };
+        let suspects = others.filter(|(serial, other)| other.pending_deletion || !is_forerunner(**serial, other));
+        let found = self.overlaps(suspects.map(|(serial, other)| (*serial, other)).collect()).await?;
+        Ok(found.first().map(|(_, Entry { address, pending_deletion, .. })| match pending_deletion {
+            true => awaits_deletion(),
+            false => provider::Error::permanent(format!(
+                "what it names is part of `{address}` already; give each its own name"
+            )),
+        }))
+    }
+
+    async fn uids(&self) -> provider::Result<Vec<String>> {
+        self.provider()?.uids(&self.request(Default::default(), true).await?, self).await
+    }
+}
+
+pub(crate) fn awaits_deletion() -> provider::Error {
+    provider::Error::transient("waiting for its forerunner to be deleted")
+}
+
+impl Planner {
+    pub fn is_generated(&self, entry: &Entry) -> bool {
+        self.kinds.get(&entry.kind).is_some_and(|kind| kind.generated)
+    }
+}

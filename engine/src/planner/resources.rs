@@ -1,0 +1,246 @@
+//! Compares the resources that a revision wants with those that are stored.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+use sutler_compositions::{
+    diff::{self, FieldChange},
+    kind::Kind,
+    model::Policy,
+    provider::{self, Action, Depth, InnerChange},
+    secrets::Secrets,
+    walk::{DesiredResource, Known, Walk},
+};
+
+use super::{
+    change::Change,
+    context::{Checkpoints, ProviderContext},
+    gate::{Gate, Mandate, covers},
+    matching::{LeftOver, Matched, Matcher},
+    plan::{ChangePlan, InnerDiff, ResourceChange},
+    replay::replay,
+};
+use crate::records::{Common, Entries, Entry, Managed, Placed, Subject};
+use crate::repository::LoadedRevision;
+use crate::support::{Error, Result};
+
+impl Change<'_> {
+    /// Runs both walks to their ends: `old` under the current revision, `new` under the target.
+    pub async fn resources(
+        &self,
+        record: &impl Managed,
+        old: Option<&mut Walk<'_>>,
+        new: &mut Walk<'_>,
+    ) -> Result<ChangePlan> {
+        let (subject, Common { slug, status, .. }) = (record.subject(), record.common());
+        let mut baseline = self.redactor.entries(&status.resources);
+        if let Some(old) = old {
+            baseline.extend(replay(old, self.planner.scope(self.instance, slug, self.current), &baseline));
+        }
+        baseline.values().for_each(|entry| new.add_secrets(&entry.secrets));
+        let gate = self.gate(record);
+        let mut matcher = Matcher::new(self.planner.scope(self.instance, slug, self.target), &baseline);
+        let (mut plan, mut not_there_yet) = (ChangePlan::default(), HashSet::new());
+        let mut queue = new.advance();
+        while let Some(desired) = queue.pop() {
+            let address = format!("{}{}", self.prefix, desired.address);
+            let matched = match matcher.pair(&desired) {
+                Ok(matched) => matched,
+                Err(cause) => {
+                    plan.problems.push(format!("{address}: {cause}"));
+                    continue;
+                }
+            };
+            let mut change = self.outline(&address, &matched, new.secrets());
+            let is_rewritten = matched.stored.is_none() || !change.fields.is_empty();
+            let can_be_tried =
+                matched.stored.is_some() || !desired.depends_on.iter().any(|it| not_there_yet.contains(it));
+            if let Some(stored) = matched.stored {
+                change.fields.extend(policy_changes(stored, &matched.entry));
+                change.add_harm(gate.change(&matched));
+            } else {
+                not_there_yet.insert(desired.address.clone());
+            }
+            // Unreviewed code may not pick a server to call, or a login program to run, by writing a kubeconfig.
+            let is_stranger = matched.stored.is_none() && matches!(matched.entry.cluster, Placed::Produced(_));
+            let may_look = self.options.inside && !(is_stranger && self.options.depth == Depth::Guarded);
+            if is_rewritten && may_look && !desired.policy.observe {
+                let (entry, later) = likely_entry(&desired, &matched, status.resources.get(&matched.serial));
+                let is_sure = later.is_empty() && !(desired.cluster_is_later && matched.stored.is_none());
+                let context = self.planner.context(&subject, slug, self.target, entry, Checkpoints::Refused);
+                match self.look_inside(&context, &gate, &matched, &status.resources, later).await {
+                    Ok(inner) => add_inner(&mut change, inner, &matched, &gate, is_sure, new.secrets()),
+                    Err(error) => match format!("{address}: {}", new.secrets().scrub(&error.message)) {
+                        _ if !is_sure || !can_be_tried => {}
+                        cause if error.permanent => plan.problems.push(cause),
+                        cause => return Err(Error::unavailable(cause)),
+                    },
+                }
+            }
+            new.settle(&desired.address, foresee(&desired, &matched, is_rewritten));
+            if is_rewritten || change.moved_from.is_some() || !change.fields.is_empty() {
+                plan.changes.push(change);
+            }
+            queue.extend(new.advance());
+        }
+        let outcome = new.outcome();
+        plan.problems.extend(outcome.errors.iter().map(|problem| format!("{}: {}", problem.at, problem.message)));
+        // What a walk that broke off did not reach may well be wanted.
+        let is_decided = |it: &LeftOver| {
+            let is_whole = outcome.errors.is_empty() && outcome.waiting.is_empty();
+            it.replaced_by.is_some() || (is_whole && !covers(&outcome.undecided, &it.entry.address))
+        };
+        self.add_removals(&mut plan, &gate, matcher.left_over().into_iter().filter(is_decided).collect());
+        plan.undecided.extend(outcome.undecided);
+        plan.changes.sort_by(|a, b| a.address.cmp(&b.address));
+        Ok(plan)
+    }
+
+    /// As the reconciler will have it for this change.
+    fn gate<'g>(&'g self, record: &'g impl Managed) -> Gate<'g> {
+        let common = record.common();
+        let instance = matches!(record.subject(), Subject::Instance(_)).then_some(self.instance);
+        let mandate = if common.is_provisioned() { Mandate::Change } else { Mandate::Retry };
+        let allow = self.options.allow.iter().filter_map(|name| name.strip_prefix(self.prefix)).map(Into::into);
+        Gate::new(self.planner, instance, &common.status.resources, mandate, allow.collect())
+    }
+
+    fn add_removals(&self, plan: &mut ChangePlan, gate: &Gate, left_over: Vec<LeftOver>) {
+        for gone in &left_over {
+            let address = format!("{}{}", self.prefix, gone.address());
+            if gone.replaced_by.is_none() {
+                plan.changes.push(ResourceChange::new(&address, &gone.entry.kind, Action::Delete));
+            }
+            if let Some(change) = plan.changes.iter_mut().rfind(|change| change.address == address) {
+                change.add_harm(gate.removal(gone, &left_over));
+            }
+        }
+    }
+
+    fn outline(&self, address: &str, matched: &Matched, secrets: &Secrets) -> ResourceChange {
+        let before = matched.stored.or(matched.replaces.map(|(_, entry)| entry));
+        let action = match (matched.stored, before) {
+            (Some(_), _) => Action::Update,
+            (None, Some(_)) => Action::Replace,
+            (None, None) => Action::Create,
+        };
+        let mut change = ResourceChange::new(address, matched.kind.name, action);
+        change.moved_from = before.map(|entry| entry.address.clone()).filter(|old| *old != matched.entry.address);
+        // A value that is made once stays as it is, whatever its options say now.
+        if !(action == Action::Update && matched.kind.generated) {
+            let shown_before = before.map_or(json!({}), |entry| shown(entry, matched.kind, self.current));
+            change.fields = diff::fields(&shown_before, &shown(&matched.entry, matched.kind, self.target), secrets);
+        }
+        change
+    }
+
+    async fn look_inside(
+        &self,
+        context: &ProviderContext<'_>,
+        gate: &Gate<'_>,
+        matched: &Matched<'_>,
+        stored: &Entries,
+        later: Vec<String>,
+    ) -> provider::Result<Vec<InnerChange>> {
+        // A server that cannot be asked yet is no obstacle: the reconciler asks again before it makes anything.
+        if matched.stored.is_none() && self.options.depth == Depth::Live && later.is_empty() {
+            let asked = context.foreign_overlap(matched, stored).await.ok().flatten();
+            asked.filter(|refusal| refusal.permanent).map_or(Ok(()), Err)?;
+        }
+        let request = provider::Request { later, ..context.request(gate.permits(&matched.entry), false).await? };
+        let before = matched.stored.map(|stored| &stored.spec);
+        context.provider()?.preview(&request, before, self.options.depth, context).await
+    }
+}
+
+fn policy_changes(stored: &Entry, entry: &Entry) -> Vec<FieldChange> {
+    let shown = |policy: &Policy| {
+        json!({
+            "(onDelete)": if policy.keep { "keep" } else { "delete" },
+            "(disposable)": policy.disposable,
+            "(observe)": policy.observe,
+            "(ignoreChanges)": policy.ignore_changes.join(", "),
+        })
+    };
+    let before = stored.committed.as_ref().unwrap_or(&stored.policy);
+    if *before == entry.policy {
+        Vec::new()
+    } else {
+        diff::fields(&shown(before), &shown(&entry.policy), &Secrets::default())
+    }
+}
+
+/// The spec, with what else decides the outcome: its files, its cluster and the Environment's labels.
+fn shown(entry: &Entry, kind: &Kind, loaded: &LoadedRevision) -> Value {
+    let mut shown = if entry.spec.is_object() { entry.spec.clone() } else { json!({}) };
+    for pointer in kind.folders {
+        if let Some(Value::String(path)) = shown.pointer_mut(pointer)
+            && let Some(digest) = loaded.revision.folders.get(path)
+        {
+            *path = format!("{path} (files {})", &digest[..12]);
+        }
+    }
+    if let Placed::Named(name) = &entry.cluster {
+        shown["(cluster)"] = json!(name);
+    }
+    let labels = &loaded.revision.blueprint.labels;
+    if !labels.is_empty() && !kind.generated && !entry.policy.observe {
+        shown["(labels)"] = json!(labels);
+    }
+    shown
+}
+
+/// A value that is known only later most likely stays what it is, which lets the provider judge all the rest. Also
+/// gives the parts that have no earlier value.
+fn likely_entry(desired: &DesiredResource, matched: &Matched, unredacted: Option<&Entry>) -> (Entry, Vec<String>) {
+    let (mut entry, mut later) = (matched.entry.clone(), Vec::new());
+    for pointer in &desired.later {
+        match entry.spec.pointer_mut(pointer).zip(matched.stored.and_then(|it| it.spec.pointer(pointer))) {
+            Some((leaf, old)) => *leaf = old.clone(),
+            None => later.push(pointer.clone()),
+        }
+    }
+    if let Some(stored) = unredacted {
+        entry.cluster = stored.cluster.clone();
+    }
+    (entry, later)
+}
+
+fn add_inner(
+    change: &mut ResourceChange,
+    inner: Vec<InnerChange>,
+    matched: &Matched,
+    gate: &Gate,
+    is_sure: bool,
+    secrets: &Secrets,
+) {
+    // A replacement may be due to a stand-in. If it is real, the provider refuses it when it applies.
+    let drops_data = |inner: &InnerChange| inner.destructive && (is_sure || inner.action == Action::Delete);
+    let dropped = inner.iter().filter(|it| drops_data(it)).map(|it| (secrets.scrub(&it.name), it.action)).collect();
+    let harm = gate.inside(&matched.entry, dropped).filter(|_| matched.stored.is_some());
+    let or_empty = |side: Value| if side.is_null() { json!({}) } else { side };
+    change.inside.extend(inner.into_iter().map(|inner| InnerDiff {
+        name: secrets.scrub(&inner.name),
+        action: inner.action,
+        destructive: harm.is_some() && drops_data(&inner),
+        fields: match inner.action {
+            Action::Delete => Vec::new(),
+            _ => diff::fields(&or_empty(inner.before), &inner.after, secrets),
+        },
+    }));
+    change.add_harm(harm);
+}
+
+/// What others will read of it.
+fn foresee(desired: &DesiredResource, matched: &Matched, is_rewritten: bool) -> Known {
+    let mut predicted = (matched.kind.predict)(&desired.spec, &matched.entry.name);
+    let kept = matched.stored.filter(|_| !is_rewritten || matched.kind.generated);
+    let Some((stored, readable)) = kept.and_then(|stored| Some((stored, stored.readable.as_ref()?))) else {
+        return Known::Predicted(predicted);
+    };
+    if desired.reads.iter().all(|path| stored.reads.iter().any(|read| path.starts_with(read))) {
+        return Known::Live(readable.clone());
+    }
+    json_patch::merge(&mut predicted, readable);
+    Known::Predicted(predicted)
+}

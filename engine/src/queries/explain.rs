@@ -1,0 +1,187 @@
+//! One instance laid open: its resources, bindings and relatives, the root cause, and what has happened to it.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use sutler_compositions::{provider::Health, secrets::Secrets};
+
+use super::{
+    Queries,
+    view::{BindingView, InstanceView},
+};
+use crate::records::{
+    Caller, Common, Entry, Instance, InstanceRef, OperationState, Phase, Placed, Request, secrets_of,
+};
+use crate::support::Result;
+
+/// It holds no secret.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    pub instance: InstanceView,
+    /// As given, without the secret ones.
+    pub parameters: Map<String, Value>,
+    /// In one line. Empty when all is well.
+    pub root_cause: String,
+    /// The catalog's revision of its plan. Absent if the plan has left the catalog.
+    pub catalog_revision: Option<String>,
+    /// In the order in which they were made, so each comes after those that it first depended on.
+    pub resources: Vec<ResourceView>,
+    pub bindings: Vec<BindingExplanation>,
+    /// Absent also where the parent is shared by another tenant.
+    pub parent: Option<InstanceView>,
+    /// Those that the caller may see.
+    pub children: Vec<InstanceView>,
+    /// Its own events and its bindings', oldest first.
+    pub timeline: Vec<Event>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Event {
+    pub at: jiff::Timestamp,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct BindingExplanation {
+    pub binding: BindingView,
+    pub resources: Vec<ResourceView>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ResourceView {
+    pub address: String,
+    pub kind: String,
+    pub state: ResourceState,
+    pub message: String,
+    /// The addresses of the resources that it reads or comes after: the edges of the graph.
+    pub depends_on: Vec<String>,
+    /// The name of its cluster, unless that is Sutler's own or one that another resource made.
+    pub cluster: Option<String>,
+    /// A change needs the operator's word to remove or replace it.
+    pub protected: bool,
+    /// The objects of a chart, or the resources of a module.
+    pub parts: Vec<PartView>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PartView {
+    pub name: String,
+    pub state: ResourceState,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr)]
+#[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "lowercase")]
+pub enum ResourceState {
+    Ready,
+    Waiting,
+    Failed,
+    Deleting,
+}
+
+impl ResourceState {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}
+
+impl Queries {
+    pub async fn explain(&self, caller: &Caller, reference: &InstanceRef) -> Result<Explanation> {
+        let instance = self.repository.visible(caller, reference).await?;
+        let loaded = self.repository.revisions.get(&instance.spec.revision).await?;
+        let bindings = self.repository.bindings_of(&instance).await?;
+        let events = |prefix: &str, common: &Common| -> Vec<_> {
+            common.timeline.iter().map(|it| Event { at: it.at, message: format!("{prefix}{}", it.text()) }).collect()
+        };
+        let mut timeline = events("", &instance.common);
+        timeline
+            .extend(bindings.iter().flat_map(|binding| events(&format!("binding {}: ", binding.id), &binding.common)));
+        timeline.sort_by_key(|event| event.at);
+        let relative = |key: &String| {
+            self.repository
+                .instances
+                .cached(key)
+                .filter(|it| it.common.is_visible_to(caller))
+                .map(|it| InstanceView::from(&*it))
+        };
+        let mut children: Vec<_> = instance.children.keys().filter_map(relative).collect();
+        children.sort_by_key(|child| child.created_at);
+        let catalog = self.repository.catalog();
+        let plan = instance.spec.plan_in(&catalog);
+        let mut explanation = Explanation {
+            instance: InstanceView::from(&*instance),
+            parameters: loaded.schema.without_secrets(&instance.spec.params),
+            root_cause: String::new(),
+            catalog_revision: plan.map(|plan| plan.digest.clone()),
+            resources: resources_of(&instance.common),
+            bindings: bindings
+                .iter()
+                .map(|it| BindingExplanation { binding: BindingView::from(&**it), resources: resources_of(&it.common) })
+                .collect(),
+            parent: instance.parent.as_ref().and_then(|parent| relative(&parent.key())),
+            children,
+            timeline,
+        };
+        explanation.root_cause = root_cause(&instance, &explanation).unwrap_or_default();
+        Ok(explanation)
+    }
+}
+
+fn root_cause(instance: &Instance, explanation: &Explanation) -> Option<String> {
+    let own = Some(explanation.instance.message.clone()).filter(|message| !message.is_empty());
+    if let (true, Err(paused)) = (instance.phase().is_suspended(), instance.must_take(Request::Update)) {
+        return Some(own.map_or(paused.to_string(), |own| format!("{paused}; {own}")));
+    }
+    // A settled child names its parent's trouble itself.
+    let is_unexplained = |parent: &&InstanceView| parent.standing.is_trouble() && instance.phase() != Phase::Degraded;
+    if let Some(parent) = explanation.parent.as_ref().filter(is_unexplained) {
+        let cause = format!("its parent '{}' is {}: {}", parent.name, parent.standing, parent.message);
+        return Some(own.map_or(cause.clone(), |own| format!("{own}; {cause}")));
+    }
+    let of_binding = || {
+        let troubled = explanation.bindings.iter().map(|it| &it.binding).find(|binding| !binding.message.is_empty())?;
+        Some(format!("binding {}: {}", troubled.id, troubled.message))
+    };
+    let last = &instance.common.operation;
+    let of_last = || {
+        (last.state() == OperationState::Failed)
+            .then(|| format!("the last {} failed: {}", last.kind(), last.description))
+    };
+    own.or_else(of_binding).or_else(of_last)
+}
+
+fn resources_of(common: &Common) -> Vec<ResourceView> {
+    let secrets = secrets_of(common.status.resources.values());
+    common.status.resources.values().map(|entry| view(entry, common.is_removing(), &secrets)).collect()
+}
+
+fn view(entry: &Entry, is_removing: bool, secrets: &Secrets) -> ResourceView {
+    let judged = |health: &Health| match health {
+        _ if entry.pending_deletion || is_removing => (ResourceState::Deleting, String::new()),
+        Health::Ready => (ResourceState::Ready, String::new()),
+        Health::Waiting(cause) => (ResourceState::Waiting, secrets.scrub(cause)),
+        Health::Failed(cause) => (ResourceState::Failed, secrets.scrub(cause)),
+    };
+    let (state, message) = match judged(&entry.health) {
+        // Only the intent is stored so far.
+        (ResourceState::Ready, _) if entry.readable.is_none() => (ResourceState::Waiting, "it is being made".into()),
+        judged => judged,
+    };
+    let parts = entry.parts.iter().map(|part| {
+        let (state, message) = judged(&part.health);
+        PartView { name: secrets.scrub(&part.name), state, message }
+    });
+    ResourceView {
+        address: secrets.scrub(&entry.address),
+        kind: entry.kind.clone(),
+        state,
+        message,
+        depends_on: entry.depends_on.iter().map(|address| secrets.scrub(address)).collect(),
+        cluster: if let Placed::Named(name) = &entry.cluster { Some(name.clone()) } else { None },
+        protected: entry.is_protected(),
+        parts: parts.collect(),
+    }
+}

@@ -1,0 +1,162 @@
+//! Finding instances by name or by filter, in pages.
+
+use std::{cmp::Reverse, sync::Arc};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Queries, view::InstanceView};
+use crate::records::{Caller, Instance, InstanceRef, NATIVE_PLATFORM, Standing};
+use crate::support::{Error, Result};
+
+const DEFAULT_PAGE: usize = 100;
+const LARGEST_PAGE: usize = 10_000;
+
+/// An instance must meet all that is given.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct InstanceFilter {
+    pub platform: Option<String>,
+    /// The team, or a platform's organization.
+    pub team: Option<String>,
+    pub space: Option<String>,
+    /// A name or an id.
+    pub service: Option<String>,
+    /// A name or an id.
+    pub plan: Option<String>,
+    pub standing: Option<Standing>,
+    /// The start of a revision's digest.
+    pub revision: Option<String>,
+    /// A part of its name, id or team, in either case.
+    pub search: Option<String>,
+    pub claim: Option<ClaimState>,
+}
+
+/// Of an instance of the platform `kubernetes`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum ClaimState {
+    Claimed,
+    Unclaimed,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct InstancePage {
+    /// Newest first.
+    pub instances: Vec<InstanceView>,
+    /// How many meet the filter, on all pages.
+    pub total: usize,
+    /// Pass it as `after` to get the next page. Absent on the last.
+    pub next: Option<String>,
+}
+
+fn position(instance: &Instance) -> (i128, &str) {
+    (instance.common.created_at.as_nanosecond(), &instance.common.slug)
+}
+
+impl InstanceFilter {
+    pub(crate) fn admits(&self, instance: &Instance) -> bool {
+        let (owner, spec) = (&instance.common.owner, &instance.spec);
+        let is = |desired: &Option<String>, names: &[&String]| desired.as_ref().is_none_or(|it| names.contains(&it));
+        is(&self.platform, &[&owner.platform])
+            && is(&self.team, &[&owner.organization])
+            && is(&self.space, &[&owner.space])
+            && is(&self.service, &[&spec.service, &spec.service_id])
+            && is(&self.plan, &[&spec.plan, &spec.plan_id])
+            && self.standing.is_none_or(|it| [instance.standing(), instance.worst_standing()].contains(&it))
+            && self.claim.is_none_or(|state| match state {
+                ClaimState::Claimed => instance.claim.is_some(),
+                ClaimState::Unclaimed => instance.is_unclaimed(),
+            })
+            && self.revision.as_ref().is_none_or(|start| spec.revision.starts_with(start))
+            && self.search.as_deref().map(str::to_lowercase).is_none_or(|part| {
+                [instance.display_name(), &instance.id, &owner.organization]
+                    .iter()
+                    .any(|it| it.to_lowercase().contains(&part))
+            })
+    }
+}
+
+impl Queries {
+    pub(crate) fn select(&self, caller: &Caller, filter: &InstanceFilter) -> Vec<Arc<Instance>> {
+        let mut instances = self.repository.instances.all();
+        instances.retain(|instance| instance.common.is_visible_to(caller) && filter.admits(instance));
+        instances
+    }
+
+    /// All that the caller may see, newest first, from memory.
+    pub fn instances(&self, caller: &Caller) -> Vec<InstanceView> {
+        self.page(caller, &InstanceFilter::default(), None, usize::MAX).instances
+    }
+
+    /// From memory. A page goes on where the last ended, whatever was made or deleted meanwhile.
+    pub fn list(
+        &self,
+        caller: &Caller,
+        filter: &InstanceFilter,
+        after: Option<&str>,
+        limit: Option<usize>,
+    ) -> Result<InstancePage> {
+        let limit = limit.unwrap_or(DEFAULT_PAGE);
+        if !(1..=LARGEST_PAGE).contains(&limit) {
+            return Err(Error::Invalid(format!("limit must be from 1 to {LARGEST_PAGE}")));
+        }
+        let last = after.map(|after| {
+            let last = after.split_once('.').and_then(|(time, slug)| Some((time.parse().ok()?, slug)));
+            last.ok_or_else(|| Error::Invalid("after must be the `next` of an earlier page".into()))
+        });
+        Ok(self.page(caller, filter, last.transpose()?, limit))
+    }
+
+    fn page(&self, caller: &Caller, filter: &InstanceFilter, last: Option<(i128, &str)>, limit: usize) -> InstancePage {
+        let selected = self.select(caller, filter);
+        // Side by side in memory, so that sorting does not have to visit the records.
+        let mut rows: Vec<_> = selected.iter().map(|instance| (position(instance), &**instance)).collect();
+        rows.retain(|(position, _)| last.is_none_or(|last| *position < last));
+        let has_more = rows.len() > limit;
+        if has_more {
+            rows.select_nth_unstable_by_key(limit, |(position, _)| Reverse(*position));
+            rows.truncate(limit);
+        }
+        rows.sort_unstable_by_key(|(position, _)| Reverse(*position));
+        InstancePage {
+            next: rows.last().filter(|_| has_more).map(|((time, slug), _)| format!("{time}.{slug}")),
+            instances: rows.into_iter().map(|(_, instance)| InstanceView::from(instance)).collect(),
+            total: selected.len(),
+        }
+    }
+
+    /// The instance that a person means by a name or an id. A platform and an id together are never ambiguous.
+    /// Text that matches nothing is taken for an id, so that the operation on it gives the answer.
+    pub async fn resolve(&self, caller: &Caller, platform: Option<&str>, text: &str) -> Result<InstanceRef> {
+        let as_id = InstanceRef::new(platform.unwrap_or(NATIVE_PLATFORM), text);
+        if platform.is_some() {
+            let key = as_id.key();
+            let is_there =
+                self.repository.instances.find(&key).await?.is_some_and(|it| it.common.is_visible_to(caller));
+            if is_there {
+                return Ok(as_id);
+            }
+        }
+        let mut found =
+            self.select(caller, &InstanceFilter { platform: platform.map(Into::into), ..Default::default() });
+        found.retain(|instance| instance.id == text || instance.display_name() == text);
+        found.sort_by_key(|instance| instance.common.created_at);
+        match found.as_slice() {
+            [] => Ok(as_id),
+            [only] => Ok(only.reference()),
+            several => {
+                let describe = |it: &Arc<Instance>| {
+                    let owner = &it.common.owner;
+                    format!("{} --platform {} ({} of {})", it.id, owner.platform, it.spec.service, owner.organization)
+                };
+                let choices: Vec<_> = several.iter().take(10).map(describe).collect();
+                Err(Error::Conflict(format!(
+                    "'{text}' names {} instances; pick one: {}",
+                    several.len(),
+                    choices.join(", ")
+                )))
+            }
+        }
+    }
+}

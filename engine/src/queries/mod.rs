@@ -1,0 +1,32 @@
+//! What callers can see. Nothing here changes an instance or a binding.
+
+mod explain;
+mod list;
+mod overview;
+mod poll;
+mod read;
+mod view;
+
+use std::sync::Arc;
+
+pub use self::{
+    explain::{BindingExplanation, Event, Explanation, PartView, ResourceState, ResourceView},
+    list::{ClaimState, InstanceFilter, InstancePage},
+    overview::{Choices, Cohort, Drift, QuotaUsage},
+    poll::Polled,
+    view::{BindingView, Credentials, InstanceView, Progress, Receipt},
+};
+use crate::planner::Planner;
+use crate::repository::Repository;
+
+#[derive(Clone)]
+pub struct Queries {
+    repository: Arc<Repository>,
+    planner: Arc<Planner>,
+}
+
+impl Queries {
+    pub(crate) fn new(planner: Arc<Planner>) -> Self {
+        Self { repository: planner.repository.clone(), planner }
+    }
+}

@@ -1,0 +1,135 @@
+//! What a person needs to see before acting: the fleet in numbers, its drift, and what one instance can be given.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sutler_catalog::{Field, Plan};
+
+use super::{Queries, list::InstanceFilter, view::InstanceView};
+use crate::records::{Caller, EventKind, InstanceRef, Owner, Standing};
+use crate::repository::counted_for;
+use crate::support::Result;
+
+/// The instances of one revision of one plan.
+#[derive(Clone, Debug)]
+pub struct Cohort {
+    pub service: String,
+    pub plan: String,
+    pub revision: String,
+    pub version: Option<String>,
+    /// The catalog has this revision of the plan.
+    pub is_current: bool,
+    pub counts: BTreeMap<Standing, usize>,
+}
+
+/// An instance whose timeline, or that of a binding, tells of repaired drift.
+#[derive(Clone, Debug)]
+pub struct Drift {
+    pub instance: InstanceView,
+    pub repairs: usize,
+    pub last_at: Timestamp,
+    /// The resource, and what had changed in it.
+    pub last: String,
+}
+
+/// What an update or a bind of one instance may ask for.
+#[derive(Clone, Debug)]
+pub struct Choices {
+    /// The plans that it can change to.
+    pub plans: Vec<Plan>,
+    /// Of its pinned revision.
+    pub parameters: Vec<Field>,
+    /// Absent if it cannot be bound.
+    pub binding_parameters: Option<Vec<Field>>,
+}
+
+/// How much of one rule one organization or space has used.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct QuotaUsage {
+    /// Its `space` is empty where the rule counts whole organizations.
+    pub owner: Owner,
+    pub service: Option<String>,
+    pub plan: Option<String>,
+    pub used: usize,
+    pub limit: u32,
+}
+
+impl Queries {
+    /// One row for each rule and each organization or space that has an instance under it.
+    pub fn quota_usage(&self, caller: &Caller) -> Vec<QuotaUsage> {
+        let instances = self.select(caller, &InstanceFilter::default());
+        let mut rows = Vec::new();
+        for rule in &self.repository.catalog().environment.quotas {
+            let mut used: BTreeMap<Owner, usize> = BTreeMap::new();
+            for account in instances.iter().filter_map(|instance| counted_for(rule, instance)) {
+                *used.entry(account).or_default() += 1;
+            }
+            rows.extend(used.into_iter().map(|(owner, used)| QuotaUsage {
+                owner,
+                service: rule.service.clone(),
+                plan: rule.plan.clone(),
+                used,
+                limit: rule.limit,
+            }));
+        }
+        rows
+    }
+
+    /// Sorted by service and plan. From memory.
+    pub fn cohorts(&self, caller: &Caller) -> Vec<Cohort> {
+        let (catalog, instances) = (self.repository.catalog(), self.repository.instances.all());
+        let mut cohorts = BTreeMap::new();
+        for instance in instances.iter().filter(|instance| instance.common.is_visible_to(caller)) {
+            let spec = &instance.spec;
+            let cohort = cohorts.entry((&spec.service, &spec.plan, &spec.revision)).or_insert_with(|| {
+                let plan = spec.plan_in(&catalog);
+                Cohort {
+                    service: spec.service.clone(),
+                    plan: spec.plan.clone(),
+                    revision: spec.revision.clone(),
+                    version: spec.version.clone(),
+                    is_current: plan.is_some_and(|plan| plan.digest == spec.revision),
+                    counts: BTreeMap::new(),
+                }
+            });
+            *cohort.counts.entry(instance.worst_standing()).or_default() += 1;
+        }
+        cohorts.into_values().collect()
+    }
+
+    /// The `limit` instances that were repaired last, and how many there are in all. From memory.
+    pub fn drift(&self, caller: &Caller, limit: usize) -> (Vec<Drift>, usize) {
+        let instances = self.repository.instances.all();
+        let mut found = Vec::new();
+        for instance in instances.iter().filter(|instance| instance.common.is_visible_to(caller)) {
+            let bindings: Vec<_> =
+                instance.bindings.keys().filter_map(|key| self.repository.bindings.cached(key)).collect();
+            let events = bindings.iter().flat_map(|binding| &binding.common.timeline).chain(&instance.common.timeline);
+            let repairs = events.filter(|it| it.kind == EventKind::DriftRepaired).map(|it| (it.at, &it.message));
+            if let Some((at, last)) = repairs.clone().max() {
+                found.push((at, last.to_owned(), repairs.count(), instance));
+            }
+        }
+        found.sort_unstable_by_key(|(at, ..)| Reverse(*at));
+        let total = found.len();
+        let newest = found.into_iter().take(limit).map(|(last_at, last, repairs, instance)| Drift {
+            instance: InstanceView::from(&**instance),
+            repairs,
+            last_at,
+            last,
+        });
+        (newest.collect(), total)
+    }
+
+    pub async fn choices(&self, caller: &Caller, reference: &InstanceRef) -> Result<Choices> {
+        let instance = self.repository.visible(caller, reference).await?;
+        let loaded = self.repository.revisions.get(&instance.spec.revision).await?;
+        Ok(Choices {
+            plans: instance.spec.next_plans(&self.repository.catalog()).into_iter().cloned().collect(),
+            parameters: loaded.schema.fields(),
+            binding_parameters: loaded.revision.binding().map(|_| loaded.binding_schema.fields()),
+        })
+    }
+}

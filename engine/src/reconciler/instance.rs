@@ -1,0 +1,265 @@
+//! A pass over an instance that is to exist: its create, its update through every stage, or a check.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use sutler_compositions::walk::Walk;
+
+use super::{
+    Reconciler,
+    converge::{Converged, Pass},
+    result::PassResult,
+    status_writer::{Position, StatusWriter},
+};
+use crate::planner::{ChangePlan, Gate, Gathered, Logins, Mandate, PreviewOptions};
+use crate::records::{CREDENTIALS, Common, Consent, Failure, Instance, Milestone, Phase, Stage, Task};
+use crate::support::{Next, Result};
+
+/// How long the effects of an aborted operation get to end by themselves. One that is cut off may yet arrive.
+const ABORT_GRACE: Duration = Duration::from_secs(2);
+
+/// What `build` leaves to be decided.
+#[derive(Default)]
+struct Built {
+    result: PassResult,
+    left_over: Vec<u32>,
+    rotating_inputs: Option<String>,
+}
+
+impl Reconciler {
+    pub(super) async fn reconcile_instance(
+        &self,
+        instance: &Instance,
+        writer: &StatusWriter<'_, Instance>,
+    ) -> Result<Next> {
+        let common = &instance.common;
+        let loaded = &*self.repository.revisions.get(&instance.desired_spec().revision).await?;
+        let consents = self.consents_for(instance);
+        let (mandate, allow) = mandate(common, &consents, self.repository.clock.now());
+        let gate = Gate::new(&self.planner, Some(instance), &common.status.resources, mandate, allow);
+        let pass = Pass { reconciler: self, record: instance, instance, loaded, writer, gate };
+        match instance.phase() {
+            Phase::Paused | Phase::AdoptionPaused | Phase::HandedOver => self.let_go(instance, instance, loaded).await,
+            Phase::Admitting | Phase::Failed | Phase::AdoptionFailed | Phase::Expired => {}
+            Phase::Deleting | Phase::DeleteRefused => return pass.delete_instance().await,
+            Phase::Updating if common.operation.stage == Stage::Checking => return pass.check_update().await,
+            // Its parent wakes it afterwards.
+            Phase::Ready | Phase::Degraded | Phase::Lost if self.changing_ancestor(instance).is_some() => {
+                return Ok(self.next(&PassResult::default(), &common.operation));
+            }
+            _ => return pass.converge_instance(&consents).await,
+        }
+        Ok(Next::NEVER)
+    }
+
+    /// Its own, and what its parent's leave to it.
+    fn consents_for(&self, instance: &Instance) -> Vec<Consent> {
+        let parent = self.repository.parent_of(instance);
+        let inherited = parent.iter().flat_map(|parent| &parent.consents).filter_map(Consent::for_children);
+        instance.consents.iter().cloned().chain(inherited).collect()
+    }
+
+    /// One whose outputs are half old and half new, so that nothing may be made from them.
+    pub(super) fn changing_ancestor(&self, instance: &Instance) -> Option<Arc<Instance>> {
+        let parent = self.repository.parent_of(instance)?;
+        let is_changing = matches!(parent.common.operation.stage, Stage::Applying | Stage::RollingBack(_));
+        if parent.common.phase() == Phase::Updating && is_changing {
+            Some(parent)
+        } else {
+            self.changing_ancestor(&parent)
+        }
+    }
+
+    /// A child is no better off than its parent. A shared parent's cause is its owner's business.
+    fn parent_trouble(&self, child: &Instance) -> Option<String> {
+        let parent = self.repository.parent_of(child)?;
+        let standing = Some(parent.common.phase().standing()).filter(|standing| standing.is_trouble())?;
+        let trouble = format!("its parent '{}' is {standing}", parent.id);
+        let is_own = parent.common.owner == child.common.owner;
+        Some(if is_own { format!("{trouble}: {}", parent.common.root_cause()) } else { trouble })
+    }
+}
+
+/// What a pass over the record is for, and what the operator allows it.
+pub(super) fn mandate(common: &Common, consents: &[Consent], now: Timestamp) -> (Mandate, Vec<String>) {
+    let operation = &common.operation;
+    let unused = || consents.iter().filter(|consent| !common.status.consents_used.contains(&consent.id));
+    let mut allow: Vec<_> = unused().flat_map(|consent| consent.allow.clone()).collect();
+    let mandate = match (operation.removal(), operation.running_stage(), operation.update()) {
+        (Some(removal), ..) => Mandate::Removal(removal),
+        _ if common.is_being_adopted() => Mandate::Adoption,
+        (_, Some(Stage::RollingBack(_)), Some(update)) => return (Mandate::Rollback, update.irreversible.clone()),
+        (_, Some(Stage::Checking | Stage::Applying), Some(update)) => {
+            // What its plan was checked against, and nothing more.
+            allow.clone_from(&update.allow);
+            if common.is_provisioned() { Mandate::Change } else { Mandate::Retry }
+        }
+        _ if !common.is_provisioned() => Mandate::Change,
+        _ if unused().any(|consent| consent.repair_until.is_some_and(|until| now < until)) => Mandate::Repair,
+        _ => Mandate::Upkeep,
+    };
+    (mandate, allow)
+}
+
+impl Pass<'_, Instance> {
+    /// Plans the update, and refuses it before any effect if the plan has objections.
+    async fn check_update(&self) -> Result<Next> {
+        let (instance, operation) = (self.instance, self.operation());
+        let allow = operation.update().map_or(&[][..], |update| &update.allow);
+        let planning = self.reconciler.planner.plan_change(
+            instance,
+            instance.desired_spec(),
+            self.loaded,
+            PreviewOptions::live(allow),
+        );
+        let Some(planned) = self.unless_aborted(planning).await else { return Ok(Next::NEVER.within(Duration::ZERO)) };
+        let (result, plan) = match planned {
+            Ok(plan) => (PassResult { failed: plan.objections(allow), refused: true, ..PassResult::default() }, plan),
+            Err(error) => (PassResult::of_error(error.into()), ChangePlan::default()),
+        };
+        let now = self.reconciler.repository.clock.now();
+        let failure = result.failure(operation, now);
+        let concluded = self.writer.conclude(|Instance { common, .. }| {
+            common.operation.description = result.cause();
+            if let Some(failure) = &failure {
+                common.fail(failure.clone(), self.loaded.timeout, now);
+            } else if let (true, Task::Update(update)) = (result.is_ready(), &mut common.operation.task) {
+                (update.irreversible, update.stale_credentials) = (plan.irreversible(), plan.stale_credentials.clone());
+                common.operation.stage = Stage::Applying;
+            }
+        });
+        let next = self.reconciler.next(&result, &concluded.await?.common.operation);
+        Ok(if result.is_ready() || failure.is_some() { next.within(Duration::ZERO) } else { next })
+    }
+
+    async fn converge_instance(&self, consents: &[Consent]) -> Result<Next> {
+        let Some(built) = self.unless_aborted(self.build()).await else {
+            return Ok(Next::NEVER.within(Duration::ZERO));
+        };
+        let Built { mut result, left_over, rotating_inputs } = built?;
+        let (clock, is_ready) = (&self.reconciler.repository.clock, result.is_ready());
+        let consent_id = self.reconciler.repository.random.value();
+        let commit = |instance: &mut Instance, left_over: &[u32]| {
+            instance.common.status.commit(left_over);
+            instance.common.status.rotating_inputs.clone_from(&rotating_inputs);
+            take_effect(instance, consents, consent_id);
+        };
+        if !left_over.is_empty() {
+            // From here on nothing can be rolled back, so say so before the first deletion.
+            self.writer.conclude(|instance| commit(instance, &left_over)).await?;
+        }
+        let pruning = self.prune().await;
+        result.add_pruning(&pruning);
+        result.warnings.extend(self.reconciler.parent_trouble(self.instance));
+        let now = clock.now();
+        let has_pruned = pruning.is_ready() || pruning.failure(self.operation(), now).is_some();
+        let failure = result.failure(self.operation(), now);
+        let concluded = self.writer.conclude(|instance| {
+            if is_ready && left_over.is_empty() {
+                commit(instance, &[]);
+            }
+            advance(&mut instance.common, &result, failure.clone(), has_pruned, self.loaded.timeout, now);
+        });
+        Ok(self.reconciler.next(&result, &concluded.await?.common.operation))
+    }
+
+    /// Makes what is wanted.
+    async fn build(&self) -> Result<Built> {
+        let (planner, instance) = (&self.reconciler.planner, self.instance);
+        let only = |result| Ok(Built { result, ..Built::default() });
+        if let Some(parent) = self.reconciler.changing_ancestor(instance) {
+            return only(PassResult::waiting_for(format!("waiting for its parent '{}', which is updating", parent.id)));
+        }
+        let Gathered { inputs, missing, listed, rotating } =
+            match planner.gather(instance, instance.desired_spec(), self.loaded).await {
+                Ok(gathered) => gathered,
+                Err(error) => return only(PassResult::of_error(error)),
+            };
+        let logins = Logins::of(&inputs);
+        let mut walk = Walk::instance(&self.loaded.revision.blueprint, &planner.kinds, inputs);
+        let Converged { mut result, outcome, mut left_over } = self.converge(&mut walk, logins).await;
+        if !outcome.errors.is_empty() && !missing.is_empty() {
+            result.failed.iter_mut().for_each(|cause| *cause = format!("{cause} ({})", missing.join("; ")));
+            result.next.back_off = true;
+        }
+        if outcome.bindings_applied {
+            self.writer.status(|status| status.listed = listed.into_iter().collect());
+        }
+        let stage = self.operation().running_stage().filter(|_| instance.common.is_provisioned() && result.is_ready());
+        if matches!(stage, Some(Stage::Applying | Stage::RollingBack(_))) {
+            let harm = planner.broken_credentials(instance, &walk, self.loaded).await?;
+            if let Err(refusal) = self.gate.check(CREDENTIALS, harm) {
+                result.refuse(refusal);
+                left_over.clear();
+            }
+        }
+        let rotating_inputs =
+            self.writer.status(|status| planner.rotating_inputs([&rotating, &None], &status.resources));
+        Ok(Built { result, left_over, rotating_inputs })
+    }
+
+    /// `None` if the operation was aborted, and `work` did not end soon afterwards.
+    async fn unless_aborted<R>(&self, work: impl Future<Output = R>) -> Option<R> {
+        if !self.operation().is_running() {
+            return Some(work.await);
+        }
+        let (key, position) = (self.instance.key(), Position::of(self.instance));
+        let aborted = async {
+            let is_aborted = |now: Option<&Instance>| now.is_some_and(|now| position.is_aborted_in(now));
+            self.reconciler.repository.instances.until(&key, is_aborted).await;
+            tokio::time::sleep(ABORT_GRACE).await;
+        };
+        tokio::select! {
+            biased;
+            done = work => Some(done),
+            () = aborted => None,
+        }
+    }
+}
+
+/// With all that it wants ready, the instance becomes what was asked for. It has no more use for the operator's word,
+/// and passes it on to its dependants.
+fn take_effect(instance: &mut Instance, consents: &[Consent], new_id: u32) {
+    if instance.common.operation.running_stage() == Some(&Stage::Applying) {
+        let allow = instance.common.operation.update().map(|update| update.allow.clone()).unwrap_or_default();
+        let consent = Consent { id: new_id, allow, repair_until: None };
+        if consent.for_bindings().or(consent.for_children()).is_some() {
+            instance.add_consent(consent);
+        }
+        instance.spec = instance.desired_spec().clone();
+        instance.common.milestone = Milestone::Provisioned;
+        instance.common.operation.stage = Stage::Pruning;
+    }
+    for consent in consents {
+        if !instance.common.status.consents_used.contains(&consent.id) {
+            instance.add_consent(consent.clone());
+        }
+    }
+    instance.common.status.consents_used = consents.iter().chain(&instance.consents).map(|it| it.id).collect();
+}
+
+/// Moves the operation on, and sets the condition.
+fn advance(
+    common: &mut Common,
+    result: &PassResult,
+    failure: Option<Failure>,
+    has_pruned: bool,
+    rollback_time: Duration,
+    now: Timestamp,
+) {
+    match (common.operation.running_stage().cloned(), failure) {
+        (None, _) => {}
+        (Some(Stage::Pruning), _) if has_pruned => common.finish(Ok(()), now),
+        (Some(Stage::Applying | Stage::RollingBack(_)), Some(failure)) => common.fail(failure, rollback_time, now),
+        (Some(Stage::RollingBack(failure)), None) if result.is_ready() && has_pruned => {
+            let ending = match common.operation.update().map_or(&[][..], |update| &update.irreversible) {
+                [] => "the change was rolled back".to_owned(),
+                some => format!("the old settings were put back, but not what was destroyed in {}", some.join(", ")),
+            };
+            common.finish(Err(failure.and(&ending)), now);
+        }
+        (Some(Stage::RollingBack(_)), None) => {}
+        (Some(_), _) => common.operation.description = result.cause(),
+    }
+    common.set_condition(result.condition(), now);
+}

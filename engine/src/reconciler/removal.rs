@@ -1,0 +1,98 @@
+//! A pass over an instance that is to go: its bindings first, then its resources, then its record.
+
+use std::time::Duration;
+
+use super::{Reconciler, converge::Pass, result::PassResult};
+use crate::records::{Binding, Common, Instance, Managed, Operation, Outcome, Removal, Task};
+use crate::repository::{Collection, Room};
+use crate::support::{Next, Result};
+
+/// How often a removal is tried again after a safeguard has refused it.
+const AFTER_REFUSAL: Duration = Duration::from_secs(600);
+
+impl Pass<'_, Instance> {
+    pub(super) async fn delete_instance(&self) -> Result<Next> {
+        let Reconciler { repository, planner, .. } = self.reconciler;
+        let mut result = self.revoke_bindings().await?;
+        if result.is_ready() {
+            let replayed = planner.replay_instance(self.instance, self.loaded).await.map(|it| it.entries);
+            result = self.tear_down(|_| true, &replayed.unwrap_or_default()).await;
+        }
+        let next = self.conclude_removal(&repository.instances, &result).await?;
+        if result.is_ready() {
+            repository.release_instance(self.instance).await;
+        }
+        Ok(next)
+    }
+
+    /// Unbinds what the platform forgot to.
+    async fn revoke_bindings(&self) -> Result<PassResult> {
+        let (repository, delete) = (&self.reconciler.repository, self.operation());
+        let mut result = PassResult::default();
+        for (key, noted) in &self.instance.bindings {
+            let is_noted = |binding: &Binding| binding.common.slug == noted.slug;
+            let is_asked = |it: &std::sync::Arc<Binding>| is_noted(it) && unbind_for(delete, &it.common).is_none();
+            let mut binding = repository.bindings.cached(key).filter(is_asked);
+            if binding.is_none() {
+                // A refused delete may have given way to an update since this pass began.
+                self.writer.intend(Room::ToEnd).await?;
+                let asked = repository.bindings.update(key, Room::ToEnd, |binding| {
+                    if let Some(unbind) = unbind_for(delete, &binding.common).filter(|_| is_noted(binding)) {
+                        binding.withdraw();
+                        binding.common.begin(unbind, repository.clock.now());
+                    }
+                    Ok(())
+                });
+                binding = asked.await?.map(|(binding, ())| binding).filter(|binding| is_noted(binding));
+            }
+            match binding {
+                Some(it) => {
+                    result.waiting.push(format!("revoking binding '{}' {}", it.id, it.common.operation.description))
+                }
+                None => repository.release_binding(&self.instance.key(), key, noted).await?,
+            }
+        }
+        Ok(result)
+    }
+}
+
+impl<T: Managed> Pass<'_, T> {
+    /// Deletes the record if nothing is left of what it made. Otherwise reports, and goes on trying.
+    pub(super) async fn conclude_removal(&self, collection: &Collection<T>, result: &PassResult) -> Result<Next> {
+        let (common, now) = (self.record.common(), self.reconciler.repository.clock.now());
+        if result.is_ready() {
+            let is_this = |latest: &T| latest.common().slug == common.slug && latest.common().is_removing();
+            if collection.delete_if(&self.record.key(), is_this).await?.is_none() {
+                let done =
+                    Operation { outcome: Outcome::Succeeded, finished_at: Some(now), ..common.operation.clone() };
+                self.writer.report_ending(&done).await;
+            }
+            return Ok(Next::NEVER);
+        }
+        let failure = result.failure(self.operation(), now);
+        let concluded = self.writer.conclude_within(Room::ToEnd, |record| match (record.common_mut(), &failure) {
+            (common, Some(failure)) if common.operation.is_running() => common.finish(Err(failure.clone()), now),
+            (common, _) => common.operation.description = result.cause(),
+        });
+        let next = self.reconciler.next(result, &concluded.await?.common().operation);
+        Ok(if result.refused { Next::NEVER.within(AFTER_REFUSAL) } else { next })
+    }
+}
+
+/// The unbind that an instance's delete still has to ask of one of its bindings.
+fn unbind_for(delete: &Operation, binding: &Common) -> Option<Operation> {
+    let has_failed = binding.is_removing() && !binding.operation.is_running();
+    let removal = match delete.removal()? {
+        Removal::Abandon => Removal::Abandon,
+        Removal::Force if has_failed => Removal::Abandon,
+        Removal::Normal | Removal::Force => Removal::Normal,
+    };
+    let unbind = || Operation {
+        task: Task::Unbind(removal),
+        outcome: Outcome::Running,
+        description: String::new(),
+        finished_at: None,
+        ..delete.clone()
+    };
+    (binding.operation.removal() < Some(removal)).then(unbind)
+}

@@ -1,0 +1,129 @@
+//! Which change to a record calls for whose pass.
+
+use std::sync::Arc;
+
+use sutler_compositions::host::Waker;
+
+use crate::records::{Binding, Common, Instance, Managed, Stage, Subject};
+use crate::repository::Repository;
+use crate::support::{Class, FairQueue};
+
+pub(crate) struct Scheduler {
+    repository: Arc<Repository>,
+    pub(super) queue: Arc<FairQueue<Subject>>,
+}
+
+impl Scheduler {
+    pub fn start(repository: Arc<Repository>) -> Arc<Self> {
+        let scheduler = Arc::new(Self { queue: FairQueue::new(repository.random.clone()), repository });
+        let (of_instances, of_bindings) = (Arc::downgrade(&scheduler), Arc::downgrade(&scheduler));
+        let Repository { instances, bindings, .. } = &*scheduler.repository;
+        instances
+            .listen(move |before, after| drop(of_instances.upgrade().inspect(|it| it.instance_changed(before, after))));
+        bindings
+            .listen(move |before, after| drop(of_bindings.upgrade().inspect(|it| it.binding_changed(before, after))));
+        scheduler
+    }
+
+    pub fn waker(self: &Arc<Self>, subject: Subject) -> Waker {
+        let scheduler = Arc::downgrade(self);
+        Arc::new(move || drop(scheduler.upgrade().inspect(|scheduler| scheduler.wake(&subject))))
+    }
+
+    /// A new leader looks at everything.
+    pub(super) fn begin_term(&self) {
+        self.queue.open();
+        self.repository.instances.all().iter().for_each(|instance| self.wake(&instance.subject()));
+        self.repository.bindings.all().iter().for_each(|binding| self.wake(&binding.subject()));
+    }
+
+    fn wake(&self, subject: &Subject) {
+        self.wake_as(subject, Class::Check);
+    }
+
+    /// In the class that its operation calls for, or in `at_least` if that is more urgent.
+    fn wake_as(&self, subject: &Subject, at_least: Class) {
+        let lane = self.repository.with_common(subject, |common| {
+            let class = match subject {
+                _ if !common.operation.is_running() => Class::Check,
+                Subject::Instance(_) => Class::Operation,
+                Subject::Binding(_) => Class::Bind,
+            };
+            (class.min(at_least), format!("{}/{}", common.owner.platform, common.owner.organization))
+        });
+        // One last pass over a subject that is gone clears what is remembered of it.
+        let (class, tenant) = lane.unwrap_or((Class::Check, String::new()));
+        self.queue.push(subject, class, &tenant);
+    }
+
+    fn instance_changed(&self, before: Option<&Instance>, after: Option<&Instance>) {
+        let Some(latest) = after.or(before) else { return };
+        let (is_asked, has_news, has_listed) = match before.zip(after) {
+            Some((before, after)) => (
+                request_of(&before.common) != request_of(&after.common)
+                    || (before.control, &before.consents) != (after.control, &after.consents)
+                    || (after.common.is_removing() && before.bindings != after.bindings),
+                shows_otherwise(before, after),
+                before.common.status.listed != after.common.status.listed,
+            ),
+            None => (true, true, false),
+        };
+        if is_asked {
+            self.wake(&latest.subject());
+        }
+        if has_news {
+            self.wake_dependants(latest);
+        } else if has_listed {
+            self.wake_bindings(latest, |binding| binding.common.operation.is_running() || !binding.listed);
+        }
+    }
+
+    fn wake_dependants(&self, instance: &Instance) {
+        self.wake_bindings(instance, |_| true);
+        let children = instance.children.keys().filter_map(|key| self.repository.instances.cached(key));
+        for child in children.filter(|child| child.parent == Some(instance.reference())) {
+            self.wake(&child.subject());
+            self.wake_dependants(&child);
+        }
+    }
+
+    fn wake_bindings(&self, instance: &Instance, is_chosen: impl Fn(&Binding) -> bool) {
+        let bindings = instance.bindings.keys().filter_map(|key| self.repository.bindings.cached(key));
+        bindings.filter(|binding| is_chosen(binding)).for_each(|binding| self.wake(&binding.subject()));
+    }
+
+    fn binding_changed(&self, before: Option<&Binding>, after: Option<&Binding>) {
+        let Some(latest) = after.or(before) else { return };
+        if before.map(|it| request_of(&it.common)) != after.map(|it| request_of(&it.common)) {
+            self.wake(&latest.subject());
+        }
+        if let Some(instance) = self.repository.instances.cached(&latest.instance.key()) {
+            let listing = |binding: Option<&Binding>| binding.filter(|it| it.listed).map(|it| readings(&it.common));
+            let lists = self.repository.revisions.cached(&instance.spec.revision).is_none_or(|it| it.uses.bindings);
+            if instance.common.is_removing() || (lists && listing(before) != listing(after)) {
+                self.wake_as(&instance.subject(), Class::Bind);
+            }
+        }
+    }
+}
+
+/// Changes when there is something new to do.
+fn request_of(common: &Common) -> (&str, bool, u64, bool) {
+    let is_rolling_back = matches!(common.operation.stage, Stage::RollingBack(_));
+    (&common.slug, common.is_admitted(), common.operation.generation, is_rolling_back)
+}
+
+fn readings(common: &Common) -> Vec<Option<serde_json::Value>> {
+    common.status.resources.values().map(|entry| entry.readable.clone()).collect()
+}
+
+/// Whether its bindings and children may now come out differently.
+fn shows_otherwise(before: &Instance, after: &Instance) -> bool {
+    let is_read = !after.bindings.is_empty() || !after.children.is_empty();
+    let (old, new) = (&before.common.status, &after.common.status);
+    is_read
+        && ((&before.spec, &before.consents, before.phase()) != (&after.spec, &after.consents, after.phase())
+            || (&old.consents_used, &old.rotating_inputs) != (&new.consents_used, &new.rotating_inputs)
+            || before.common.operation.outcome != after.common.operation.outcome
+            || readings(&before.common) != readings(&after.common))
+}

@@ -1,0 +1,189 @@
+//! The entries of the audit trail.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sutler_store::Kind;
+
+use super::{
+    caller::{Caller, Role},
+    codec::{Stored, Versioned},
+    ids::Subject,
+    operation::{Operation, Outcome, Removal},
+};
+use crate::support::Result;
+
+const LONGEST_TEXT: usize = 1024;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AuditEntry {
+    pub at: Timestamp,
+    pub who: String,
+    pub on_behalf_of: Option<String>,
+    pub request_id: Option<String>,
+    /// Such as `create`, `unbind` or `read credentials`.
+    #[schemars(with = "String")]
+    pub action: AuditAction,
+    pub platform: Option<String>,
+    pub instance: Option<String>,
+    pub binding: Option<String>,
+    /// `accepted`, `succeeded`, `refused: …` or `failed: …`.
+    #[schemars(with = "String")]
+    pub outcome: AuditOutcome,
+}
+
+/// Stored and shown as text. What a rule reads has a variant of its own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub enum AuditAction {
+    Delete(Removal),
+    Other(String),
+}
+
+/// Stored and shown as text.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub enum AuditOutcome {
+    Accepted,
+    Succeeded,
+    Refused(String),
+    Failed(String),
+}
+
+/// Entries that arrive together share one record, oldest first.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct AuditBatch(pub Vec<AuditEntry>);
+
+impl Versioned for AuditBatch {}
+
+impl Stored for AuditBatch {
+    const KIND: Kind = Kind::Audit;
+}
+
+fn short(text: &str) -> String {
+    text.chars().take(LONGEST_TEXT).collect()
+}
+
+impl AuditEntry {
+    pub(crate) fn new(
+        at: Timestamp,
+        caller: &Caller,
+        action: AuditAction,
+        subject: Option<&Subject>,
+        outcome: AuditOutcome,
+    ) -> Self {
+        Self {
+            at,
+            who: short(&caller.name),
+            on_behalf_of: caller.on_behalf_of.as_deref().map(short),
+            request_id: caller.request_id.as_deref().map(short),
+            action,
+            platform: subject.map(|subject| subject.instance().platform.clone()),
+            instance: subject.map(|subject| short(&subject.instance().id)),
+            binding: subject.and_then(Subject::binding_id).map(short),
+            outcome,
+        }
+    }
+
+    /// How an accepted operation ended.
+    pub(crate) fn ending(at: Timestamp, subject: &Subject, operation: &Operation) -> Self {
+        let mut caller = Caller::new(&operation.requested_by, Role::Previewer);
+        caller.request_id.clone_from(&operation.request_id);
+        let outcome = match operation.outcome {
+            Outcome::Refused => AuditOutcome::Refused(short(&operation.description)),
+            Outcome::Failed => AuditOutcome::failed(&operation.description),
+            Outcome::Running | Outcome::Succeeded => AuditOutcome::Succeeded,
+        };
+        Self::new(at, &caller, operation.kind().to_string().into(), Some(subject), outcome)
+    }
+}
+
+impl AuditOutcome {
+    pub(crate) fn of<T>(answer: &Result<T>) -> Self {
+        match answer {
+            Ok(_) => Self::Accepted,
+            Err(error) if error.is_fault() => Self::failed(&error.to_string()),
+            Err(error) => Self::Refused(short(&error.to_string())),
+        }
+    }
+
+    pub(crate) fn failed(cause: &str) -> Self {
+        Self::Failed(short(cause))
+    }
+
+    /// Its name, and its cause if it has one.
+    pub fn parts(&self) -> (&'static str, &str) {
+        match self {
+            Self::Accepted => ("accepted", ""),
+            Self::Succeeded => ("succeeded", ""),
+            Self::Refused(cause) => ("refused", cause),
+            Self::Failed(cause) => ("failed", cause),
+        }
+    }
+}
+
+impl fmt::Display for AuditOutcome {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self.parts() {
+            (name, "") => formatter.write_str(name),
+            (name, cause) => write!(formatter, "{name}: {cause}"),
+        }
+    }
+}
+
+impl From<String> for AuditOutcome {
+    fn from(text: String) -> Self {
+        match text.split_once(": ").unwrap_or((&text, "")) {
+            ("accepted", _) => Self::Accepted,
+            ("succeeded", _) => Self::Succeeded,
+            ("refused", cause) => Self::Refused(cause.into()),
+            ("failed", cause) => Self::Failed(cause.into()),
+            _ => Self::Failed(text),
+        }
+    }
+}
+
+impl From<AuditOutcome> for String {
+    fn from(outcome: AuditOutcome) -> Self {
+        outcome.to_string()
+    }
+}
+
+impl AuditAction {
+    fn text(&self) -> &str {
+        match self {
+            Self::Delete(Removal::Normal) => "delete",
+            Self::Delete(Removal::Force) => "delete --force",
+            Self::Delete(Removal::Abandon) => "delete --abandon",
+            Self::Other(text) => text,
+        }
+    }
+}
+
+impl fmt::Display for AuditAction {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(self.text())
+    }
+}
+
+impl From<&str> for AuditAction {
+    fn from(text: &str) -> Self {
+        let deletes = [Removal::Normal, Removal::Force, Removal::Abandon].map(Self::Delete);
+        deletes.into_iter().find(|delete| delete.text() == text).unwrap_or_else(|| Self::Other(short(text)))
+    }
+}
+
+impl From<String> for AuditAction {
+    fn from(text: String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl From<AuditAction> for String {
+    fn from(action: AuditAction) -> Self {
+        action.to_string()
+    }
+}

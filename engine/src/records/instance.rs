@@ -1,0 +1,227 @@
+//! The record of an instance.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use sutler_catalog::{Catalog, Plan};
+use sutler_store::{Kind, Summary};
+
+use super::{
+    binding::Binding,
+    codec::{Migration, Stored, Versioned},
+    common::{Common, Managed},
+    consent::Consent,
+    ids::{InstanceRef, Named, Owner, Remark, Subject},
+    migration::instance_to_2,
+    operation::Stage,
+    phase::{Phase, Standing},
+};
+
+/// The platform of claims. An owner's organization is a namespace's name, and its space that namespace's UID.
+pub const CLAIM_PLATFORM: &str = "kubernetes";
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Instance {
+    pub id: String,
+    /// As at creation.
+    pub name: String,
+    pub cluster: Option<String>,
+    pub parent: Option<InstanceRef>,
+    /// What it is. An update's target stays in its operation until it is committed.
+    pub spec: Spec,
+    pub control: Control,
+    /// How often it has been handed over, by any broker. Of two copies, the one with more is the newer.
+    pub hand_overs: u32,
+    /// Oldest first.
+    pub consents: Vec<Consent>,
+    pub bindings: Dependants,
+    pub children: Dependants,
+    /// The Kubernetes claim that has it.
+    pub claim: Option<Claimant>,
+    pub common: Common,
+}
+
+/// The operator's switch.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Control {
+    Active,
+    Paused,
+    HandedOver,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Spec {
+    pub service_id: String,
+    pub service: String,
+    pub plan_id: String,
+    pub plan: String,
+    /// For when the plan has left the catalog.
+    pub updates_to: Vec<String>,
+    pub revision: String,
+    pub version: Option<String>,
+    /// As given: defaults come from the revision.
+    pub params: Map<String, Value>,
+    pub context: Value,
+    pub dashboard_url: Option<String>,
+}
+
+/// By the key of each one's record.
+pub(crate) type Dependants = BTreeMap<String, Dependant>;
+
+/// A binding or child, as its instance knows it. Its record is always created first, so one without is stale.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Dependant {
+    pub id: String,
+    pub slug: String,
+    /// Given by children, since those of a shared parent are not its owner's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Owner>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Claimant {
+    pub group: String,
+    pub kind: String,
+    pub plural: String,
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    /// The UID of `kube-system`, so that the claim's absence from another cluster means nothing.
+    pub cluster: String,
+    /// The `type` of its Secret.
+    pub binding_type: String,
+}
+
+impl Spec {
+    /// Its plan as the catalog has it now.
+    pub fn plan_in<'a>(&self, catalog: &'a Catalog) -> Option<&'a Plan> {
+        catalog.service(&self.service_id)?.plan(&self.plan_id)
+    }
+
+    /// The plans that it can change to.
+    pub fn next_plans<'a>(&self, catalog: &'a Catalog) -> Vec<&'a Plan> {
+        let Some(service) = catalog.service(&self.service_id) else { return Vec::new() };
+        let ids = service.plan(&self.plan_id).map_or(&self.updates_to, |own| &own.updates_to);
+        ids.iter().filter(|id| **id != self.plan_id).filter_map(|id| service.plan(id)).collect()
+    }
+}
+
+impl Instance {
+    pub fn reference(&self) -> InstanceRef {
+        InstanceRef::new(&self.common.owner.platform, &self.id)
+    }
+
+    pub fn key(&self) -> String {
+        self.reference().key()
+    }
+
+    pub fn as_dependant(&self) -> Dependant {
+        Dependant { id: self.id.clone(), slug: self.common.slug.clone(), owner: Some(self.common.owner.clone()) }
+    }
+
+    /// The platform's latest name for it.
+    pub fn display_name(&self) -> &str {
+        self.spec.context["instance_name"].as_str().unwrap_or(&self.name)
+    }
+
+    pub fn named(&self) -> Named {
+        let platform = self.common.owner.platform.clone();
+        Named { name: self.display_name().to_owned(), platform, id: self.id.clone() }
+    }
+
+    pub fn remark(&self, reason: impl ToString) -> Remark {
+        Remark { instance: self.named(), reason: reason.to_string() }
+    }
+
+    /// The spec that the reconciler works towards now.
+    pub fn desired_spec(&self) -> &Spec {
+        let operation = &self.common.operation;
+        let is_on_its_way = matches!(operation.running_stage(), Some(Stage::Checking | Stage::Applying));
+        operation.target().filter(|_| is_on_its_way).unwrap_or(&self.spec)
+    }
+
+    /// Its own, and the one that an update is taking it to.
+    pub fn revisions(&self) -> impl Iterator<Item = &String> {
+        [&self.spec].into_iter().chain(self.common.operation.target()).map(|spec| &spec.revision)
+    }
+
+    pub fn lists(&self, binding: &Binding) -> bool {
+        self.common.status.listed.contains(&binding.common.slug)
+    }
+
+    pub fn is_unclaimed(&self) -> bool {
+        self.common.owner.platform == CLAIM_PLATFORM && self.claim.is_none()
+    }
+
+    /// `instance` in expressions.
+    pub fn scope(&self, spec: &Spec) -> Value {
+        json!({
+            "id": self.id,
+            "name": self.name,
+            "slug": self.common.slug,
+            "service": spec.service,
+            "plan": spec.plan,
+            "owner": self.common.owner,
+            "context": spec.context,
+        })
+    }
+
+    pub fn standing(&self) -> Standing {
+        self.phase().standing()
+    }
+
+    /// For counts and alerts. Pausing an instance does not end its trouble.
+    pub fn worst_standing(&self) -> Standing {
+        let own = self.common.phase().standing();
+        if own.is_trouble() && self.control != Control::HandedOver { own } else { self.standing() }
+    }
+}
+
+impl Versioned for Instance {
+    const MIGRATIONS: &[Migration] = &[instance_to_2];
+}
+
+impl Stored for Instance {
+    const KIND: Kind = Kind::Composite;
+
+    fn summary(&self) -> Summary {
+        [
+            ("id", self.id.as_str()),
+            ("name", self.display_name()),
+            ("platform", &self.common.owner.platform),
+            ("service", &self.spec.service),
+            ("plan", &self.spec.plan),
+            ("state", self.standing().into()),
+        ]
+        .map(|(column, text)| (column, text.to_owned()))
+        .into()
+    }
+}
+
+impl Managed for Instance {
+    fn key(&self) -> String {
+        self.key()
+    }
+
+    fn subject(&self) -> Subject {
+        Subject::Instance(self.reference())
+    }
+
+    fn common(&self) -> &Common {
+        &self.common
+    }
+
+    fn common_mut(&mut self) -> &mut Common {
+        &mut self.common
+    }
+
+    fn phase(&self) -> Phase {
+        self.phase()
+    }
+}

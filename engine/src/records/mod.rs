@@ -1,0 +1,47 @@
+//! The stored types, their migrations and their lifecycle. Their serialized form is the state format. No I/O.
+
+mod audit;
+mod binding;
+mod caller;
+mod codec;
+mod common;
+mod consent;
+mod entry;
+mod ids;
+mod instance;
+mod migration;
+mod operation;
+mod packed;
+mod phase;
+mod reservation;
+mod rollout;
+mod status;
+mod sweep;
+
+pub(crate) use self::{
+    audit::AuditBatch,
+    binding::Binding,
+    codec::{Migration, Stored, Versioned, decode, encode},
+    common::{Common, EventKind, Managed, Milestone, Origin, TimelineEntry},
+    consent::{BINDING_PREFIX, CHILD_PREFIX, CREDENTIALS, Consent},
+    entry::{Entries, Entry, Login, LoginSource, Placed, Provenance, secrets_of},
+    ids::key_of,
+    instance::{Control, Dependant, Dependants, Instance, Spec},
+    migration::{binding_to_2, instance_to_2},
+    operation::{Failure, Operation, Outcome, Stage, Task, Token, Update},
+    packed::Packed,
+    phase::{Phase, Request},
+    reservation::{Reservation, Reservations},
+    rollout::{History, Run, Start},
+    status::{Condition, Status},
+    sweep::Sweep,
+};
+pub use self::{
+    audit::{AuditAction, AuditEntry, AuditOutcome},
+    caller::{Caller, NATIVE_PLATFORM, Role},
+    ids::{BindingRef, InstanceRef, Named, Owner, Remark, Subject},
+    instance::{CLAIM_PLATFORM, Claimant},
+    operation::{OperationKind, OperationState, Removal},
+    phase::Standing,
+    rollout::{Rollout, RolloutRoute, RolloutState},
+};

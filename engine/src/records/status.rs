@@ -1,0 +1,104 @@
+//! What the reconciler has done and seen. Nothing else writes it.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{entry::Entries, phase::Phase};
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Status {
+    /// Counts writes, so that a pass which began from an older status cannot overwrite a newer one.
+    pub sequence: u64,
+    /// The pass that wrote last. It may write again even if the answer to that write was lost.
+    pub writer: u32,
+    pub resources: Entries,
+    pub condition: Condition,
+    /// The slugs of the bindings that the resources which read `bindings` have taken up.
+    pub listed: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub consents_used: BTreeSet<u32>,
+    /// A digest of the inputs that others may rotate, as they were when it was last ready.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rotating_inputs: Option<String>,
+    /// The leader's term that has begun effects, and has not seen them end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effects_of: Option<u64>,
+    /// Until then, an effect of an earlier term may still arrive.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unfenced_until: Option<Timestamp>,
+}
+
+/// How something stands that has been ready before. Each text is the root cause in one line.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Condition {
+    /// No operation on it has ended well yet.
+    #[default]
+    Unknown,
+    Ready,
+    Degraded(String),
+    Lost(String),
+    Expired(String),
+}
+
+impl Condition {
+    pub fn phase(&self) -> Phase {
+        match self {
+            Self::Ready => Phase::Ready,
+            Self::Unknown | Self::Degraded(_) => Phase::Degraded,
+            Self::Lost(_) => Phase::Lost,
+            Self::Expired(_) => Phase::Expired,
+        }
+    }
+
+    pub fn message(&self) -> &str {
+        match self {
+            Self::Unknown | Self::Ready => "",
+            Self::Degraded(message) | Self::Lost(message) | Self::Expired(message) => message,
+        }
+    }
+}
+
+impl Status {
+    /// Makes a change final: what is wanted is protected from now on, and what is left over is deleted.
+    pub fn commit(&mut self, left_over: &[u32]) {
+        self.discard(left_over);
+        for entry in self.resources.values_mut().filter(|entry| !entry.pending_deletion) {
+            entry.committed = Some(entry.policy.clone());
+        }
+    }
+
+    pub fn discard(&mut self, serials: &[u32]) {
+        for serial in serials {
+            self.resources.entry(*serial).and_modify(|entry| entry.pending_deletion = true);
+        }
+    }
+
+    pub fn has_pending_deletions(&self) -> bool {
+        self.resources.values().any(|entry| entry.pending_deletion)
+    }
+
+    /// Notes that effects which another term began were never seen to end.
+    pub fn take_over(&mut self, term: u64, unfenced_until: Timestamp) {
+        if self.effects_of.take_if(|earlier| *earlier != term).is_some() {
+            self.unfenced_until = Some(unfenced_until);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_another_terms_unfinished_effects_may_arrive_late() {
+        for (effects_of, is_unfenced) in [(None, false), (Some(1), false), (Some(2), true)] {
+            let mut status = Status { effects_of, ..Status::default() };
+            status.take_over(1, Timestamp::MAX);
+            assert_eq!(status.unfenced_until.is_some(), is_unfenced);
+        }
+    }
+}

@@ -1,0 +1,367 @@
+//! All records of one kind. Every change to any record goes through `Collection::swap`.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use flate2::{Compression, bufread::DeflateEncoder};
+use futures::{Stream, StreamExt, future, stream};
+use parking_lot::Mutex;
+use sutler_store::{Change, Draft, Record};
+use tokio::sync::{Notify, watch};
+
+use super::{
+    cache::{Cache, Versions},
+    storage::Storage,
+};
+use crate::records::{Managed, Milestone, Stored, decode, encode};
+use crate::support::{Error, Result};
+
+const SWAP_ATTEMPTS: usize = 64;
+/// A counter or a mark that a write adds does not count as growth.
+const NEGLIGIBLE_GROWTH: usize = 64;
+
+/// How large a write may make a record. The stores take 1 MiB when compressed, and the steps below that see to it
+/// that whatever was begun can also be recorded and ended.
+#[derive(Clone, Copy)]
+pub(crate) enum Room {
+    /// For asking or intending something new.
+    ToBegin,
+    /// For what an effect has shown.
+    ToRecord,
+    /// For failing, pausing and deleting: all that the store takes.
+    ToEnd,
+}
+
+pub(crate) enum Write<T> {
+    Nothing,
+    Put(T),
+    Delete,
+}
+
+/// A record as a list gave it.
+pub(crate) struct Listed<T> {
+    pub key: String,
+    pub version: u64,
+    pub value: T,
+}
+
+pub(crate) struct Collection<T> {
+    storage: Arc<dyn Storage>,
+    cache: Option<Cache<T>>,
+    locks: Mutex<HashMap<String, Arc<KeyLock>>>,
+    is_loaded: watch::Sender<bool>,
+}
+
+/// Exists while someone writes or awaits one key.
+#[derive(Default)]
+struct KeyLock {
+    /// This replica's writers take turns, so that they do not defeat each other's swaps.
+    turn: tokio::sync::Mutex<()>,
+    changed: Notify,
+}
+
+struct KeyLockUse<'a> {
+    locks: &'a Mutex<HashMap<String, Arc<KeyLock>>>,
+    key: &'a str,
+    lock: Option<Arc<KeyLock>>,
+}
+
+impl std::ops::Deref for KeyLockUse<'_> {
+    type Target = KeyLock;
+
+    fn deref(&self) -> &KeyLock {
+        self.lock.as_ref().expect("taken only on drop")
+    }
+}
+
+impl Drop for KeyLockUse<'_> {
+    fn drop(&mut self) {
+        let mut locks = self.locks.lock();
+        self.lock = None;
+        if locks.get(self.key).is_some_and(|lock| Arc::strong_count(lock) == 1) {
+            locks.remove(self.key);
+        }
+    }
+}
+
+impl<T: Stored> Collection<T> {
+    pub fn new(storage: Arc<dyn Storage>) -> Self {
+        Self { storage, cache: None, locks: Mutex::default(), is_loaded: watch::channel(false).0 }
+    }
+
+    pub async fn fresh(&self, key: &str) -> Result<Option<Arc<T>>> {
+        Ok(self.fresh_version(key).await?.map(|(_, record)| record))
+    }
+
+    /// From the store. Fails rather than leave out a record that cannot be read.
+    pub async fn list(&self) -> Result<Vec<Listed<T>>> {
+        let records = self.storage.list(T::KIND).await?;
+        if let Some(key) = self.storage.unreadable(T::KIND).first() {
+            let kind = T::KIND;
+            return Err(Error::internal(format!("the {kind} record {key} cannot be read; restore or delete it first")));
+        }
+        let read = |Record { key, version, body }| Ok(Listed { value: decode(&key, &body)?, key, version });
+        records.into_iter().map(read).collect()
+    }
+
+    pub async fn keys(&self) -> Result<Vec<String>> {
+        Ok(self.storage.keys(T::KIND).await?)
+    }
+
+    /// Every record, and then each one again as it is written. Never ends.
+    pub fn watch(&self) -> impl Stream<Item = Listed<T>> + Send + Unpin + use<T> {
+        let written = self.storage.watch(T::KIND).flat_map(|change| {
+            stream::iter(match change {
+                Change::Reset(records) => records,
+                Change::Put(record) => vec![record],
+                Change::Delete { .. } => Vec::new(),
+            })
+        });
+        written.filter_map(|Record { key, version, body }| {
+            future::ready(or_leave_alone(decode(&key, &body)).map(|value| Listed { key, version, value }))
+        })
+    }
+
+    /// `None` if the key is taken.
+    pub async fn create(&self, key: &str, record: T) -> Result<Option<Arc<T>>> {
+        self.put(key, record, None, Room::ToEnd).await
+    }
+
+    /// False if the record has another version by now.
+    pub async fn delete(&self, key: &str, version: Option<u64>) -> Result<bool> {
+        match self.storage.delete(T::KIND, key, version).await {
+            Ok(()) => version.into_iter().for_each(|version| self.forget(key, version)),
+            Err(sutler_store::Error::Conflict) => return Ok(false),
+            Err(error) => return Err(error.into()),
+        }
+        Ok(true)
+    }
+
+    /// Compare-and-swap. `decide` sees the latest version, and may run several times. If it refuses or writes
+    /// nothing, that counts only once the store has confirmed what it saw. Gives the record as it is afterwards.
+    pub async fn swap<R>(
+        &self,
+        key: &str,
+        room: Room,
+        mut decide: impl FnMut(Option<&T>) -> Result<(Write<T>, R)>,
+    ) -> Result<(Option<Arc<T>>, R)> {
+        let lock = self.lock(key);
+        let _turn = lock.turn.lock().await;
+        let mut guess = self.cached_version(key);
+        for _ in 0..SWAP_ATTEMPTS {
+            let is_confirmed = guess.is_none();
+            let current = if is_confirmed { self.fresh_version(key).await? } else { guess.take() };
+            match (decide(current.as_ref().map(|(_, record)| &**record)), current) {
+                (Ok((Write::Put(next), result)), current) => {
+                    if let Some(written) = self.put(key, next, current, room).await? {
+                        return Ok((Some(written), result));
+                    }
+                }
+                (Ok((Write::Delete, result)), Some((version, _))) => {
+                    if self.delete(key, Some(version)).await? {
+                        return Ok((None, result));
+                    }
+                }
+                (decision, current) if is_confirmed => return Ok((current.map(|(_, record)| record), decision?.1)),
+                _ => {}
+            }
+        }
+        Err(Error::unavailable("too many changes to one record at once; try again"))
+    }
+
+    /// Gives `None` if there is no such record.
+    pub async fn update<R>(
+        &self,
+        key: &str,
+        room: Room,
+        mut edit: impl FnMut(&mut T) -> Result<R>,
+    ) -> Result<Option<(Arc<T>, R)>> {
+        let swapped = self.swap(key, room, |current| {
+            let Some(current) = current else { return Ok((Write::Nothing, None)) };
+            let mut next = current.clone();
+            let result = edit(&mut next)?;
+            Ok((if next == *current { Write::Nothing } else { Write::Put(next) }, Some(result)))
+        });
+        let (record, result) = swapped.await?;
+        Ok(record.zip(result))
+    }
+
+    /// `update`, for a kind whose default value stands for no record.
+    pub async fn upsert<R>(&self, key: &str, mut edit: impl FnMut(&mut T) -> Result<R>) -> Result<R>
+    where
+        T: Default,
+    {
+        let swapped = self.swap(key, Room::ToEnd, |current| {
+            let mut next = current.cloned().unwrap_or_default();
+            let result = edit(&mut next)?;
+            let write = match current {
+                _ if next == T::default() => Write::Delete,
+                Some(current) if next == *current => Write::Nothing,
+                _ => Write::Put(next),
+            };
+            Ok((write, result))
+        });
+        Ok(swapped.await?.1)
+    }
+
+    /// Gives the record if it stays.
+    pub async fn delete_if(&self, key: &str, condition: impl Fn(&T) -> bool) -> Result<Option<Arc<T>>> {
+        let write = |current: Option<&T>| if current.is_some_and(&condition) { Write::Delete } else { Write::Nothing };
+        Ok(self.swap(key, Room::ToEnd, |current| Ok((write(current), ()))).await?.0)
+    }
+
+    /// `None` if another writer came first.
+    async fn put(&self, key: &str, record: T, replaces: Option<Versions<T>>, room: Room) -> Result<Option<Arc<T>>> {
+        let draft = Draft { key: key.to_owned(), summary: record.summary(), body: encode(&record) };
+        room.check(&draft.body, || replaces.as_ref().map_or(0, |(_, old)| encode(&**old).len()))?;
+        match self.storage.put(T::KIND, draft, replaces.map(|(version, _)| version)).await {
+            Ok(version) => Ok(Some(self.remember(key, version, record))),
+            Err(sutler_store::Error::Conflict) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn fresh_version(&self, key: &str) -> Result<Option<Versions<T>>> {
+        let known = self.cached_version(key);
+        let record = self.storage.get(T::KIND, key).await?;
+        if let (None, Some((version, _))) = (&record, known) {
+            self.forget(key, version);
+        }
+        record.map(|record| self.read(&record)).transpose()
+    }
+
+    fn read(&self, Record { key, version, body }: &Record) -> Result<Versions<T>> {
+        match self.cached_version(key) {
+            Some(known) if known.0 >= *version => Ok(known),
+            _ => Ok((*version, self.remember(key, *version, decode(key, body)?))),
+        }
+    }
+
+    fn cached_version(&self, key: &str) -> Option<Versions<T>> {
+        self.cache.as_ref()?.get(key)
+    }
+
+    fn remember(&self, key: &str, version: u64, record: T) -> Arc<T> {
+        let record = Arc::new(record);
+        self.change_cache(key, |cache| cache.put(key, version, &record));
+        record
+    }
+
+    fn forget(&self, key: &str, version: u64) {
+        self.change_cache(key, |cache| cache.remove(key, version));
+    }
+
+    fn change_cache(&self, key: &str, change: impl FnOnce(&Cache<T>)) {
+        self.cache.as_ref().map(change);
+        self.locks.lock().get(key).inspect(|lock| lock.changed.notify_waiters());
+    }
+
+    fn lock<'a>(&'a self, key: &'a str) -> KeyLockUse<'a> {
+        let lock = self.locks.lock().entry(key.to_owned()).or_default().clone();
+        KeyLockUse { locks: &self.locks, key, lock: Some(lock) }
+    }
+}
+
+/// Instances and bindings are all kept in memory.
+impl<T: Managed> Collection<T> {
+    pub fn with_cache(storage: Arc<dyn Storage>) -> Self {
+        Self { cache: Some(Cache::new(|record: &T| record.common().milestone)), ..Self::new(storage) }
+    }
+
+    /// `listener` is given the record before and after each change.
+    pub fn listen(&self, listener: impl Fn(Option<&T>, Option<&T>) + Send + Sync + 'static) {
+        self.cache.as_ref().map(|cache| cache.listen(Box::new(listener))).unwrap_or_default();
+    }
+
+    pub fn cached(&self, key: &str) -> Option<Arc<T>> {
+        self.cached_version(key).map(|(_, record)| record)
+    }
+
+    pub fn all(&self) -> Vec<Arc<T>> {
+        self.cache.as_ref().map(Cache::all).unwrap_or_default()
+    }
+
+    /// How far a record had come that this replica lately saw go.
+    pub fn tombstone(&self, key: &str) -> Option<Milestone> {
+        self.cache.as_ref()?.tombstone(key)
+    }
+
+    /// The cache may say that a record is there, but only the store may say that it is not.
+    pub async fn find(&self, key: &str) -> Result<Option<Arc<T>>> {
+        match self.cached(key) {
+            Some(record) => Ok(Some(record)),
+            None => self.fresh(key).await,
+        }
+    }
+
+    /// Waits until the cached record, or its absence, meets the condition.
+    pub async fn until(&self, key: &str, condition: impl Fn(Option<&T>) -> bool) {
+        let lock = self.lock(key);
+        loop {
+            let changed = lock.changed.notified();
+            if condition(self.cached(key).as_deref()) {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    pub async fn loaded(&self) {
+        let _ = self.is_loaded.subscribe().wait_for(|is_loaded| *is_loaded).await;
+    }
+
+    /// Keeps the cache current. Never returns.
+    pub async fn follow(&self) {
+        let mut feed = self.storage.watch(T::KIND);
+        while let Some(change) = feed.next().await {
+            match change {
+                Change::Put(record) => drop(or_leave_alone(self.read(&record))),
+                Change::Delete { key, version } => self.forget(&key, version),
+                Change::Reset(records) => self.reset(records).await,
+            }
+        }
+    }
+
+    async fn reset(&self, records: Vec<Record>) {
+        let mut unlisted: BTreeSet<String> = self.cache.iter().flat_map(Cache::keys).collect();
+        for record in records {
+            unlisted.remove(&record.key);
+            or_leave_alone(self.read(&record));
+        }
+        // The list may be older than this replica's own writes, so ask about each.
+        for key in unlisted {
+            if let Err(error) = self.fresh(&key).await {
+                tracing::warn!(key, %error, "cannot tell whether a record is gone");
+            }
+        }
+        self.is_loaded.send_replace(true);
+    }
+}
+
+impl Room {
+    /// A record that is past the limit already may still be written, as long as it does not grow.
+    fn check(self, body: &[u8], length_before: impl FnOnce() -> usize) -> Result<()> {
+        let kib = match self {
+            Self::ToBegin => 768,
+            Self::ToRecord => 896,
+            Self::ToEnd => return Ok(()),
+        };
+        let compressed = || {
+            let copied = std::io::copy(&mut DeflateEncoder::new(body, Compression::fast()), &mut std::io::sink());
+            copied.map_or(usize::MAX, |length| length as usize)
+        };
+        if body.len() <= kib << 10 || body.len() <= length_before() + NEGLIGIBLE_GROWTH || compressed() <= kib << 10 {
+            return Ok(());
+        }
+        Err(Error::Invalid(format!(
+            "its record would be larger than {kib} KiB when compressed; it holds the parameters, and the settings of \
+             each resource"
+        )))
+    }
+}
+
+fn or_leave_alone<T>(read: Result<T>) -> Option<T> {
+    read.inspect_err(|error| tracing::error!(%error, "a record is left alone")).ok()
+}

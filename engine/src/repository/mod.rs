@@ -1,0 +1,120 @@
+//! Typed access to the state: compare-and-swap, cache and change feed for any kind of record, and the rules that
+//! span records.
+
+mod audit_log;
+mod cache;
+mod collection;
+mod dependants;
+mod limits;
+mod revisions;
+mod storage;
+
+use std::sync::Arc;
+
+use sutler_catalog::Catalog;
+use tokio::sync::{broadcast, watch};
+
+pub use self::{
+    audit_log::AuditFilter,
+    storage::{Election, Storage},
+};
+use self::{audit_log::AuditLog, revisions::RevisionStore};
+pub(crate) use self::{
+    collection::{Collection, Listed, Room},
+    dependants::{ADMISSION_TIME, may_be_parent, overtaken, remove_dependant},
+    limits::counted_for,
+    revisions::{LoadedRevision, folder_blob, pin_blob, pin_owner, revision_key},
+};
+use crate::records::{Binding, Caller, Common, History, Instance, InstanceRef, Managed, Reservations, Subject, Sweep};
+use crate::support::{Clock, Random, Result, Settings};
+
+/// For a receiver that is behind.
+const CHANGES_KEPT: usize = 4096;
+
+pub(crate) struct Repository {
+    pub instances: Collection<Instance>,
+    pub bindings: Collection<Binding>,
+    pub rollouts: Collection<History>,
+    pub sweeps: Collection<Sweep>,
+    reservations: Collection<Reservations>,
+    pub revisions: RevisionStore,
+    pub audit: AuditLog,
+    /// For blobs.
+    pub storage: Arc<dyn Storage>,
+    /// The one that is served.
+    pub catalog: watch::Sender<Arc<Catalog>>,
+    /// Names each instance and binding whose record changes or goes.
+    pub changes: broadcast::Sender<Subject>,
+    pub clock: Clock,
+    pub random: Random,
+}
+
+impl Repository {
+    pub fn new(
+        storage: Arc<dyn Storage>,
+        catalog: Arc<Catalog>,
+        settings: &Settings,
+        clock: Clock,
+        random: Random,
+    ) -> Self {
+        let changes = broadcast::channel(CHANGES_KEPT).0;
+        Self {
+            instances: announced(Collection::with_cache(storage.clone()), changes.clone()),
+            bindings: announced(Collection::with_cache(storage.clone()), changes.clone()),
+            changes,
+            rollouts: Collection::new(storage.clone()),
+            sweeps: Collection::new(storage.clone()),
+            reservations: Collection::new(storage.clone()),
+            revisions: RevisionStore::new(storage.clone(), settings.clone()),
+            audit: AuditLog::start(storage.clone(), clock.clone(), random.clone()),
+            catalog: watch::Sender::new(catalog),
+            storage,
+            clock,
+            random,
+        }
+    }
+
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.catalog.borrow().clone()
+    }
+
+    /// The latest record of an instance that the caller may see.
+    pub async fn visible(&self, caller: &Caller, reference: &InstanceRef) -> Result<Arc<Instance>> {
+        let found = self.instances.fresh(&reference.key()).await?;
+        found.filter(|instance| instance.common.is_visible_to(caller)).ok_or_else(|| reference.not_found())
+    }
+
+    pub async fn owned(&self, caller: &Caller, reference: &InstanceRef) -> Result<Arc<Instance>> {
+        let instance = self.visible(caller, reference).await?;
+        caller.must_own(&instance.common.owner)?;
+        Ok(instance)
+    }
+
+    /// Edits the very instance that was read, in its latest version.
+    pub async fn amend<R>(
+        &self,
+        read: &Instance,
+        room: Room,
+        mut edit: impl FnMut(&mut Instance) -> Result<R>,
+    ) -> Result<(Arc<Instance>, R)> {
+        let key = read.key();
+        let edited = self.instances.update(&key, room, |instance| {
+            instance.common.must_be(&read.common.slug)?;
+            edit(instance)
+        });
+        edited.await?.ok_or_else(|| read.reference().not_found())
+    }
+
+    /// From memory.
+    pub fn with_common<T>(&self, subject: &Subject, read: impl FnOnce(&Common) -> T) -> Option<T> {
+        match subject {
+            Subject::Instance(instance) => self.instances.cached(&instance.key()).map(|it| read(&it.common)),
+            Subject::Binding(binding) => self.bindings.cached(&binding.key()).map(|it| read(&it.common)),
+        }
+    }
+}
+
+fn announced<T: Managed>(collection: Collection<T>, changes: broadcast::Sender<Subject>) -> Collection<T> {
+    collection.listen(move |before, after| drop(after.or(before).map(|record| changes.send(record.subject()))));
+    collection
+}
