@@ -15,8 +15,8 @@ use sutler_compositions::{
 /// For `Kind::choosers`: a tenant who picked the address would be sent the administrator's login.
 pub const CHOOSERS: &[&str] = &["/server/host", "/server/port"];
 
-/// How long one visit to a server may take, from dialling to the last answer.
-const VISIT_LIMIT: Duration = Duration::from_secs(30);
+/// How long one session with a server may take, from dialling to the last answer.
+const SESSION_LIMIT: Duration = Duration::from_secs(30);
 const DRIFT_CHECK_PERIOD: Duration = Duration::from_secs(10 * 60);
 
 /// Where the server is, and how to log in as its administrator.
@@ -51,10 +51,10 @@ impl Server {
         router.route(&request.cluster, &self.host, self.port.unwrap_or(default_port)).await
     }
 
-    /// Bounds a visit, so that a server that hangs counts as unreachable.
-    pub async fn in_time<T>(&self, visit: impl Future<Output = Result<T>>) -> Result<T> {
-        tokio::time::timeout(VISIT_LIMIT, visit).await.unwrap_or_else(|_| {
-            Err(Error::transient(format!("{} did not answer within {} s", self.host, VISIT_LIMIT.as_secs())))
+    /// Bounds a session, so that a server that hangs counts as unreachable.
+    pub async fn in_time<T>(&self, session: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::time::timeout(SESSION_LIMIT, session).await.unwrap_or_else(|_| {
+            Err(Error::transient(format!("{} did not answer within {} s", self.host, SESSION_LIMIT.as_secs())))
         })
     }
 }

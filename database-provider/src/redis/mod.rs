@@ -2,8 +2,6 @@
 
 mod nodes;
 mod session;
-#[cfg(test)]
-mod tests;
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -25,7 +23,7 @@ use sutler_compositions::{
 use tokio::time::Instant;
 
 use self::{
-    nodes::{Errand, Visit, visit},
+    nodes::{Replies, Task, on_all_nodes},
     session::Account,
 };
 use crate::server::{Server, drift_check_delay};
@@ -101,6 +99,11 @@ impl User {
         settings
     }
 
+    /// Redis users take no mark, but no stranger picks the default name or the slug.
+    fn is_named_after(&self, request: &Request) -> bool {
+        self.name == request.name || self.name == request.owner
+    }
+
     fn matches(&self, account: &Account, memo: &Memo) -> bool {
         account.hashes == self.hashes
             && !account.open_to_all
@@ -112,7 +115,8 @@ impl User {
 #[serde(default)]
 struct Memo {
     /// The name was seen to be free, so a user of that name is ours.
-    claimed: bool,
+    #[serde(rename = "claimed")]
+    owned: bool,
     /// The digest of the spec that was last applied.
     applied: String,
     /// `Account::rights`, as the servers gave them then.
@@ -143,7 +147,7 @@ pub fn kind() -> Kind {
 
 pub struct RedisUsers {
     router: Arc<dyn Router>,
-    /// Until when each resource counts as current without another visit.
+    /// Until when each resource counts as current without another check.
     trusted: Mutex<HashMap<String, Instant>>,
 }
 
@@ -152,9 +156,9 @@ impl RedisUsers {
         Self { router, trusted: Mutex::default() }
     }
 
-    fn current(&self, request: &Request, user: &User, memo: &Memo, visit: &Visit) -> Observation {
+    fn current(&self, request: &Request, user: &User, memo: &Memo, replies: &Replies) -> Observation {
         let mut delay = CATCH_UP_DELAY;
-        if visit.complete {
+        if replies.complete {
             delay = drift_check_delay(request);
             self.trusted.lock().insert(request.name.clone(), Instant::now() + delay);
         }
@@ -175,13 +179,13 @@ impl Provider for RedisUsers {
     async fn observe(&self, request: &Request, _: &dyn Host) -> Result<Observation> {
         let user = User::checked(request)?;
         let mut memo: Memo = request.memo()?;
-        if !memo.claimed && !user.spec.predefined {
-            let visit = visit(&*self.router, request, &user, Errand::Read).await?;
-            let exists = visit.accounts.iter().any(Option::is_some);
-            if exists && !request.permits.adopt {
+        if !memo.owned && !user.spec.predefined {
+            let replies = on_all_nodes(&*self.router, request, &user, Task::Read).await?;
+            let exists = replies.accounts.iter().any(Option::is_some);
+            if exists && !request.permits.adopt && !user.is_named_after(request) {
                 return Err(Error::permanent(format!("the user {} exists, and Sutler did not make it", user.name)));
             }
-            memo.claimed = true;
+            memo.owned = true;
             return Ok(observation(if exists { State::Outdated } else { State::Absent }, &user, &memo));
         }
         if memo.applied != digest::of_json(&request.spec) {
@@ -191,12 +195,12 @@ impl Provider for RedisUsers {
         if left.is_some_and(|left| !left.is_zero()) && !request.permits.repair {
             return Ok(Observation { recheck: left, ..observation(State::Current, &user, &memo) });
         }
-        let visit = visit(&*self.router, request, &user, Errand::Read).await?;
-        if visit.accounts.iter().all(|account| account.as_ref().is_some_and(|account| user.matches(account, &memo))) {
-            return Ok(self.current(request, &user, &memo, &visit));
+        let replies = on_all_nodes(&*self.router, request, &user, Task::Read).await?;
+        if replies.accounts.iter().all(|account| account.as_ref().is_some_and(|account| user.matches(account, &memo))) {
+            return Ok(self.current(request, &user, &memo, &replies));
         }
         self.forget(request).await;
-        // A node that missed a change while it was down is no one's meddling, and is always caught up.
+        // A node that missed a change while it was down is not drift, and is always caught up.
         let state = match user.spec.predefined {
             true => State::Outdated,
             false => State::Drifted(format!("the user {} was changed or removed", user.name)),
@@ -207,21 +211,30 @@ impl Provider for RedisUsers {
     async fn apply(&self, request: &Request, _: &dyn Host) -> Result<Observation> {
         self.forget(request).await;
         let user = User::checked(request)?;
-        let visit = visit(&*self.router, request, &user, Errand::Write).await?;
+        let replies = on_all_nodes(&*self.router, request, &user, Task::Write).await?;
         let memo = Memo {
             applied: digest::of_json(&request.spec),
-            rights: visit.accounts.iter().flatten().map(|account| account.rights.clone()).collect(),
+            rights: replies.accounts.iter().flatten().map(|account| account.rights.clone()).collect(),
             ..request.memo()?
         };
-        Ok(self.current(request, &user, &memo, &visit))
+        Ok(self.current(request, &user, &memo, &replies))
     }
 
     async fn delete(&self, request: &Request, _: &dyn Host) -> Result<Deletion> {
         self.forget(request).await;
-        if request.memo::<Memo>()?.claimed {
-            visit(&*self.router, request, &User::of(request)?, Errand::Delete).await?;
+        if request.memo::<Memo>()?.owned {
+            on_all_nodes(&*self.router, request, &User::of(request)?, Task::Delete).await?;
         }
         Ok(Deletion::Gone)
+    }
+
+    async fn uids(&self, request: &Request, _: &dyn Host) -> Result<Vec<String>> {
+        let user = User::of(request)?;
+        if !request.memo::<Memo>()?.owned && !user.spec.predefined && !user.is_named_after(request) {
+            return Ok(Vec::new());
+        }
+        let servers = on_all_nodes(&*self.router, request, &user, Task::Identify).await?.server_ids;
+        Ok(servers.iter().map(|server| format!("redis/{server}/user/{}", user.name)).collect())
     }
 
     async fn forget(&self, request: &Request) {

@@ -1,4 +1,4 @@
-//! Doing one errand on all nodes at once, and judging whether enough of them answered.
+//! Runs one task on all nodes at once, and decides whether enough of them answered.
 
 use std::{iter, time::Duration};
 
@@ -19,32 +19,41 @@ use crate::server::Server;
 const DISPENSABLE_NODE_LIMIT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Errand {
+pub enum Task {
     Read,
+    /// Read, and ask each server that has the user for its id.
+    Identify,
     Write,
     Delete,
 }
 
 #[derive(Default)]
-pub struct Visit {
-    /// The user on each server that answered, after the errand.
+pub struct Replies {
+    /// The user on each server that answered, after the task.
     pub accounts: Vec<Option<Account>>,
+    pub server_ids: Vec<String>,
     /// No node was down.
     pub complete: bool,
 }
 
+struct Reply {
+    account: Option<Account>,
+    server_id: Option<String>,
+    is_master: bool,
+}
+
 /// A minority may be down if they load the user when they start, and the master, which serves the clients, answered.
-pub async fn visit(router: &dyn Router, request: &Request, user: &User, errand: Errand) -> Result<Visit> {
+pub async fn on_all_nodes(router: &dyn Router, request: &Request, user: &User, task: Task) -> Result<Replies> {
     let spec = &user.spec;
     let hosts: Vec<_> = iter::once(&spec.server.host).chain(&spec.other_nodes).collect();
     let dispensable = if spec.predefined { (hosts.len() - 1) / 2 } else { 0 };
 
-    let visit_node = async |host: &String| {
+    let on_node = async |host: &String| {
         let ports = iter::once(spec.server.port).chain(spec.sentinel_port.map(Some));
         let servers = join_all(ports.map(|port| {
             let mut server = spec.server.clone();
             (server.host, server.port) = (host.clone(), port);
-            visit_server(router, request, server, user, errand, dispensable > 0)
+            on_server(router, request, server, user, task, dispensable > 0)
         }))
         .map(|answers| answers.into_iter().collect::<std::result::Result<Vec<_>, _>>());
         if dispensable == 0 {
@@ -53,33 +62,35 @@ pub async fn visit(router: &dyn Router, request: &Request, user: &User, errand: 
         let silence = || Failure::Down(Error::transient(format!("{host} does not answer")));
         tokio::time::timeout(DISPENSABLE_NODE_LIMIT, servers).await.unwrap_or_else(|_| Err(silence()))
     };
-    let answers = spec.server.in_time(async { Ok(join_all(hosts.into_iter().map(&visit_node)).await) }).await?;
+    let answers = spec.server.in_time(async { Ok(join_all(hosts.into_iter().map(&on_node)).await) }).await?;
 
-    let (mut accounts, mut down, mut reached_master) = (Vec::new(), Vec::new(), false);
+    let (mut replies, mut down) = (Vec::new(), Vec::new());
     for answer in answers {
         match answer {
-            Ok(servers) => {
-                reached_master |= servers.iter().any(|(_, is_master)| *is_master);
-                accounts.extend(servers.into_iter().map(|(account, _)| account));
-            }
+            Ok(servers) => replies.extend(servers),
             Err(Failure::Down(error)) => down.push(error),
             Err(Failure::Refused(error)) => return Err(error),
         }
     }
+    let reached_master = replies.iter().any(|reply| reply.is_master);
     match down.first() {
         Some(error) if down.len() > dispensable || !reached_master => Err(error.clone()),
-        _ => Ok(Visit { accounts, complete: down.is_empty() }),
+        _ => Ok(Replies {
+            server_ids: replies.iter().filter_map(|reply| reply.server_id.clone()).collect(),
+            accounts: replies.into_iter().map(|reply| reply.account).collect(),
+            complete: down.is_empty(),
+        }),
     }
 }
 
-async fn visit_server(
+async fn on_server(
     router: &dyn Router,
     request: &Request,
     server: Server,
     user: &User,
-    errand: Errand,
+    task: Task,
     ask_role: bool,
-) -> std::result::Result<(Option<Account>, bool), Failure> {
+) -> std::result::Result<Reply, Failure> {
     let mut session = Session::open(&server, router, request).await?;
     let mut account = session.account(&user.name).await?;
     if account.is_none() && user.spec.predefined {
@@ -87,11 +98,11 @@ async fn visit_server(
         return Err(Failure::Refused(Error::permanent(message)));
     }
     let mut commands = pipe();
-    match errand {
-        Errand::Read => {}
+    match task {
+        Task::Read | Task::Identify => {}
         // This also ends its connections.
-        Errand::Delete => session.run(commands.cmd("ACL").arg("DELUSER").arg(&user.name)).await?,
-        Errand::Write => {
+        Task::Delete => session.run(commands.cmd("ACL").arg("DELUSER").arg(&user.name)).await?,
+        Task::Write => {
             commands.cmd("ACL").arg("SETUSER").arg(&user.name).arg(user.settings());
             // Redis does not know which password a connection used, so all of the user's must go. Both commands leave
             // in one write: a later attempt could no longer tell that a password was withdrawn.
@@ -101,9 +112,14 @@ async fn visit_server(
             session.run(&commands).await?;
         }
     }
-    if errand != Errand::Read && !user.spec.predefined {
+    if matches!(task, Task::Write | Task::Delete) && !user.spec.predefined {
         session.save_users().await;
         account = session.account(&user.name).await?;
     }
-    Ok((account, ask_role && session.is_master().await?))
+    let server_id = match account.as_ref().filter(|_| task == Task::Identify) {
+        // An administrator who may not run INFO can still tell servers apart by what the user is like on each.
+        Some(account) => Some(session.run_id().await?.unwrap_or_else(|| account.digest())),
+        None => None,
+    };
+    Ok(Reply { account, server_id, is_master: ask_role && session.is_master().await? })
 }

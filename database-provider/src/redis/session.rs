@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use redis::{
-    AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, RedisConnectionInfo, RedisError, Value,
+    AsyncConnectionConfig, Cmd, FromRedisValue, InfoDict, Pipeline, RedisConnectionInfo, RedisError, Value,
     aio::MultiplexedConnection, cmd,
 };
 use rustls::{
@@ -43,6 +43,12 @@ pub struct Account {
     pub open_to_all: bool,
     /// A digest of what it may do, in the server's own wording.
     pub rights: String,
+}
+
+impl Account {
+    pub fn digest(&self) -> String {
+        digest::of_json(&serde_json::json!([self.hashes, self.rights]))
+    }
 }
 
 pub struct Session {
@@ -91,6 +97,15 @@ impl Session {
             }
         }
         Ok(Some(Account { hashes, open_to_all, rights: digest::of_bytes(rights.as_bytes()) }))
+    }
+
+    /// None if the administrator may not ask for it.
+    pub async fn run_id(&mut self) -> Result<Option<String>, Failure> {
+        match cmd("INFO").arg("server").query_async::<InfoDict>(&mut self.connection).await {
+            Ok(info) => Ok(info.get("run_id")),
+            Err(error) if error.code() == Some("NOPERM") => Ok(None),
+            Err(error) => Err(failure(&self.host, &error)),
+        }
     }
 
     pub async fn is_master(&mut self) -> Result<bool, Failure> {

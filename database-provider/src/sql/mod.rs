@@ -1,35 +1,33 @@
 //! The `mysql` and `postgres` kinds: one life cycle, two dialects.
 
-mod link;
+mod checks;
+mod client;
 mod mysql;
 mod postgres;
 mod spec;
-#[cfg(test)]
-mod tests;
-mod verdict;
+mod state;
 
-use std::{collections::HashMap, marker::PhantomData, sync::Arc, time::Duration};
+use std::{marker::PhantomData, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
 use serde_json::json;
 use sutler_compositions::{
     host::{Host, Router},
     kind::Kind,
-    provider::{Deletion, Error, Observation, Provider, Request, Result, State},
+    provider::{Deletion, Error, Health, Observation, Provider, Request, Result, State},
 };
-use tokio::time::Instant;
 
 use self::{
-    link::Visit,
+    checks::Checks,
+    client::Context,
     mysql::Mysql,
     postgres::Postgres,
-    spec::{Thing, Wish},
-    verdict::{Found, Memo, judge},
+    spec::{Desired, Object},
+    state::{Found, Memo, state_of},
 };
-use crate::server::{drift_check_delay, first_drift_check_delay};
+use crate::server::drift_check_delay;
 
-/// How often to look for an observed thing that is not there yet.
+/// How often to look for an observed database or user that is not there yet.
 const AWAIT_PERIOD: Duration = Duration::from_secs(10);
 
 pub fn kinds() -> [Kind; 2] {
@@ -47,111 +45,138 @@ trait Dialect: Sized + Send + 'static {
     /// The administrator, unless the spec names one.
     const ADMIN: &str;
 
-    async fn open(visit: Visit<'_>) -> Result<Self>;
-    async fn find(&mut self, visit: Visit<'_>) -> Result<Option<Found>>;
+    async fn open(context: Context<'_>) -> Result<Self>;
+    async fn find(&mut self, context: Context<'_>) -> Result<Option<Found>>;
+    /// Refuses a name that stands for something else on this server.
+    async fn check_name(&mut self, _desired: &Desired) -> Result<()> {
+        Ok(())
+    }
+    async fn has_database(&mut self, name: &str) -> Result<bool>;
+    /// For `Provider::uids`, of an object that exists and is ours.
+    async fn uids(&mut self, desired: &Desired) -> Result<Vec<String>>;
     /// Fails if the name is taken.
-    async fn create(&mut self, visit: Visit<'_>) -> Result<()>;
-    /// Marks the thing and makes it as wished.
-    async fn configure(&mut self, visit: Visit<'_>) -> Result<()>;
-    async fn remove(&mut self, visit: Visit<'_>) -> Result<()>;
-    /// Removes what of ours was made for the thing, once that is gone or if it never came to be.
-    async fn tidy(&mut self, _visit: Visit<'_>) -> Result<()> {
+    async fn create(&mut self, context: Context<'_>) -> Result<()>;
+    /// Marks the object and makes it as desired.
+    async fn configure(&mut self, context: Context<'_>) -> Result<()>;
+    async fn remove(&mut self, context: Context<'_>) -> Result<()>;
+    /// Removes what Sutler made along with the object, once that is gone or if it was never created.
+    async fn clean_up(&mut self, _visit: Context<'_>) -> Result<()> {
         Ok(())
     }
     async fn close(self);
 
-    fn admin(wish: &Wish) -> &str {
-        wish.server.user.as_deref().unwrap_or(Self::ADMIN)
+    fn admin(desired: &Desired) -> &str {
+        desired.server.user.as_deref().unwrap_or(Self::ADMIN)
     }
 }
 
 struct Sql<D> {
     router: Arc<dyn Router>,
-    /// When each resource is next checked for drift.
-    checks: Mutex<HashMap<String, Instant>>,
+    checks: Checks,
     dialect: PhantomData<fn() -> D>,
 }
 
 impl<D: Dialect> Sql<D> {
     fn new(router: &Arc<dyn Router>) -> Self {
-        Self { router: router.clone(), checks: Mutex::default(), dialect: PhantomData }
+        Self { router: router.clone(), checks: Checks::default(), dialect: PhantomData }
     }
 
-    async fn visit<T>(
+    async fn with_session<T>(
         &self,
         request: &Request,
-        wish: &Wish,
-        work: impl AsyncFnOnce(&mut D, Visit<'_>) -> Result<T>,
+        desired: &Desired,
+        work: impl AsyncFnOnce(&mut D, Context<'_>) -> Result<T>,
     ) -> Result<T> {
-        let visit = Visit { wish, request, router: &*self.router };
+        let context = Context { desired, request, router: &*self.router };
         let whole = async {
-            let mut session = D::open(visit).await?;
-            let result = work(&mut session, visit).await;
+            let mut session = D::open(context).await?;
+            let result = work(&mut session, context).await;
             session.close().await;
             result
         };
-        wish.server.in_time(whole).await
+        desired.server.in_time(whole).await
     }
 
-    /// How long the last look still holds. After a restart, the first looks are spread out too.
-    fn rest(&self, request: &Request, wish: &Wish, memo: &Memo) -> Option<Duration> {
-        if request.operating || request.permits.repair || !memo.settled || memo.wish != wish.digest() {
-            return None;
-        }
-        let now = Instant::now();
-        let mut checks = self.checks.lock();
-        let due = checks.entry(request.name.clone()).or_insert_with(|| now + first_drift_check_delay(request));
-        (*due > now).then(|| *due - now)
+    /// How long the last check still holds.
+    fn time_to_next_check(
+        &self,
+        request: &Request,
+        desired: &Desired,
+        memo: &Memo,
+        host: &dyn Host,
+    ) -> Option<Duration> {
+        let must_check =
+            request.operating || request.permits.repair || !memo.settled || memo.applied != desired.digest();
+        if must_check { None } else { self.checks.time_left(request, desired, host) }
     }
 
-    fn report(&self, request: &Request, wish: &Wish, state: State, mut memo: Memo) -> Observation {
+    fn report(&self, request: &Request, desired: &Desired, state: State, memo: Memo, host: &dyn Host) -> Observation {
         let delay = if state == State::Absent { AWAIT_PERIOD } else { drift_check_delay(request) };
-        self.checks.lock().insert(request.name.clone(), Instant::now() + delay);
-        memo.settled = state == State::Current;
-        observation(wish, state, &memo, delay)
+        self.checks.schedule(request, desired, delay, host);
+        observation(desired, state, &memo, delay)
     }
 }
 
-fn observation(wish: &Wish, state: State, memo: &Memo, recheck: Duration) -> Observation {
-    let readable = json!({"name": wish.name});
+fn observation(desired: &Desired, state: State, memo: &Memo, recheck: Duration) -> Observation {
+    let readable = json!({"name": desired.name});
     Observation { state, readable, memo: json!(memo), recheck: Some(recheck), ..Observation::default() }
 }
 
-/// Brings the thing in line with the wish, and returns the memo that says so.
-async fn write<D: Dialect>(session: &mut D, visit: Visit<'_>, host: &dyn Host) -> Result<Memo> {
-    let Visit { wish, request, .. } = visit;
+/// Brings the object in line with the spec, and returns the memo that says so.
+async fn write<D: Dialect>(session: &mut D, context: Context<'_>, host: &dyn Host) -> Result<Memo> {
+    let Context { desired, request, .. } = context;
     let mut memo: Memo = request.memo()?;
-    if matches!(wish.thing, Thing::User(_)) && wish.name == D::admin(wish) {
-        return Err(Error::permanent(format!("{} is the administrator", wish.title())));
+    if matches!(desired.object, Object::User(_)) && desired.name == D::admin(desired) {
+        return Err(Error::permanent(format!("{} is the administrator", desired.title())));
     }
-    let found = session.find(visit).await?;
-    match judge(found.as_ref(), wish, &memo, request)? {
+    let found = session.find(context).await?;
+    match state_of(found.as_ref(), desired, &memo, request)? {
         State::Current => return Ok(memo),
         State::Lost(cause) if !request.permits.repair => return Err(Error::permanent(cause)),
-        _ => {}
+        _ => session.check_name(desired).await?,
     }
 
     // A stranger stays one until its adoption has put the mark on it.
-    memo.intent = found.as_ref().is_none_or(|found| found.is_ours(wish, &memo, request));
+    memo.intent = found.as_ref().is_none_or(|found| found.is_ours(desired, &memo, request));
     memo.settled = false;
     host.checkpoint(json!(memo)).await?;
     if found.is_none()
-        && let Err(error) = session.create(visit).await
+        && let Err(error) = session.create(context).await
     {
         if error.permanent {
             if !memo.made {
                 // The first error is the one to report.
-                let _ = session.tidy(visit).await;
+                let _ = session.clean_up(context).await;
             }
             // Nothing was made, so whatever has or gets this name is a stranger's.
             host.checkpoint(json!(Memo { intent: false, ..memo })).await?;
         }
         return Err(error);
     }
-    session.configure(visit).await?;
-    let found = session.find(visit).await?;
-    let found = found.ok_or_else(|| Error::transient(format!("{} vanished while it was being made", wish.title())))?;
-    Ok(Memo { intent: false, made: true, wish: wish.digest(), settings: found.digest(), settled: true })
+    session.configure(context).await?;
+    let found = session.find(context).await?;
+    let found =
+        found.ok_or_else(|| Error::transient(format!("{} vanished while it was being made", desired.title())))?;
+    Ok(Memo { intent: false, made: true, applied: desired.digest(), settings: found.digest(), settled: true })
+}
+
+async fn check<D: Dialect>(session: &mut D, context: Context<'_>, memo: &Memo) -> Result<(State, Health)> {
+    let Context { desired, request, .. } = context;
+    let found = session.find(context).await?;
+    if request.policy.observe {
+        return Ok((if found.is_some() { State::Current } else { State::Absent }, Health::Ready));
+    }
+    let state = state_of(found.as_ref(), desired, memo, request)?;
+    if state != State::Current {
+        session.check_name(desired).await?;
+    }
+    if let (State::Drifted(_), Some(home)) = (&state, desired.home())
+        && !session.has_database(home).await?
+    {
+        // Nothing can be put right until the database is repaired, which wakes its users.
+        return Ok((State::Current, Health::Waiting(format!("its database {home:?} does not exist"))));
+    }
+    Ok((state, Health::Ready))
 }
 
 #[async_trait]
@@ -160,49 +185,65 @@ impl<D: Dialect> Provider for Sql<D> {
         spec::kind(D::KIND)
     }
 
-    async fn observe(&self, request: &Request, _host: &dyn Host) -> Result<Observation> {
-        let wish = Wish::of(request)?;
+    async fn observe(&self, request: &Request, host: &dyn Host) -> Result<Observation> {
+        let desired = Desired::of(request)?;
         let mut memo: Memo = request.memo()?;
-        if let Some(rest) = self.rest(request, &wish, &memo) {
-            return Ok(observation(&wish, State::Current, &memo, rest));
+        if let Some(left) = self.time_to_next_check(request, &desired, &memo, host) {
+            return Ok(observation(&desired, State::Current, &memo, left));
         }
-        let found = self.visit(request, &wish, async |session, visit| session.find(visit).await).await?;
-        let state = if request.policy.observe {
-            memo.wish = wish.digest();
-            if found.is_some() { State::Current } else { State::Absent }
-        } else {
-            judge(found.as_ref(), &wish, &memo, request)?
-        };
-        Ok(self.report(request, &wish, state, memo))
+        let check = async |session: &mut D, context: Context<'_>| check(session, context, &memo).await;
+        let (state, health) = self.with_session(request, &desired, check).await?;
+        if request.policy.observe {
+            memo.applied = desired.digest();
+        }
+        memo.settled = state == State::Current && health == Health::Ready;
+        Ok(Observation { health, ..self.report(request, &desired, state, memo, host) })
     }
 
     async fn apply(&self, request: &Request, host: &dyn Host) -> Result<Observation> {
-        let wish = Wish::of(request)?;
-        let memo = self.visit(request, &wish, async |session, visit| write(session, visit, host).await).await?;
-        Ok(self.report(request, &wish, State::Current, memo))
+        let desired = Desired::of(request)?;
+        let write = async |session: &mut D, context: Context<'_>| write(session, context, host).await;
+        let memo = self.with_session(request, &desired, write).await?;
+        if desired.holds_data() && request.memo::<Memo>()?.made {
+            // A database that was made anew has none of its users' rights and settings.
+            self.checks.check_users_now(&desired.name);
+        }
+        Ok(self.report(request, &desired, State::Current, memo, host))
     }
 
     async fn delete(&self, request: &Request, _host: &dyn Host) -> Result<Deletion> {
         let memo: Memo = request.memo()?;
         // Without an intent nothing was sent, so an order that failed on a wrong address or login can be withdrawn.
         if memo.intent || memo.made {
-            let wish = Wish::of(request)?;
-            let remove = async |session: &mut D, visit: Visit<'_>| {
-                if session.find(visit).await?.is_some_and(|found| found.is_ours(&wish, &memo, request)) {
-                    if wish.holds_data() && !request.permits.destroy {
-                        return Err(Error::permanent(format!("{} holds data, and may not be dropped", wish.title())));
+            let desired = Desired::of(request)?;
+            let remove = async |session: &mut D, context: Context<'_>| {
+                if session.find(context).await?.is_some_and(|found| found.is_ours(&desired, &memo, request)) {
+                    if desired.holds_data() && !request.permits.destroy {
+                        return Err(Error::permanent(format!(
+                            "{} holds data, and may not be dropped",
+                            desired.title()
+                        )));
                     }
-                    session.remove(visit).await?;
+                    session.remove(context).await?;
                 }
-                session.tidy(visit).await
+                session.clean_up(context).await
             };
-            self.visit(request, &wish, remove).await?;
+            self.with_session(request, &desired, remove).await?;
         }
         self.forget(request).await;
         Ok(Deletion::Gone)
     }
 
+    async fn uids(&self, request: &Request, _host: &dyn Host) -> Result<Vec<String>> {
+        let (desired, memo) = (Desired::of(request)?, request.memo::<Memo>()?);
+        let uids = async |session: &mut D, context: Context<'_>| match session.find(context).await? {
+            Some(found) if found.is_ours(&desired, &memo, request) => session.uids(&desired).await,
+            _ => Ok(Vec::new()),
+        };
+        self.with_session(request, &desired, uids).await
+    }
+
     async fn forget(&self, request: &Request) {
-        self.checks.lock().remove(&request.name);
+        self.checks.forget(request);
     }
 }

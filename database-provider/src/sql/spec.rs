@@ -70,32 +70,32 @@ impl Access {
 }
 
 #[derive(Serialize)]
-pub enum Thing {
+pub enum Object {
     Database(Database),
     User(User),
 }
 
 /// A checked spec.
-pub struct Wish {
+pub struct Desired {
     pub server: Server,
     pub login_database: Option<String>,
-    pub thing: Thing,
+    pub object: Object,
     pub name: String,
-    /// Put on the thing, to tell it from a stranger of the same name.
+    /// Put on the object, to tell it from a stranger of the same name.
     pub mark: String,
 }
 
-impl Wish {
+impl Desired {
     pub fn of(request: &Request) -> Result<Self> {
         let Spec { server, login_database, database, user } = request.spec()?;
-        let (name, thing) = match (database, user) {
-            (Some(database), None) => (database.name.clone(), Thing::Database(database)),
-            (None, Some(user)) => (user.name.clone(), Thing::User(user)),
+        let (name, object) = match (database, user) {
+            (Some(database), None) => (database.name.clone(), Object::Database(database)),
+            (None, Some(user)) => (user.name.clone(), Object::User(user)),
             _ => return Err(Error::permanent("it needs either `database` or `user`")),
         };
         let name = name.unwrap_or_else(|| request.name.clone());
         check_name(&name)?;
-        if let Thing::User(user) = &thing
+        if let Object::User(user) = &object
             && !request.policy.observe
         {
             check_name(&user.database)?;
@@ -105,16 +105,21 @@ impl Wish {
                 return Err(Error::permanent("maxConnections must be at least 1"));
             }
         }
-        Ok(Self { server, login_database, thing, name, mark: format!("{OWNER_LABEL}={}", request.owner) })
+        Ok(Self { server, login_database, object, name, mark: format!("{OWNER_LABEL}={}", request.owner) })
     }
 
     /// Leaves out the server, so that a new login for its administrator rewrites nothing.
     pub fn digest(&self) -> String {
-        digest::of_json(&json!([self.name, self.thing]))
+        digest::of_json(&json!([self.name, self.object]))
+    }
+
+    /// The database that a user belongs to.
+    pub fn home(&self) -> Option<&str> {
+        if let Object::User(user) = &self.object { Some(&user.database) } else { None }
     }
 
     pub fn holds_data(&self) -> bool {
-        matches!(self.thing, Thing::Database(_))
+        matches!(self.object, Object::Database(_))
     }
 
     /// For messages.

@@ -69,7 +69,8 @@ impl SqlServer {
         finish(command(&home, "initdb", options)).await;
         let options = format!(
             "-D data -p {port} -h 127.0.0.1 -k {path} -F -c ssl=on -c ssl_cert_file={path}/cert \
-             -c ssl_key_file={path}/key -c log_statement=all -c shared_buffers=16MB"
+             -c ssl_key_file={path}/key -c log_statement=all -c shared_buffers=16MB \
+             -c max_prepared_transactions=4"
         );
         let process = command(&home, "postgres", &options).spawn().expect("PostgreSQL starts");
         let server = Self { port, ca, scheme: "postgres", process, stop: Signal::QUIT, home };
@@ -93,6 +94,11 @@ impl SqlServer {
     pub async fn admin(&self) -> Session {
         let database = if self.scheme == "postgres" { "postgres" } else { "" };
         Session::open(&self.uri(Self::ADMIN, Self::PASSWORD, database)).await
+    }
+
+    /// Of PostgreSQL.
+    pub async fn superuser(&self, database: &str) -> Session {
+        Session::open(&self.uri("postgres", Self::PASSWORD, database)).await
     }
 
     pub fn log(&self) -> String {

@@ -4,28 +4,28 @@ mod database;
 mod user;
 
 use async_trait::async_trait;
-use sutler_compositions::provider::Result;
+use sutler_compositions::{digest, provider::Result};
 
 use super::{
     Dialect,
-    link::{Link, Visit},
-    spec::Thing,
-    verdict::Found,
+    client::{Client, Context},
+    spec::{Desired, Object},
+    state::Found,
 };
 
 const PORT: u16 = 3306;
 
 pub struct Mysql {
-    link: Link,
+    client: Client,
     is_mariadb: bool,
     is_galera: bool,
 }
 
 impl Mysql {
-    async fn open_node(visit: Visit<'_>, host: &str, port: u16) -> Result<Self> {
-        let mut link = Link::mysql(visit, host, port, Self::admin(visit.wish)).await?;
-        // `text` relies on this mode. A statement that waits for a lock should not outlive its visit.
-        let facts = link
+    async fn open_node(context: Context<'_>, host: &str, port: u16) -> Result<Self> {
+        let mut client = Client::mysql(context, host, port, Self::admin(context.desired)).await?;
+        // `text` relies on this mode. A statement that waits for a lock should not outlive its session.
+        let facts = client
             .run(
                 "SET sql_mode = 'NO_BACKSLASH_ESCAPES,STRICT_ALL_TABLES', lock_wait_timeout = 20, autocommit = 1;
                  SHOW VARIABLES WHERE variable_name IN ('version', 'wsrep_on')",
@@ -35,9 +35,27 @@ impl Mysql {
         let is_galera = facts.iter().any(|fact| fact == &["wsrep_on", "ON"]);
         if is_galera {
             // Otherwise a node that lags would report as absent what another has made.
-            link.run("SET wsrep_sync_wait = 15").await?;
+            client.run("SET wsrep_sync_wait = 15").await?;
         }
-        Ok(Self { link, is_mariadb, is_galera })
+        Ok(Self { client, is_mariadb, is_galera })
+    }
+
+    /// The same on all members of a cluster. Any user may read these.
+    async fn server_id(&mut self) -> Result<String> {
+        const IDS: [&str; 3] = ["wsrep_cluster_state_uuid", "group_replication_group_name", "server_uuid"];
+        let cluster = if self.is_galera { IDS[0] } else { "" };
+        let query = format!(
+            "SHOW STATUS WHERE variable_name = '{cluster}';
+             SHOW VARIABLES WHERE variable_name IN ('{}', 'server_uid', 'hostname', 'port', 'datadir')",
+            IDS[1..].join("', '")
+        );
+        let facts = self.client.run(query).await?;
+        let id = IDS.iter().find_map(|id| facts.iter().find(|fact| fact[0] == *id && !fact[1].is_empty()));
+        // A single MariaDB has no id, so it is known by its network card, host name, port and folder.
+        Ok(match id {
+            Some(id) => id[1].clone(),
+            None => digest::of_json(&serde_json::json!(facts)),
+        })
     }
 }
 
@@ -46,49 +64,58 @@ impl Dialect for Mysql {
     const KIND: &str = "mysql";
     const ADMIN: &str = "root";
 
-    async fn open(visit: Visit<'_>) -> Result<Self> {
-        let server = &visit.wish.server;
-        Self::open_node(visit, &server.host, server.port.unwrap_or(PORT)).await
+    async fn open(context: Context<'_>) -> Result<Self> {
+        let server = &context.desired.server;
+        Self::open_node(context, &server.host, server.port.unwrap_or(PORT)).await
     }
 
-    async fn find(&mut self, visit: Visit<'_>) -> Result<Option<Found>> {
-        match &visit.wish.thing {
-            Thing::Database(database) => self.find_database(&visit.wish.name, database).await,
-            Thing::User(_) => self.find_user(&visit.wish.name).await,
+    async fn find(&mut self, context: Context<'_>) -> Result<Option<Found>> {
+        match &context.desired.object {
+            Object::Database(database) => self.find_database(&context.desired.name, database).await,
+            Object::User(_) => self.find_user(&context.desired.name).await,
         }
     }
 
-    async fn create(&mut self, visit: Visit<'_>) -> Result<()> {
-        match &visit.wish.thing {
-            Thing::Database(database) => self.create_database(visit.wish, database).await,
-            Thing::User(user) => self.create_user(&visit.wish.name, user).await,
+    async fn has_database(&mut self, name: &str) -> Result<bool> {
+        let named = equals("schema_name", name);
+        self.client.finds(format!("SELECT 1 FROM information_schema.schemata WHERE {named}")).await
+    }
+
+    async fn uids(&mut self, desired: &Desired) -> Result<Vec<String>> {
+        let noun = if desired.holds_data() { "database" } else { "user" };
+        Ok(vec![format!("mysql/{}/{noun}/{}", self.server_id().await?, desired.name)])
+    }
+
+    async fn create(&mut self, context: Context<'_>) -> Result<()> {
+        match &context.desired.object {
+            Object::Database(database) => self.create_database(context.desired, database).await,
+            Object::User(user) => self.create_user(&context.desired.name, user).await,
         }
     }
 
-    async fn configure(&mut self, visit: Visit<'_>) -> Result<()> {
-        match &visit.wish.thing {
-            Thing::Database(database) => self.configure_database(visit.wish, database).await,
-            Thing::User(user) => self.configure_user(visit.wish, user).await,
+    async fn configure(&mut self, context: Context<'_>) -> Result<()> {
+        match &context.desired.object {
+            Object::Database(database) => self.configure_database(context.desired, database).await,
+            Object::User(user) => self.configure_user(context, user).await,
         }
     }
 
-    async fn remove(&mut self, visit: Visit<'_>) -> Result<()> {
-        let name = &visit.wish.name;
-        match &visit.wish.thing {
-            Thing::Database(_) => self.link.run(format!("DROP DATABASE {}", identifier(name))).await.map(drop),
-            Thing::User(_) => self.remove_user(visit).await,
+    async fn remove(&mut self, context: Context<'_>) -> Result<()> {
+        match &context.desired.object {
+            Object::Database(_) => self.remove_database(&context.desired.name).await,
+            Object::User(user) => self.remove_user(context, user).await,
         }
     }
 
-    async fn tidy(&mut self, visit: Visit<'_>) -> Result<()> {
-        if visit.wish.holds_data() && !self.has_database(&visit.wish.name).await? {
-            self.drop_retired_users(&visit.wish.name).await?;
+    async fn clean_up(&mut self, context: Context<'_>) -> Result<()> {
+        if context.desired.holds_data() && !self.has_database(&context.desired.name).await? {
+            self.drop_retired_users(&context.desired.name).await?;
         }
         Ok(())
     }
 
     async fn close(self) {
-        self.link.close().await;
+        self.client.close().await;
     }
 }
 

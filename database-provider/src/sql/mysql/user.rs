@@ -5,9 +5,10 @@ use sutler_compositions::provider::{Error, OWNER_LABEL, Result};
 
 use super::{Mysql, PORT, equals, identifier, text};
 use crate::sql::{
-    link::{Visit, mysql_error_number},
-    spec::{Access, User, Wish},
-    verdict::{Found, Marking},
+    Dialect,
+    client::{Context, mysql_error_number},
+    spec::{Access, Desired, User},
+    state::{Found, Marking},
 };
 
 /// Marks an account that is kept, locked, only because views, triggers, routines or events run with its rights.
@@ -17,55 +18,74 @@ const NO_SUCH_CONNECTION: u16 = 1094;
 impl Mysql {
     pub(super) async fn find_user(&mut self, name: &str) -> Result<Option<Found>> {
         let named = equals("user", name);
-        let hosts = self.link.column(format!("SELECT host FROM mysql.user WHERE {named}")).await?;
+        let hosts = self.client.column(format!("SELECT host FROM mysql.user WHERE {named}")).await?;
         if hosts.is_empty() {
             return Ok(None);
         } else if !hosts.iter().any(|host| host == "%") {
-            return Ok(Some(Found { mark: None, marking: Marking::AtCreation, settings: Vec::new() }));
+            return Ok(Some(Found {
+                mark: None,
+                marking: Marking::AtCreation,
+                settings: Vec::new(),
+                lacks_access: false,
+            }));
         }
         let marks = format!("SELECT db FROM mysql.db WHERE {named} AND host = '%' AND db LIKE '{OWNER_LABEL}=%'");
-        let mark = self.link.column(marks).await?.pop();
-        let login = self.link.column(format!("SHOW CREATE USER {}", account(name))).await?;
-        Ok(Some(Found { mark, marking: Marking::Afterwards, settings: vec![login, self.grants(name).await?] }))
+        let mark = self.client.column(marks).await?.pop();
+        let login = self.client.column(format!("SHOW CREATE USER {}", account(name))).await?;
+        let settings = vec![login, self.grants(name).await?];
+        Ok(Some(Found { mark, marking: Marking::Afterwards, settings, lacks_access: false }))
     }
 
     /// Without those that the server gives by itself to whoever creates a routine.
     async fn grants(&mut self, name: &str) -> Result<Vec<String>> {
-        let mut grants = self.link.column(format!("SHOW GRANTS FOR {}", account(name))).await?;
+        let mut grants = self.client.column(format!("SHOW GRANTS FOR {}", account(name))).await?;
         grants.retain(|grant| !grant.starts_with("GRANT EXECUTE, ALTER ROUTINE ON "));
         grants.sort();
         Ok(grants)
     }
 
-    pub(super) async fn create_user(&mut self, name: &str, user: &User) -> Result<()> {
-        if !self.has_database(&user.database).await? {
-            return Err(Error::permanent(format!("the database {:?} does not exist", user.database)));
-        }
-        self.link.run(format!("CREATE USER {} ACCOUNT LOCK", account(name))).await.map(drop)
+    async fn require_database(&mut self, name: &str) -> Result<()> {
+        let exists = self.has_database(name).await?;
+        exists.then_some(()).ok_or_else(|| Error::permanent(format!("the database {name:?} does not exist")))
     }
 
-    pub(super) async fn configure_user(&mut self, wish: &Wish, user: &User) -> Result<()> {
-        let account = account(&wish.name);
+    pub(super) async fn create_user(&mut self, name: &str, user: &User) -> Result<()> {
+        self.require_database(&user.database).await?;
+        self.client.run(format!("CREATE USER {} ACCOUNT LOCK", account(name))).await.map(drop)
+    }
+
+    pub(super) async fn configure_user(&mut self, context: Context<'_>, user: &User) -> Result<()> {
+        let desired = context.desired;
+        self.require_database(&user.database).await?;
+        let account = account(&desired.name);
         let routines = match user.access {
             Access::All => "",
             Access::Write => ", EXECUTE, SHOW VIEW",
             Access::Read => ", SHOW VIEW",
         };
         let (privileges, database) = (user.access.privileges(), identifier(&pattern(&user.database)));
-        let grant = format!("{}; GRANT {privileges}{routines} ON {database}.* TO {account}", marking(wish, &wish.mark));
+        let grant =
+            format!("{}; GRANT {privileges}{routines} ON {database}.* TO {account}", marking(desired, &desired.mark));
 
         // Revoking leaves the user without rights for a moment, so it is done only if there may be too many.
-        self.link.run(&grant).await?;
-        let grants = self.grants(&wish.name).await?;
+        self.client.run(&grant).await?;
+        let grants = self.grants(&desired.name).await?;
         let has_only_ours = grants.len() == 3
             && grants.iter().any(|grant| grant.starts_with("GRANT USAGE ON *.*"))
             && !grants.iter().any(|grant| grant.contains("WITH GRANT OPTION"));
         if !has_only_ours || user.access != Access::All {
-            self.link.run(format!("REVOKE ALL PRIVILEGES, GRANT OPTION FROM {account}; {grant}")).await?;
+            self.client.run(format!("REVOKE ALL PRIVILEGES, GRANT OPTION FROM {account}; {grant}")).await?;
+        }
+        if !has_only_ours {
+            // A session keeps its rights on the database that it is in.
+            let elsewhere = format!("{} AND NOT ({})", equals("user", &desired.name), equals("db", &user.database));
+            self.disconnect_on_all_nodes(context, &format!("{elsewhere} AND db IS NOT NULL")).await?;
         }
 
         let (login, limit) = (self.identified_by(&user.password), user.max_connections.unwrap_or(0));
-        self.link.run(format!("ALTER USER {account} {login} WITH MAX_USER_CONNECTIONS {limit} ACCOUNT UNLOCK")).await?;
+        self.client
+            .run(format!("ALTER USER {account} {login} WITH MAX_USER_CONNECTIONS {limit} ACCOUNT UNLOCK"))
+            .await?;
         Ok(())
     }
 
@@ -78,37 +98,47 @@ impl Mysql {
         }
     }
 
-    pub(super) async fn remove_user(&mut self, visit: Visit<'_>) -> Result<()> {
-        let name = &visit.wish.name;
+    pub(super) async fn remove_user(&mut self, context: Context<'_>, user: &User) -> Result<()> {
+        let name = &context.desired.name;
         let account = account(name);
         // Mixed case and a sign, for servers that insist on strong passwords.
         let unknown = self.identified_by(&format!("Aa0-{}", uuid::Uuid::new_v4().simple()));
-        self.link.run(format!("ALTER USER {account} {unknown} ACCOUNT LOCK")).await?;
-        self.disconnect(name).await?;
-        for (host, port) in self.other_nodes().await? {
-            let mut node = Self::open_node(visit, &host, port).await?;
-            node.disconnect(name).await?;
-            node.link.close().await;
-        }
+        self.client.run(format!("ALTER USER {account} {unknown} ACCOUNT LOCK")).await?;
+        self.disconnect_on_all_nodes(context, &equals("user", name)).await?;
 
+        // It has rights only in its own database, and a search of the others would be theirs to slow down.
         let definer = equals("definer", &format!("{name}@%"));
-        let definitions = ["views", "triggers", "routines", "events"]
-            .map(|table| format!("SELECT 1 FROM information_schema.{table} WHERE {definer}"));
-        let is_needed = self.link.finds(definitions.join(" UNION ")).await?;
-        let last = if is_needed { marking(visit.wish, RETIRED) } else { format!("DROP USER {account}") };
-        self.link.run(last).await.map(drop)
+        let definitions = [("views", "table"), ("triggers", "trigger"), ("routines", "routine"), ("events", "event")];
+        let definitions = definitions.map(|(table, noun)| {
+            let home = text(&user.database);
+            format!("SELECT 1 FROM information_schema.{table} WHERE {noun}_schema = {home} AND {definer}")
+        });
+        let is_needed = self.client.finds(definitions.join(" UNION ")).await?;
+        let last = if is_needed { marking(context.desired, RETIRED) } else { format!("DROP USER {account}") };
+        self.client.run(last).await.map(drop)
     }
 
-    async fn disconnect(&mut self, name: &str) -> Result<()> {
-        // On Galera, the first query waits until this node has locked the account too.
+    async fn disconnect_on_all_nodes(&mut self, context: Context<'_>, condition: &str) -> Result<()> {
+        self.disconnect(condition).await?;
+        for (host, port) in self.other_nodes().await? {
+            let mut node = Self::open_node(context, &host, port).await?;
+            node.disconnect(condition).await?;
+            node.client.close().await;
+        }
+        Ok(())
+    }
+
+    /// Ends the sessions that meet a condition on the process list.
+    pub(super) async fn disconnect(&mut self, condition: &str) -> Result<()> {
+        // On Galera, the first query waits until this node has caught up. The server's own threads cannot be ended.
         let query = format!(
-            "SELECT 1 FROM mysql.db LIMIT 0; SELECT id FROM information_schema.processlist WHERE {}",
-            equals("user", name)
+            "SELECT 1 FROM mysql.db LIMIT 0; SELECT id FROM information_schema.processlist
+             WHERE {condition} AND id <> CONNECTION_ID() AND user <> 'system user'"
         );
-        for id in self.link.column(query).await?.iter().filter_map(|id| id.parse::<u64>().ok()) {
-            match self.link.try_run(format!("KILL CONNECTION {id}")).await {
+        for id in self.client.column(query).await?.iter().filter_map(|id| id.parse::<u64>().ok()) {
+            match self.client.try_run(format!("KILL CONNECTION {id}")).await {
                 Err(error) if mysql_error_number(&error) != Some(NO_SUCH_CONNECTION) => {
-                    return Err(self.link.explain(error));
+                    return Err(self.client.explain(error));
                 }
                 _ => {}
             }
@@ -122,7 +152,7 @@ impl Mysql {
             return Ok(Vec::new());
         }
         let query = "SHOW STATUS WHERE variable_name IN ('wsrep_incoming_addresses', 'wsrep_local_index')";
-        let status = self.link.run(query).await?;
+        let status = self.client.run(query).await?;
         let value = |name| status.iter().find(|row| row[0] == name).map_or("", |row| &row[1]);
         Ok(others(value("wsrep_incoming_addresses"), value("wsrep_local_index").parse().ok()))
     }
@@ -133,8 +163,8 @@ impl Mysql {
              AND user IN (SELECT user FROM mysql.db WHERE host = '%' AND db = '{RETIRED}')",
             text(&pattern(database))
         );
-        for name in self.link.column(query).await? {
-            self.link.run(format!("DROP USER IF EXISTS {}", account(&name))).await?;
+        for name in self.client.column(query).await? {
+            self.client.run(format!("DROP USER IF EXISTS {}", account(&name))).await?;
         }
         Ok(())
     }
@@ -144,8 +174,8 @@ fn account(name: &str) -> String {
     format!("{}@'%'", identifier(name))
 }
 
-fn marking(wish: &Wish, mark: &str) -> String {
-    format!("GRANT SHOW VIEW ON {}.* TO {}", identifier(mark), account(&wish.name))
+fn marking(desired: &Desired, mark: &str) -> String {
+    format!("GRANT SHOW VIEW ON {}.* TO {}", identifier(mark), account(&desired.name))
 }
 
 /// GRANT reads a database's name as a LIKE pattern.

@@ -2,10 +2,10 @@
 
 use sutler_compositions::provider::{Error, OWNER_LABEL, Result};
 
-use super::{Postgres, claim, identifier, owner_of, text};
+use super::{Postgres, identifier, mark_role, owner_of, terminate, text};
 use crate::sql::{
     Dialect,
-    link::{Rows, Visit},
+    client::{Context, Rows},
     spec::Database,
 };
 
@@ -19,38 +19,38 @@ impl Postgres {
             text(&owner_of(name)),
             text(name)
         );
-        self.link.run(query).await
+        self.client.run(query).await
     }
 
-    async fn make_owner(&mut self, visit: Visit<'_>) -> Result<String> {
-        let Visit { wish, request, .. } = visit;
-        let owner = owner_of(&wish.name);
-        let create = match self.comment_on(&owner).await? {
+    async fn make_owner(&mut self, context: Context<'_>) -> Result<String> {
+        let Context { desired, request, .. } = context;
+        let owner = owner_of(&desired.name);
+        let is_ours = |mark: &str| mark == desired.mark || request.permits.adopt && mark.starts_with(OWNER_LABEL);
+        let taken = |why: &str| Error::permanent(format!("the role {owner:?} already exists and {why}"));
+        let create = match self.role(&owner).await? {
             None => format!("CREATE ROLE {} NOLOGIN;", identifier(&owner)),
-            Some(mark) if mark == wish.mark || request.permits.adopt && mark.starts_with(OWNER_LABEL) => String::new(),
-            Some(_) => {
-                let message = format!("the role {owner:?} already exists and does not belong to this instance");
-                return Err(Error::permanent(message));
-            }
+            Some(role) if !is_ours(&role.comment) => return Err(taken("does not belong to this instance")),
+            Some(role) if !role.is_owner => return Err(taken("is a user; give the database another name")),
+            Some(_) => String::new(),
         };
-        self.link.run(create + &claim(&owner, &wish.mark)).await?;
+        self.client.run(create + &mark_role(&owner, &desired.mark)).await?;
         Ok(identifier(&owner))
     }
 
-    pub(super) async fn create_database(&mut self, visit: Visit<'_>, database: &Database) -> Result<()> {
-        let owner = self.make_owner(visit).await?;
+    pub(super) async fn create_database(&mut self, context: Context<'_>, database: &Database) -> Result<()> {
+        let owner = self.make_owner(context).await?;
         let encoding = text(database.encoding.as_deref().unwrap_or("UTF8"));
         let locale = database.collation.as_deref().map(|name| format!("LOCALE {}", text(name))).unwrap_or_default();
         // Closed at first, because everyone may connect to a new database.
         let statement = format!(
             "CREATE DATABASE {} OWNER {owner} TEMPLATE template0 ENCODING {encoding} {locale} ALLOW_CONNECTIONS false",
-            identifier(&visit.wish.name)
+            identifier(&context.desired.name)
         );
-        self.link.run(statement).await.map(drop)
+        self.client.run(statement).await.map(drop)
     }
 
-    pub(super) async fn configure_database(&mut self, visit: Visit<'_>, database: &Database) -> Result<()> {
-        let name = &visit.wish.name;
+    pub(super) async fn configure_database(&mut self, context: Context<'_>, database: &Database) -> Result<()> {
+        let name = &context.desired.name;
         let given = |value: &Option<String>| value.as_deref().map_or("NULL".to_owned(), text);
         let query = format!(
             "SELECT pg_get_userbyid(datdba), encoding <> pg_char_to_encoding({}) OR datcollate <> {}
@@ -59,38 +59,52 @@ impl Postgres {
             given(&database.collation),
             text(name)
         );
-        let Some(row) = self.link.run(query).await?.pop() else { return Ok(()) };
+        let Some(row) = self.client.run(query).await?.pop() else { return Ok(()) };
         if row[1] == "t" {
             return Err(Error::permanent("PostgreSQL cannot change the encoding or collation of a database"));
         } else if row[0] == owner_of(name) {
-            self.make_owner(visit).await?;
+            self.make_owner(context).await?;
         } else {
-            self.take_over(visit, &row[0]).await?;
+            self.take_over(context, &row[0]).await?;
         }
         let database = identifier(name);
         let open =
             format!("REVOKE ALL ON DATABASE {database} FROM PUBLIC; ALTER DATABASE {database} ALLOW_CONNECTIONS true");
-        self.link.run(open).await.map(drop)
+        self.client.run(open).await.map(drop)
+    }
+
+    /// First undoes all by which its users can keep it from being dropped.
+    pub(super) async fn remove_database(&mut self, context: Context<'_>) -> Result<()> {
+        let name = &context.desired.name;
+        let database = identifier(name);
+        let sessions = terminate(&format!("datname = {} AND pg_has_role(usesysid, 'USAGE')", text(name)));
+        let reset = format!(
+            "{sessions}; ALTER DATABASE {database} IS_TEMPLATE false ALLOW_CONNECTIONS true CONNECTION LIMIT -1;
+             ALTER DATABASE {database} RESET ALL"
+        );
+        self.client.run(reset).await?;
+        self.roll_back_prepared(context, &format!("database = {}", text(name))).await?;
+        self.client.run(format!("DROP DATABASE {database} WITH (FORCE)")).await.map(drop)
     }
 
     /// Moves a database and its contents to our role, of which the old owner becomes a member and so keeps working.
-    async fn take_over(&mut self, visit: Visit<'_>, old_owner: &str) -> Result<()> {
-        let name = &visit.wish.name;
+    async fn take_over(&mut self, context: Context<'_>, old_owner: &str) -> Result<()> {
+        let name = &context.desired.name;
         // REASSIGN OWNED would move those other databases too.
         let others = format!(
             "SELECT 1 FROM pg_database WHERE pg_get_userbyid(datdba) = {} AND datname <> {}",
             text(old_owner),
             text(name)
         );
-        if old_owner == Self::admin(visit.wish) || self.link.finds(others).await? {
+        if old_owner == Self::admin(context.desired) || self.client.finds(others).await? {
             return Err(Error::permanent(format!(
                 "to adopt {}, first give it and its tables to a role that owns no other database and is not the \
                  administrator",
-                visit.wish.title()
+                context.desired.title()
             )));
         }
-        let (old, new) = (identifier(old_owner), self.make_owner(visit).await?);
-        self.link.run(format!("GRANT {new} TO {old}; GRANT {old} TO CURRENT_USER")).await?;
-        Self::run_inside(visit, name, format!("REASSIGN OWNED BY {old} TO {new}")).await
+        let (old, new) = (identifier(old_owner), self.make_owner(context).await?);
+        self.client.run(format!("GRANT {new} TO {old}; GRANT {old} TO CURRENT_USER")).await?;
+        Self::run_inside(context, name, format!("REASSIGN OWNED BY {old} TO {new}")).await
     }
 }

@@ -4,79 +4,97 @@
 //! creates belongs to all. Roles carry the mark as their comment, which their members cannot change.
 
 mod database;
+mod prepared;
+mod retire;
 mod scram;
 mod user;
+
+use std::time::Duration;
 
 use async_trait::async_trait;
 use sutler_compositions::provider::{Error, OWNER_LABEL, Result};
 
 use super::{
     Dialect,
-    link::{Link, Rows, Visit},
-    spec::Thing,
-    verdict::{Found, Marking},
+    client::{Client, Context, Rows, has_sql_state},
+    spec::{Desired, Object},
+    state::{Found, Marking},
 };
 
 /// The server cuts longer names short without an error.
 const NAME_LIMIT: usize = 63;
 const OWNER_SUFFIX: &str = "_owner";
+const INSUFFICIENT_PRIVILEGE: &str = "42501";
+const LOCK_NOT_AVAILABLE: &str = "55P03";
+/// For a statement that has another way to go if a tenant holds the lock.
+const BRIEF_LOCK_WAIT: &str = "SET LOCAL lock_timeout = '2s'";
+
+/// A role as the server has it.
+struct Role {
+    comment: String,
+    /// It is a database's owner role, and so never a user, although the two bear the same mark.
+    is_owner: bool,
+    owns_database: bool,
+}
 
 pub struct Postgres {
-    link: Link,
+    client: Client,
 }
 
 impl Postgres {
-    async fn open_database(visit: Visit<'_>, database: &str) -> Result<Self> {
-        let mut link = Link::postgres(visit, Self::admin(visit.wish), database).await?;
+    async fn open_database(context: Context<'_>, database: &str) -> Result<Self> {
+        let mut client = Client::postgres(context, Self::admin(context.desired), database).await?;
         // A database's users choose its default settings, and must not steer the administrator with them.
-        link.run(
-            "SET ROLE NONE; SET search_path = pg_catalog, pg_temp; SET default_transaction_read_only = off;
-             SET statement_timeout = 0; SET lock_timeout = '20s'",
-        )
-        .await?;
-        Ok(Self { link })
+        client
+            .run(
+                "SET ROLE NONE; SET search_path = pg_catalog, pg_temp; SET default_transaction_read_only = off;
+             SET statement_timeout = 0; SET idle_in_transaction_session_timeout = 0; SET lock_timeout = '20s'",
+            )
+            .await?;
+        Ok(Self { client })
     }
 
     /// Several statements at once are one transaction.
-    async fn run_inside(visit: Visit<'_>, database: &str, sql: String) -> Result<()> {
-        let mut inside = Self::open_database(visit, database).await?;
-        let result = inside.link.run(sql).await;
+    async fn run_inside(context: Context<'_>, database: &str, sql: String) -> Result<()> {
+        let mut inside = Self::open_database(context, database).await?;
+        let result = inside.client.run(sql).await;
         inside.close().await;
         result.map(drop)
     }
 
-    /// None if there is no such role.
-    async fn comment_on(&mut self, role: &str) -> Result<Option<String>> {
-        let query = format!("SELECT shobj_description(oid, 'pg_authid') FROM pg_roles WHERE rolname = {}", text(role));
-        Ok(self.link.column(query).await?.pop())
-    }
-
-    /// Hands what the role owns in `home` to that database's owner. Elsewhere it drops the role's rights and
-    /// trinkets, but where the role owns tables it touches nothing, and the server then refuses to drop the role.
-    async fn drop_role(&mut self, visit: Visit<'_>, name: &str, home: Option<&str>) -> Result<()> {
-        let role = identifier(name);
+    /// Sutler gives each user an expiry time, and an owner role none. That tells them apart while no database does.
+    async fn role(&mut self, name: &str) -> Result<Option<Role>> {
         let query = format!(
-            "SELECT datname, bool_or(deptype = 'o' AND classid = 'pg_class'::regclass)
-             FROM pg_shdepend JOIN pg_database d ON d.oid = dbid JOIN pg_roles r ON r.oid = refobjid
-             WHERE rolname = {} GROUP BY datname",
+            "SELECT shobj_description(oid, 'pg_authid'),
+                    EXISTS (SELECT FROM pg_database WHERE datdba = r.oid AND datname || '{OWNER_SUFFIX}' = rolname),
+                    NOT rolcanlogin AND coalesce(rolvaliduntil, '-infinity') = '-infinity'
+             FROM pg_roles r WHERE rolname = {}",
             text(name)
         );
-        let mut disowned_shared = false;
-        for row in self.link.run(query).await? {
-            let (database, owns_tables) = (row[0].as_str(), row[1] == "t");
-            let sql = if home == Some(database) {
-                format!("REASSIGN OWNED BY {role} TO {}; DROP OWNED BY {role}", identifier(&owner_of(database)))
-            } else if owns_tables {
-                let message = format!("the role {name:?} owns tables in the database {database:?}; move or drop them");
-                return Err(Error::permanent(message));
-            } else {
-                format!("DROP OWNED BY {role}")
-            };
-            Self::run_inside(visit, database, sql).await?;
-            disowned_shared = true;
+        Ok(self.client.run(query).await?.pop().map(|row| {
+            let owns_database = row[1] == "t";
+            let is_owner = owns_database || (name.ends_with(OWNER_SUFFIX) && row[2] == "t");
+            Role { comment: row[0].clone(), is_owner, owns_database }
+        }))
+    }
+
+    /// Ends the sessions that meet a condition on `pg_stat_activity`, and waits until they are gone.
+    async fn disconnect(&mut self, condition: &str) -> Result<()> {
+        while self.client.finds(terminate(condition)).await? {
+            tokio::time::sleep(Duration::from_millis(20)).await;
         }
-        let disown = if disowned_shared { String::new() } else { format!("DROP OWNED BY {role};") };
-        self.link.run(format!("{disown} DROP ROLE {role}")).await.map(drop)
+        Ok(())
+    }
+
+    /// Some servers keep their system identifier from the administrator. All tell when they started.
+    async fn server_ids(&mut self) -> Result<Vec<String>> {
+        let mut ids = self.client.column("SELECT extract(epoch FROM pg_postmaster_start_time())").await?;
+        match self.client.try_run("SELECT system_identifier FROM pg_control_system()").await {
+            Ok(rows) => ids.extend(rows.concat()),
+            Err(error) if has_sql_state(&error, INSUFFICIENT_PRIVILEGE) => {}
+            Err(error) => return Err(self.client.explain(error)),
+        }
+        Ok(ids)
     }
 }
 
@@ -85,58 +103,99 @@ impl Dialect for Postgres {
     const KIND: &str = "postgres";
     const ADMIN: &str = "postgres";
 
-    async fn open(visit: Visit<'_>) -> Result<Self> {
-        let wish = visit.wish;
-        let limit = if wish.holds_data() { NAME_LIMIT - OWNER_SUFFIX.len() } else { NAME_LIMIT };
-        if wish.name.len() > limit {
-            return Err(Error::permanent(format!("the name {:?} is longer than {limit} bytes", wish.name)));
+    async fn open(context: Context<'_>) -> Result<Self> {
+        let desired = context.desired;
+        let limit = if desired.holds_data() { NAME_LIMIT - OWNER_SUFFIX.len() } else { NAME_LIMIT };
+        if desired.name.len() > limit {
+            return Err(Error::permanent(format!("the name {:?} is longer than {limit} bytes", desired.name)));
         }
-        Self::open_database(visit, wish.login_database.as_deref().unwrap_or("postgres")).await
+        Self::open_database(context, desired.login_database.as_deref().unwrap_or("postgres")).await
     }
 
-    async fn find(&mut self, visit: Visit<'_>) -> Result<Option<Found>> {
-        let mut settings: Rows = match &visit.wish.thing {
-            Thing::Database(_) => self.describe_database(&visit.wish.name).await?,
-            Thing::User(_) => self.describe_user(&visit.wish.name).await?,
+    async fn find(&mut self, context: Context<'_>) -> Result<Option<Found>> {
+        let mut settings: Rows = match &context.desired.object {
+            Object::Database(_) => self.describe_database(&context.desired.name).await?,
+            Object::User(_) => self.describe_user(&context.desired.name).await?,
         };
         let Some(comment) = settings.first_mut().and_then(Vec::pop) else { return Ok(None) };
         let mark = comment.starts_with(OWNER_LABEL).then_some(comment);
-        Ok(Some(Found { mark, marking: Marking::AtCreation, settings }))
+        let lacks_access = match context.desired.home().filter(|_| !context.request.policy.observe) {
+            Some(home) => self.lacks_access(&context.desired.name, home).await?,
+            None => false,
+        };
+        Ok(Some(Found { mark, marking: Marking::AtCreation, settings, lacks_access }))
     }
 
-    async fn create(&mut self, visit: Visit<'_>) -> Result<()> {
-        match &visit.wish.thing {
-            Thing::Database(database) => self.create_database(visit, database).await,
-            Thing::User(user) => self.create_user(visit.wish, user).await,
-        }
-    }
-
-    async fn configure(&mut self, visit: Visit<'_>) -> Result<()> {
-        match &visit.wish.thing {
-            Thing::Database(database) => self.configure_database(visit, database).await,
-            Thing::User(user) => self.configure_user(visit, user).await,
-        }
-    }
-
-    async fn remove(&mut self, visit: Visit<'_>) -> Result<()> {
-        match &visit.wish.thing {
-            Thing::Database(_) => {
-                self.link.run(format!("DROP DATABASE {} WITH (FORCE)", identifier(&visit.wish.name))).await.map(drop)
-            }
-            Thing::User(user) => self.remove_user(visit, user).await,
-        }
-    }
-
-    async fn tidy(&mut self, visit: Visit<'_>) -> Result<()> {
-        let owner = owner_of(&visit.wish.name);
-        if visit.wish.holds_data() && self.comment_on(&owner).await?.as_ref() == Some(&visit.wish.mark) {
-            self.drop_role(visit, &owner, None).await?;
+    async fn check_name(&mut self, desired: &Desired) -> Result<()> {
+        if desired.home().is_some() && self.role(&desired.name).await?.is_some_and(|role| role.is_owner) {
+            let name = &desired.name;
+            return Err(Error::permanent(format!(
+                "{name:?} is the role that owns a database; give the user another name"
+            )));
         }
         Ok(())
     }
 
+    async fn has_database(&mut self, name: &str) -> Result<bool> {
+        self.client.finds(format!("SELECT 1 FROM pg_database WHERE datname = {}", text(name))).await
+    }
+
+    /// The oids tell servers apart that began as copies of one another.
+    async fn uids(&mut self, desired: &Desired) -> Result<Vec<String>> {
+        let role = |name: &str| {
+            format!("SELECT 'role/' || oid || '/' || rolname FROM pg_roles WHERE rolname = {}", text(name))
+        };
+        let query = match &desired.object {
+            Object::Database(_) => format!(
+                "SELECT 'database/' || oid || '/' || datname FROM pg_database WHERE datname = {} UNION ALL {}",
+                text(&desired.name),
+                role(&owner_of(&desired.name))
+            ),
+            // The role is the database's. Deleting such a user takes away only the login.
+            Object::User(_) if self.role(&desired.name).await?.is_some_and(|role| role.is_owner) => {
+                return Ok(Vec::new());
+            }
+            Object::User(_) => role(&desired.name),
+        };
+        let (objects, servers) = (self.client.column(query).await?, self.server_ids().await?);
+        Ok(servers.iter().flat_map(|id| objects.iter().map(move |object| format!("postgres/{id}/{object}"))).collect())
+    }
+
+    async fn create(&mut self, context: Context<'_>) -> Result<()> {
+        match &context.desired.object {
+            Object::Database(database) => self.create_database(context, database).await,
+            Object::User(user) => self.create_user(context.desired, user).await,
+        }
+    }
+
+    async fn configure(&mut self, context: Context<'_>) -> Result<()> {
+        match &context.desired.object {
+            Object::Database(database) => self.configure_database(context, database).await,
+            Object::User(user) => self.configure_user(context, user).await,
+        }
+    }
+
+    async fn remove(&mut self, context: Context<'_>) -> Result<()> {
+        match &context.desired.object {
+            Object::Database(_) => self.remove_database(context).await,
+            Object::User(user) => self.remove_user(context, user).await,
+        }
+    }
+
+    async fn clean_up(&mut self, context: Context<'_>) -> Result<()> {
+        let desired = context.desired;
+        let owner = owner_of(&desired.name);
+        let is_left_over = |role: Role| role.comment == desired.mark && role.is_owner && !role.owns_database;
+        match desired.home() {
+            Some(home) => self.hand_over_retired(context, home).await?,
+            None if self.role(&owner).await?.is_some_and(is_left_over) => self.retire(&owner, &desired.name).await?,
+            None => {}
+        }
+        self.drop_retired().await
+    }
+
     async fn close(self) {
-        self.link.close().await;
+        self.client.close().await;
     }
 }
 
@@ -145,9 +204,13 @@ fn owner_of(database: &str) -> String {
 }
 
 /// Marks a role, and lets the administrator act for it.
-fn claim(role: &str, mark: &str) -> String {
+fn mark_role(role: &str, mark: &str) -> String {
     let role = identifier(role);
     format!("COMMENT ON ROLE {role} IS {}; GRANT {role} TO CURRENT_USER", text(mark))
+}
+
+fn terminate(condition: &str) -> String {
+    format!("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND {condition}")
 }
 
 fn identifier(name: &str) -> String {

@@ -1,14 +1,16 @@
 //! A role that logs in.
 
-use std::time::Duration;
-
 use sutler_compositions::provider::{Error, OWNER_LABEL, Result};
 
-use super::{Postgres, claim, identifier, owner_of, scram, text};
+use super::retire::{OWNS_SHARED_OBJECTS, hand_over};
+use super::{
+    BRIEF_LOCK_WAIT, LOCK_NOT_AVAILABLE, OWNER_SUFFIX, Postgres, Role, identifier, mark_role, owner_of, scram,
+    terminate, text,
+};
 use crate::sql::{
     Dialect,
-    link::{Rows, Visit},
-    spec::{Access, User, Wish},
+    client::{Context, Rows, has_sql_state},
+    spec::{Access, Desired, User},
 };
 
 const MEMBERSHIPS: &str = "SELECT pg_get_userbyid(roleid) FROM pg_auth_members WHERE pg_get_userbyid(member) =";
@@ -24,12 +26,22 @@ impl Postgres {
                     shobj_description(oid, 'pg_authid')
              FROM pg_roles r WHERE rolname = {name}"
         );
-        let mut rows = self.link.run(query).await?;
+        let mut rows = self.client.run(query).await?;
         // Only a superuser can see that a password has changed.
         if rows.first().is_some_and(|row| row[0] == "t") {
-            rows.push(self.link.column(format!("SELECT rolpassword FROM pg_authid WHERE rolname = {name}")).await?);
+            rows.push(self.client.column(format!("SELECT rolpassword FROM pg_authid WHERE rolname = {name}")).await?);
         }
         Ok(rows)
+    }
+
+    pub(super) async fn lacks_access(&mut self, name: &str, home: &str) -> Result<bool> {
+        let query = format!(
+            "SELECT 1 FROM pg_database d, pg_roles r
+             WHERE datname = {} AND rolname = {} AND has_database_privilege(r.oid, d.oid, 'CONNECT')",
+            text(home),
+            text(name)
+        );
+        Ok(!self.client.finds(query).await?)
     }
 
     /// Acting as the owner of any other database might give a user the rights of an administrator.
@@ -41,27 +53,29 @@ impl Postgres {
         }
     }
 
-    pub(super) async fn create_user(&mut self, wish: &Wish, user: &User) -> Result<()> {
+    pub(super) async fn create_user(&mut self, desired: &Desired, user: &User) -> Result<()> {
         self.require_managed(&user.database).await?;
-        let create = format!("CREATE ROLE {} NOLOGIN; {}", identifier(&wish.name), claim(&wish.name, &wish.mark));
-        self.link.run(create).await.map(drop)
+        let (role, mark) = (identifier(&desired.name), mark_role(&desired.name, &desired.mark));
+        let create = format!("CREATE ROLE {role} NOLOGIN VALID UNTIL 'infinity'; {mark}");
+        self.client.run(create).await.map(drop)
     }
 
-    pub(super) async fn configure_user(&mut self, visit: Visit<'_>, user: &User) -> Result<()> {
-        let wish = visit.wish;
+    pub(super) async fn configure_user(&mut self, context: Context<'_>, user: &User) -> Result<()> {
+        let desired = context.desired;
         self.require_managed(&user.database).await?;
-        let (role, database) = (identifier(&wish.name), identifier(&user.database));
+        self.leave_former_homes(context, user).await?;
+        let (role, database) = (identifier(&desired.name), identifier(&user.database));
         let owner = identifier(&owner_of(&user.database));
 
-        let mut statements = vec![claim(&wish.name, &wish.mark)];
-        for group in self.link.column(format!("{MEMBERSHIPS} {}", text(&wish.name))).await? {
+        let mut statements = vec![mark_role(&desired.name, &desired.mark)];
+        for group in self.client.column(format!("{MEMBERSHIPS} {}", text(&desired.name))).await? {
             statements.push(format!("REVOKE {} FROM {role}", identifier(&group)));
         }
         if user.access == Access::All {
             statements.push(format!("GRANT {owner} TO {role}"));
             statements.push(format!("ALTER ROLE {role} IN DATABASE {database} SET role = {owner}"));
         } else {
-            Self::grant_on_contents(visit, user).await?;
+            Self::grant_on_contents(context, &user.database, user.access).await?;
             statements.push(format!("GRANT CONNECT ON DATABASE {database} TO {role}"));
             statements.push(format!("ALTER ROLE {role} IN DATABASE {database} RESET role"));
         }
@@ -70,16 +84,63 @@ impl Postgres {
             user.max_connections.map_or(-1, i64::from),
             text(&scram::verifier(&user.password))
         ));
-        self.link.run(statements.join(";")).await.map(drop)
+        self.client.run(statements.join(";")).await?;
+        self.hand_over_retired(context, &user.database).await
+    }
+
+    /// After `user.database` has changed. What it made in the old database stays there, with that one's owner. Any
+    /// tenant can grant it `CONNECT`, so that counts only on a database of the same instance as its new one.
+    async fn leave_former_homes(&mut self, context: Context<'_>, user: &User) -> Result<()> {
+        let name = &context.desired.name;
+        let query = format!(
+            "SELECT datname FROM pg_database d, pg_roles r, shobj_description(datdba, 'pg_authid') mark
+             WHERE rolname = {} AND datname <> {home} AND pg_get_userbyid(datdba) = datname || '{OWNER_SUFFIX}'
+             AND mark LIKE '{OWNER_LABEL}=%'
+             AND (EXISTS (SELECT FROM pg_db_role_setting WHERE setrole = r.oid AND setdatabase = d.oid)
+                  AND pg_has_role(r.oid, datdba, 'MEMBER')
+                  OR r.oid IN (SELECT grantee FROM aclexplode(datacl)) AND mark IN ({}, (
+                      SELECT shobj_description(datdba, 'pg_authid') FROM pg_database WHERE datname = {home})))",
+            text(name),
+            text(&context.desired.mark),
+            home = text(&user.database)
+        );
+        for former in self.client.column(query).await? {
+            let (role, owner) = (identifier(name), identifier(&owner_of(&former)));
+            let sessions = format!("usename = {} AND datname = {}", text(name), text(&former));
+            self.require_no_other_databases(name).await?;
+            self.disconnect(&sessions).await?;
+            let leave = format!(
+                "{}; REVOKE {owner} FROM {role}; ALTER ROLE {role} IN DATABASE {} RESET ALL",
+                hand_over(&role, &owner),
+                identifier(&former)
+            );
+            Self::run_inside(context, &former, leave).await?;
+            self.disconnect(&sessions).await?;
+        }
+        Ok(())
+    }
+
+    async fn require_no_other_databases(&mut self, name: &str) -> Result<()> {
+        let query = format!("SELECT 1 FROM pg_roles r WHERE rolname = {} AND {OWNS_SHARED_OBJECTS}", text(name));
+        if self.client.finds(query).await? {
+            return Err(Error::permanent(format!(
+                "the user {name:?} owns a database or tablespace, so it cannot move"
+            )));
+        }
+        Ok(())
     }
 
     /// Covers what the database's owner has now, and what it creates later.
-    async fn grant_on_contents(visit: Visit<'_>, user: &User) -> Result<()> {
-        let (role, owner) = (identifier(&visit.wish.name), identifier(&owner_of(&user.database)));
-        let on_sequences = if user.access == Access::Read { "SELECT" } else { "SELECT, USAGE" };
-        let mut inside = Self::open_database(visit, &user.database).await?;
+    async fn grant_on_contents(context: Context<'_>, database: &str, access: Access) -> Result<()> {
+        let (role, owner) = (identifier(&context.desired.name), identifier(&owner_of(database)));
+        let (on_schemas, on_sequences) = match access {
+            Access::All => ("ALL", "ALL"),
+            Access::Write => ("USAGE", "SELECT, USAGE"),
+            Access::Read => ("USAGE", "SELECT"),
+        };
+        let mut inside = Self::open_database(context, database).await?;
         // Only what the owner has: extensions may have added objects that belong to a superuser.
-        let owns = |column| format!("pg_has_role({}, {column}, 'USAGE')", text(&owner_of(&user.database)));
+        let owns = |column| format!("pg_has_role({}, {column}, 'USAGE')", text(&owner_of(database)));
         let query = format!(
             "SELECT 'SCHEMA', quote_ident(nspname) FROM pg_namespace WHERE {} AND nspname !~ '^pg_' UNION ALL
              SELECT CASE relkind WHEN 'S' THEN 'SEQUENCE' ELSE 'TABLE' END, oid::regclass::text FROM pg_class
@@ -87,11 +148,10 @@ impl Postgres {
             owns("nspowner"),
             owns("relowner")
         );
-        let objects = inside.link.run(query).await?;
+        let objects = inside.client.run(query).await?;
 
         let mut statements = vec![format!("SET LOCAL ROLE {owner}")];
-        for (class, privileges) in
-            [("SCHEMA", "USAGE"), ("TABLE", user.access.privileges()), ("SEQUENCE", on_sequences)]
+        for (class, privileges) in [("SCHEMA", on_schemas), ("TABLE", access.privileges()), ("SEQUENCE", on_sequences)]
         {
             let present = objects.iter().filter(|row| row[0] == class).map(|row| ("", row.join(" ")));
             for (prefix, target) in present.chain([("ALTER DEFAULT PRIVILEGES", format!("{class}S"))]) {
@@ -99,19 +159,39 @@ impl Postgres {
                 statements.push(format!("{prefix} GRANT {privileges} ON {target} TO {role}"));
             }
         }
-        let result = inside.link.run(statements.join(";")).await;
+        let result = inside.client.run(statements.join(";")).await;
         inside.close().await;
         result.map(drop)
     }
 
-    pub(super) async fn remove_user(&mut self, visit: Visit<'_>, user: &User) -> Result<()> {
-        let name = &visit.wish.name;
-        self.link.run(format!("ALTER ROLE {} NOLOGIN PASSWORD NULL", identifier(name))).await?;
-        let disconnect =
-            format!("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = {}", text(name));
-        while self.link.finds(&disconnect).await? {
-            tokio::time::sleep(Duration::from_millis(20)).await;
+    /// Needs nothing that another tenant can withhold. `clean_up` then drops the role, if that is possible.
+    pub(super) async fn remove_user(&mut self, context: Context<'_>, user: &User) -> Result<()> {
+        let name = &context.desired.name;
+        // Earlier versions could make a database's owner role a user as well. It loses only its login.
+        let Some(Role { is_owner, owns_database, .. }) = self.role(name).await? else { return Ok(()) };
+        let expiry = if is_owner { "VALID UNTIL '-infinity'" } else { "" };
+        let sessions = format!("usename = {}", text(name));
+        // A transaction in which it has changed its own password locks the role, so its sessions end first.
+        let lock_out = format!(
+            "{BRIEF_LOCK_WAIT}; {}; ALTER ROLE {} NOLOGIN PASSWORD NULL {expiry}",
+            terminate(&sessions),
+            identifier(name)
+        );
+        match self.client.try_run(&lock_out).await {
+            Ok(_) => {}
+            Err(error) if has_sql_state(&error, LOCK_NOT_AVAILABLE) => {
+                self.roll_back_role_changes(context, [name, &owner_of(&user.database)]).await?;
+                self.client.run(lock_out).await?;
+            }
+            Err(error) => return Err(self.client.explain(error)),
         }
-        self.drop_role(visit, name, Some(&user.database)).await
+        self.disconnect(&sessions).await?;
+        if !is_owner {
+            self.retire(name, &user.database).await?;
+        } else if owns_database && *name == owner_of(&user.database) {
+            // As a user, its rights on its own tables were cut down to `user.access`.
+            Self::grant_on_contents(context, &user.database, Access::All).await?;
+        }
+        Ok(())
     }
 }

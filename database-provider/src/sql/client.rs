@@ -12,35 +12,35 @@ use sutler_compositions::{
     provider::{Error, Request, Result},
 };
 
-use super::spec::Wish;
+use super::spec::Desired;
 
 /// NULL is the empty text.
 pub type Rows = Vec<Vec<String>>;
 
 /// One resource, and the way to its server.
 #[derive(Clone, Copy)]
-pub struct Visit<'a> {
-    pub wish: &'a Wish,
+pub struct Context<'a> {
+    pub desired: &'a Desired,
     pub request: &'a Request,
     pub router: &'a dyn Router,
 }
 
-pub struct Link {
-    client: Client,
+pub struct Client {
+    driver: Driver,
     host: String,
     _route: Route,
 }
 
-enum Client {
+enum Driver {
     Mysql(MySqlConnection),
     Postgres(PgConnection),
 }
 
-impl Link {
+impl Client {
     /// `host` is the server's own or that of another node of its cluster, which must show the server's certificate.
-    pub async fn mysql(visit: Visit<'_>, host: &str, port: u16, user: &str) -> Result<Self> {
-        let server = &visit.wish.server;
-        let route = visit.router.route(&visit.request.cluster, host, port).await?;
+    pub async fn mysql(context: Context<'_>, host: &str, port: u16, user: &str) -> Result<Self> {
+        let server = &context.desired.server;
+        let route = context.router.route(&context.request.cluster, host, port).await?;
         let mut options = MySqlConnectOptions::new()
             .host(&route.host)
             .port(route.port)
@@ -52,16 +52,16 @@ impl Link {
         if let Some(ca) = server.ca() {
             options = options.ssl_ca_from_pem(ca.into());
         }
-        if let Some(database) = &visit.wish.login_database {
+        if let Some(database) = &context.desired.login_database {
             options = options.database(database);
         }
-        let client = options.connect().await.map_err(|error| explain(host, error))?;
-        Ok(Self { client: Client::Mysql(client), host: host.to_owned(), _route: route })
+        let driver = options.connect().await.map_err(|error| explain(host, error))?;
+        Ok(Self { driver: Driver::Mysql(driver), host: host.to_owned(), _route: route })
     }
 
-    pub async fn postgres(visit: Visit<'_>, user: &str, database: &str) -> Result<Self> {
-        let server = &visit.wish.server;
-        let route = server.route(visit.router, visit.request, 5432).await?;
+    pub async fn postgres(context: Context<'_>, user: &str, database: &str) -> Result<Self> {
+        let server = &context.desired.server;
+        let route = server.route(context.router, context.request, 5432).await?;
         let mut options = PgConnectOptions::new_without_pgpass()
             .host(&route.host)
             .port(route.port)
@@ -77,8 +77,8 @@ impl Link {
         if let Some(ca) = server.ca() {
             options = options.ssl_root_cert_from_pem(ca.into());
         }
-        let client = options.connect().await.map_err(|error| explain(&server.host, error))?;
-        Ok(Self { client: Client::Postgres(client), host: server.host.clone(), _route: route })
+        let driver = options.connect().await.map_err(|error| explain(&server.host, error))?;
+        Ok(Self { driver: Driver::Postgres(driver), host: server.host.clone(), _route: route })
     }
 
     /// Runs one or more statements, in which the caller has quoted every name and text.
@@ -88,10 +88,15 @@ impl Link {
 
     pub async fn try_run(&mut self, sql: impl Into<String>) -> sqlx::Result<Rows> {
         let sql = sqlx::raw_sql(AssertSqlSafe(sql.into()));
-        match &mut self.client {
-            Client::Mysql(client) => texts(client.fetch_all(sql).await?),
-            Client::Postgres(client) => texts(client.fetch_all(sql).await?),
+        match &mut self.driver {
+            Driver::Mysql(driver) => texts(driver.fetch_all(sql).await?),
+            Driver::Postgres(driver) => texts(driver.fetch_all(sql).await?),
         }
+    }
+
+    /// The first column of the first row.
+    pub async fn value(&mut self, sql: impl Into<String>) -> Result<Option<String>> {
+        Ok(self.column(sql).await?.into_iter().next())
     }
 
     /// The first column of each row.
@@ -109,9 +114,9 @@ impl Link {
 
     /// Says goodbye, which keeps warnings out of the server's log.
     pub async fn close(self) {
-        let _ = match self.client {
-            Client::Mysql(client) => client.close().await,
-            Client::Postgres(client) => client.close().await,
+        let _ = match self.driver {
+            Driver::Mysql(driver) => driver.close().await,
+            Driver::Postgres(driver) => driver.close().await,
         };
     }
 }
@@ -123,6 +128,10 @@ where
 {
     let text = |row: &R, index| row.try_get_unchecked::<Option<String>, _>(index).map(Option::unwrap_or_default);
     rows.iter().map(|row| (0..row.len()).map(|index| text(row, index)).collect()).collect()
+}
+
+pub fn has_sql_state(error: &sqlx::Error, state: &str) -> bool {
+    error.as_database_error().and_then(|refusal| refusal.code()).is_some_and(|code| code == state)
 }
 
 pub fn mysql_error_number(error: &sqlx::Error) -> Option<u16> {

@@ -1,4 +1,4 @@
-//! Whose a thing is, and what it needs. No I/O.
+//! Whose a database or user is, and what state it is in. No I/O.
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -7,7 +7,7 @@ use sutler_compositions::{
     provider::{Error, Request, Result, State},
 };
 
-use super::{link::Rows, spec::Wish};
+use super::{client::Rows, spec::Desired};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -15,22 +15,25 @@ pub struct Memo {
     /// It was seen to be absent or ours, and is being written. Until that is done it may have no mark.
     pub intent: bool,
     pub made: bool,
-    /// Digests of the wish that was last applied, and of what the server showed right afterwards.
-    pub wish: String,
+    /// Digests of the spec that was last applied, and of what the server showed right afterwards.
+    #[serde(rename = "wish")]
+    pub applied: String,
     pub settings: String,
-    /// The last look found nothing to do, so the next one can wait.
+    /// The last check found nothing to do, so the next one can wait.
     pub settled: bool,
 }
 
-/// A thing of the wanted name on the server.
+/// A database or user of the wanted name on the server.
 pub struct Found {
     pub mark: Option<String>,
     pub marking: Marking,
     /// Everything about it that Sutler sets.
     pub settings: Rows,
+    /// It lacks a right that it needs, and that `settings` does not show.
+    pub lacks_access: bool,
 }
 
-/// When such a thing gets its mark.
+/// When such an object gets its mark.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Marking {
     AtCreation,
@@ -43,28 +46,28 @@ impl Found {
         digest::of_json(&json!([self.mark, self.settings]))
     }
 
-    pub fn is_ours(&self, wish: &Wish, memo: &Memo, request: &Request) -> bool {
+    pub fn is_ours(&self, desired: &Desired, memo: &Memo, request: &Request) -> bool {
         if let Some(mark) = &self.mark {
-            return *mark == wish.mark;
+            return *mark == desired.mark;
         }
         // A user may drop and create its own database, which loses the mark. No stranger picks a name with our slug.
-        let named_after_us = wish.name.contains(&request.owner);
+        let named_after_us = desired.name.contains(&request.owner);
         memo.intent && self.marking != Marking::AtCreation
             || memo.made && (named_after_us || self.marking == Marking::Never)
     }
 }
 
-pub fn judge(found: Option<&Found>, wish: &Wish, memo: &Memo, request: &Request) -> Result<State> {
-    let had_data = memo.made && wish.holds_data();
-    let title = wish.title();
+pub fn state_of(found: Option<&Found>, desired: &Desired, memo: &Memo, request: &Request) -> Result<State> {
+    let had_data = memo.made && desired.holds_data();
+    let title = desired.title();
     Ok(match found {
         None if had_data => State::Lost(format!("{title} has vanished")),
         None if memo.made => State::Drifted(format!("{title} was dropped")),
         None => State::Absent,
-        Some(found) if found.is_ours(wish, memo, request) => {
-            if memo.intent || memo.wish != wish.digest() {
+        Some(found) if found.is_ours(desired, memo, request) => {
+            if memo.intent || memo.applied != desired.digest() {
                 State::Outdated
-            } else if memo.settings != found.digest() {
+            } else if memo.settings != found.digest() || found.lacks_access {
                 State::Drifted(format!("{title} was changed"))
             } else {
                 State::Current

@@ -1,13 +1,11 @@
-//! Against real servers on loopback addresses.
-
-use std::{process::Stdio, sync::Arc};
+use std::{process::Stdio, time::Duration};
 
 use redis::{RedisResult, aio::MultiplexedConnection, cmd};
 use serde_json::{Value, json};
 use sutler_compositions::provider::{Request, State};
 use sutler_tests::{
     free_port,
-    provider::{DirectRouter, MemoryHost, apply, converge, destroy, observe, request},
+    provider::{MAIN, MemoryHost, Rig, request},
     wait::eventually,
 };
 use tempfile::TempDir;
@@ -16,8 +14,10 @@ use tokio::{
     process::{Child, Command},
 };
 
-use super::{CATCH_UP_DELAY, RedisUsers};
-use crate::certificate::Certificates;
+use crate::{provider, providers};
+
+/// A node that was down is tried again sooner than this, and a drift check comes later.
+const SOON: Duration = Duration::from_secs(60);
 
 struct Node {
     host: &'static str,
@@ -57,39 +57,34 @@ async fn run(connection: &mut MultiplexedConnection, command: &[&str]) -> RedisR
     cmd(command[0]).arg(&command[1..]).exec_async(connection).await
 }
 
-/// With no memory of earlier visits, as after a restart.
-fn provider() -> RedisUsers {
-    RedisUsers::new(Arc::new(DirectRouter))
-}
-
-fn with_passwords(request: &Request, passwords: &[&str]) -> Request {
-    let mut request = request.clone();
-    request.spec["passwords"] = json!(passwords);
-    request
+fn rig(spec: Value) -> Rig {
+    Rig::new("redis", spec, providers)
 }
 
 #[tokio::test]
 async fn a_user_is_made_repaired_and_deleted() {
-    let (node, host) = (Node::start("127.0.0.1", free_port(), "").await, MemoryHost::new());
+    let node = Node::start("127.0.0.1", free_port(), "").await;
     let password = "a b\r\n>\"c";
-    let request = request(json!({"server": node.server(), "passwords": [password]}));
-    assert_eq!(converge(&provider(), &request, &host).await.unwrap().readable["user"], request.name);
-    let mut connection = node.log_in(&request.name, password).await.unwrap();
+    let mut rig = rig(json!({"server": node.server(), "passwords": [password]}));
+    assert_eq!(rig.converge().await.unwrap().readable["user"], rig.name());
+    let name = rig.name();
+    let mut connection = node.log_in(&name, password).await.unwrap();
     run(&mut connection, &["SET", "a", "1"]).await.unwrap();
     assert_eq!(run(&mut connection, &["CONFIG", "GET", "dir"]).await.unwrap_err().code(), Some("NOPERM"));
 
-    for meddling in ["+@all", ">extra", "nopass", "off"] {
-        assert_eq!(observe(&provider(), &request, &host).await.unwrap().state, State::Current);
-        node.admin(&["ACL", "SETUSER", &request.name, meddling]).await;
-        assert!(matches!(observe(&provider(), &request, &host).await.unwrap().state, State::Drifted(_)), "{meddling}");
-        converge(&provider(), &request, &host).await.unwrap();
+    for change in ["+@all", ">extra", "nopass", "off"] {
+        rig.kill();
+        node.admin(&["ACL", "SETUSER", &name, change]).await;
+        rig.restart().await;
+        assert!(matches!(rig.next_state().await, State::Drifted(_)), "{change}");
+        rig.settled().await;
     }
-    assert!(node.log_in(&request.name, "extra").await.is_err());
+    assert!(node.log_in(&name, "extra").await.is_err());
 
-    let mut connection = node.log_in(&request.name, password).await.unwrap();
-    destroy(&provider(), &request, &host).await.unwrap();
+    let mut connection = node.log_in(&name, password).await.unwrap();
+    rig.destroy().await.unwrap();
     assert!(run(&mut connection, &["PING"]).await.is_err());
-    assert!(node.log_in(&request.name, password).await.is_err());
+    assert!(node.log_in(&name, password).await.is_err());
 }
 
 #[tokio::test]
@@ -103,13 +98,10 @@ async fn other_users_are_left_alone_and_bad_settings_are_named() {
         (json!({"rules": ["+nonsense"]}), "+nonsense"),
     ] {
         (spec["server"], spec["passwords"]) = (node.server(), json!(["new"]));
-        let (request, host) = (request(spec), MemoryHost::new());
-        let error = match observe(&provider(), &request, &host).await {
-            Ok(_) => apply(&provider(), &request, &host).await.err().unwrap(),
-            Err(error) => error,
-        };
-        assert!(error.permanent && error.message.contains(cause), "{error:?}");
-        destroy(&provider(), &request, &host).await.unwrap();
+        let mut rig = rig(spec);
+        let refusal = rig.refusal().await;
+        assert!(refusal.contains(cause), "{refusal}");
+        rig.destroy().await.unwrap();
     }
     node.log_in("default", "stale").await.unwrap();
     node.log_in("admin", "secret").await.unwrap();
@@ -117,37 +109,39 @@ async fn other_users_are_left_alone_and_bad_settings_are_named() {
 
 #[tokio::test]
 async fn passwords_change_while_a_replica_is_down_but_not_the_master() {
-    let (port, host, provider) = (free_port(), MemoryHost::new(), provider());
+    let port = free_port();
     let replica = |host| Node::start(host, port, "replicaof 127.0.0.1 1");
     let mut master = Node::start("127.0.0.1", port, "").await;
     let (second, mut third) = (replica("127.0.0.2").await, replica("127.0.0.3").await);
-    let request = request(json!({
+    let mut rig = rig(json!({
         "server": master.server(), "otherNodes": [second.host, third.host], "user": "default", "predefined": true,
     }));
 
-    converge(&provider, &with_passwords(&request, &["a"]), &host).await.unwrap();
+    rig.spec()["passwords"] = json!(["a"]);
+    rig.converge().await.unwrap();
     let mut connection = second.log_in("default", "a").await.unwrap();
-    converge(&provider, &with_passwords(&request, &["a", "b"]), &host).await.unwrap();
+    rig.spec()["passwords"] = json!(["a", "b"]);
+    rig.converge().await.unwrap();
     run(&mut connection, &["PING"]).await.expect("adding a password ends no connection");
 
     third.process.kill().await.unwrap();
-    let only_b = with_passwords(&request, &["b"]);
-    assert_eq!(apply(&provider, &only_b, &host).await.unwrap().recheck, Some(CATCH_UP_DELAY));
+    rig.spec()["passwords"] = json!(["b"]);
+    assert!(rig.converge().await.unwrap().recheck.unwrap() < SOON);
     assert!(run(&mut connection, &["PING"]).await.is_err());
     let third = replica("127.0.0.3").await;
-    assert!(converge(&provider, &only_b, &host).await.unwrap().recheck > Some(CATCH_UP_DELAY));
+    eventually("the replica has caught up", || async { rig.observation(MAIN).recheck > Some(SOON) }).await;
     for node in [&master, &second, &third] {
         node.log_in("default", "b").await.unwrap();
         assert!(node.log_in("default", "a").await.is_err() && node.log_in("default", "stale").await.is_err());
     }
 
     master.process.kill().await.unwrap();
-    assert_eq!(observe(&provider, &only_b, &host).await.unwrap().state, State::Current, "it answers from memory");
-    let none = with_passwords(&request, &[]);
-    let error = apply(&provider, &none, &host).await.err().unwrap();
-    assert!(!error.permanent && error.message.contains("127.0.0.1"), "{error:?}");
+    assert_eq!(rig.observe().await.unwrap().state, State::Current, "it answers from memory");
+    rig.spec()["passwords"] = json!([]);
+    rig.begin(&[]).await.unwrap();
+    eventually("it waits for a master", || async { rig.status().await.cause.contains("cannot reach 127.0.0.1") }).await;
     second.admin(&["REPLICAOF", "NO", "ONE"]).await;
-    apply(&provider, &none, &host).await.unwrap();
+    rig.finish().await.unwrap();
     assert!(second.log_in("default", "b").await.is_err() && second.log_in("default", "").await.is_err());
 }
 
@@ -155,7 +149,7 @@ async fn passwords_change_while_a_replica_is_down_but_not_the_master() {
 async fn tls_trusts_only_the_given_ca() {
     let issue = async || {
         let request = request(json!({"names": ["127.0.0.1"]}));
-        converge(&Certificates, &request, &MemoryHost::new()).await.unwrap().readable
+        provider("certificate").apply(&request, &MemoryHost::new()).await.unwrap().readable
     };
     let (own, foreign, folder, port) = (issue().await, issue().await, TempDir::new().unwrap(), free_port());
     let mut settings = format!("port 0\ntls-port {port}\ntls-auth-clients no\n");
@@ -168,9 +162,29 @@ async fn tls_trusts_only_the_given_ca() {
     let trusting = |issued: &Value| {
         let mut server = node.server();
         server["ca"] = issued["ca"].clone();
-        request(json!({"server": server, "passwords": ["a"]}))
+        json!({"server": server, "passwords": ["a"]})
     };
-    assert_eq!(converge(&provider(), &trusting(&own), &MemoryHost::new()).await.unwrap().state, State::Current);
-    let error = observe(&provider(), &trusting(&foreign), &MemoryHost::new()).await.err().unwrap();
+    rig(trusting(&own)).converge().await.unwrap();
+    let error = provider("redis").observe(&request(trusting(&foreign)), &MemoryHost::new()).await.err().unwrap();
     assert!(error.message.contains("certificate"), "{error:?}");
+}
+
+#[tokio::test]
+async fn uids_are_the_same_by_any_host_name_and_differ_for_another_server() {
+    let uids = async |request: &Request| provider("redis").uids(request, &MemoryHost::new()).await.unwrap();
+    for rights in ["+info", "-info"] {
+        let mut all = Vec::new();
+        for password in ["a", "b"] {
+            let node = Node::start("127.0.0.1", free_port(), "").await;
+            node.admin(&["ACL", "SETUSER", "admin", rights]).await;
+            let mut rig = rig(json!({"server": node.server(), "user": "same", "passwords": [password]}));
+            rig.converge().await.unwrap();
+            let mut renamed = rig.request(MAIN);
+            renamed.spec["server"]["host"] = "localhost".into();
+            assert_eq!(uids(&renamed).await, uids(&rig.request(MAIN)).await);
+            all.extend(uids(&renamed).await);
+            assert_eq!(uids(&Request { memo: Value::Null, ..renamed }).await, [""; 0], "it may be a stranger's");
+        }
+        assert!(all.len() == 2 && all[0] != all[1], "{all:?}");
+    }
 }
