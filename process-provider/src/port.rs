@@ -61,7 +61,7 @@ impl Ports {
         fs::read_link(self.link(port)).is_ok_and(|holder| holder == Path::new(&request.name))
     }
 
-    fn claim(&self, request: &Request, port: u16) -> Result<bool> {
+    fn reserve(&self, request: &Request, port: u16) -> Result<bool> {
         match create_private_dir(&self.links).and_then(|()| symlink(&request.name, self.link(port))) {
             Ok(()) => Ok(true),
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists && self.links.is_dir() => {
@@ -105,7 +105,7 @@ impl Provider for Ports {
         let mut stored = request.memo::<Option<Memo>>()?;
         loop {
             match stored {
-                Some(Memo { port, .. }) if self.claim(request, port)? => {
+                Some(Memo { port, .. }) if self.reserve(request, port)? => {
                     return Ok(observation(State::Current, Memo { port, given: true }));
                 }
                 Some(Memo { port, given: true }) => {

@@ -33,17 +33,17 @@ impl Tofu {
             host.checkpoint(memo.to_value()).await?;
             return Err(Error::permanent(format!("{loss}; `sutler repair` makes it again, empty")));
         }
-        plan.check(spec, request, &memo)?;
+        plan.check(spec, request, &memo.removable(spec, request, host))?;
 
         // Without a state there is none to go on from, even if the module makes nothing.
         if !plan.is_empty() || workspace.state().await?.is_none() {
-            if memo.applied.is_some() && !request.permits.rollback {
-                memo.added.clear();
+            if request.operating && !request.permits.rollback {
+                memo.added.extend(plan.additions());
             }
-            memo.added.extend(plan.additions());
+            memo.imported.extend(plan.imports.iter().cloned());
             let program = workspace.apply_program();
             let applied = self.change(&mut workspace, program, &plan, &mut memo, host).await;
-            applied.map_err(|error| recovery::with_doubts(error, &memo))?;
+            applied.map_err(|error| recovery::with_unrecorded(error, &memo))?;
         }
 
         let outputs = workspace.outputs().await?;
@@ -53,7 +53,7 @@ impl Tofu {
         memo.finding = None;
         // After a rollback the failed change may be tried again, with `imports` for what it left.
         if !request.permits.rollback {
-            memo.doubtful.clear();
+            memo.unrecorded.clear();
         }
         Ok(memo)
     }

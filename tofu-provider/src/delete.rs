@@ -29,7 +29,14 @@ impl Tofu {
         let mut workspace = Workspace::open(self, &spec, request, &mut memo, host).await?;
         recovery::adopt(&workspace, &spec, request, &mut memo, host).await?;
 
-        let addresses = workspace.addresses().await?;
+        let mut addresses = Vec::from_iter(workspace.addresses().await?);
+        if request.permits.rollback {
+            let found: Vec<_> = addresses.extract_if(.., |address| memo.imported.contains(address)).collect();
+            if !found.is_empty() {
+                workspace.run("state rm", &Vec::from_iter(found.iter().map(String::as_str))).await?;
+                save(workspace.state().await?, &memo, host).await?;
+            }
+        }
         if addresses.is_empty() {
             return Ok(());
         }

@@ -19,14 +19,25 @@ pub struct Memo {
     pub sensitive_outputs: Vec<String>,
     /// It uses remote modules, which each revision pins anew.
     pub downloads: bool,
-    /// What the latest change created, and a rollback may therefore remove.
+    /// What the latest change created, and its rollback may therefore remove.
     pub added: BTreeSet<String>,
+    /// `Fingerprint::inputs` before that change. Only a return to them is its rollback.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inputs_before: Option<String>,
+    /// That rollback has begun, so whatever else is applied next is another change.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub rolling_back: bool,
+    /// What was there before Sutler imported it. Deleting the resource in a rollback leaves it in place.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub imported: BTreeSet<String>,
     /// A run that may change things has begun, and its last state is not stored yet.
     pub running: Option<Running>,
     /// What an interrupted run set out to create. It may exist without being in the state.
-    pub doubtful: BTreeSet<String>,
+    #[serde(rename = "doubtful")]
+    pub unrecorded: BTreeSet<String>,
     /// What it set out to replace, if its last state is lost.
-    pub doubtful_replacements: BTreeSet<String>,
+    #[serde(rename = "doubtfulReplacements")]
+    pub unrecorded_replacements: BTreeSet<String>,
     /// That run's last state is lost, and nobody has been told yet.
     pub unreported: bool,
     pub finding: Option<Finding>,
@@ -71,6 +82,28 @@ impl Memo {
             inputs: digest::of_json(&json!([module, spec.version, spec.vars, request.labels])),
             context: digest::of_json(&json!([spec.env(), spec.providers, revision])),
         }
+    }
+
+    /// Called before each apply. Unless that goes on with the latest change or undoes it, what was added is final.
+    pub fn begin(&mut self, request: &Request) {
+        let goes_on = request.operating && self.applied.is_none() && !self.rolling_back;
+        if !request.permits.rollback && !goes_on {
+            self.added.clear();
+            if let Some(applied) = &self.applied {
+                self.inputs_before = Some(applied.inputs.clone());
+            }
+        }
+        self.rolling_back = request.permits.rollback;
+    }
+
+    /// What the request may remove because it undoes the change that added it.
+    pub fn removable(&self, spec: &Spec, request: &Request, host: &dyn Host) -> BTreeSet<String> {
+        let returns = match &self.inputs_before {
+            Some(before) => *before == self.fingerprint(spec, request, host).inputs,
+            // Earlier versions did not store them, but a change that is half done is still the latest.
+            None => self.applied.is_none(),
+        };
+        if request.permits.rollback && returns { self.added.clone() } else { BTreeSet::new() }
     }
 
     pub fn secrets(&self) -> Secrets {

@@ -50,6 +50,7 @@ pub struct Change {
     pub action: String,
     #[serde(default)]
     pub reason: String,
+    pub importing: Option<serde::de::IgnoredAny>,
 }
 
 #[derive(Deserialize)]

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use sutler_compositions::provider::{Action, Error, Request, Result};
 
 use crate::{
-    memo::{Finding, Memo},
+    memo::Finding,
     messages::{self, Message, listed},
     spec::Spec,
 };
@@ -15,6 +15,8 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// In the state, but no longer out there.
     vanished: BTreeSet<String>,
+    /// Out there, and brought into the state by an `import` block.
+    pub imports: BTreeSet<String>,
     /// Outputs change, or the state alone does.
     bookkeeping: bool,
 }
@@ -32,6 +34,9 @@ impl Plan {
         for message in messages::parse(stdout) {
             match message {
                 Message::PlannedChange { change } => {
+                    if change.importing.is_some() {
+                        plan.imports.insert(change.resource.addr.clone());
+                    }
                     let action = match change.action.as_str() {
                         "noop" | "read" => continue,
                         "move" | "import" | "remove" | "forget" => {
@@ -78,25 +83,24 @@ impl Plan {
         &self.addresses(Action::Create) - &self.vanished
     }
 
-    /// The steps that need `Permits::destroy`.
-    pub fn destructive<'a>(&'a self, spec: &Spec, request: &Request, memo: &Memo) -> Vec<&'a Step> {
-        let undone = |step: &Step| {
-            request.permits.rollback && step.action == Action::Delete && memo.added.contains(&step.address)
-        };
+    /// The steps that need `Permits::destroy`. `removable` is from `Memo::removable`.
+    pub fn destructive<'a>(&'a self, spec: &Spec, removable: &BTreeSet<String>) -> Vec<&'a Step> {
+        let undone = |step: &Step| step.action == Action::Delete && removable.contains(&step.address);
         let steps = self.steps.iter().filter(|step| matches!(step.action, Action::Delete | Action::Replace));
         steps.filter(|step| !step.tainted && !spec.is_disposable(&step.address) && !undone(step)).collect()
     }
 
-    /// Describes what may have held data, is gone, and would be made again empty.
+    /// Describes what may have held data, is gone, and would be made again empty. Where data may be
+    /// destroyed, its loss is mere drift.
     pub fn loss(&self, spec: &Spec, request: &Request) -> Option<String> {
         let remade = &self.addresses(Action::Create) & &self.vanished;
         let lost: Vec<_> = remade.iter().filter(|address| !spec.is_disposable(address)).collect();
-        (!lost.is_empty() && !request.policy.disposable).then(|| format!("{} no longer exists", listed(lost)))
+        (!lost.is_empty() && !request.permits.destroy).then(|| format!("{} no longer exists", listed(lost)))
     }
 
     /// Refuses to drop data without the permit.
-    pub fn check(&self, spec: &Spec, request: &Request, memo: &Memo) -> Result<()> {
-        let destructive = self.destructive(spec, request, memo);
+    pub fn check(&self, spec: &Spec, request: &Request, removable: &BTreeSet<String>) -> Result<()> {
+        let destructive = self.destructive(spec, removable);
         if !destructive.is_empty() && !request.permits.destroy {
             return Err(Error::permanent(format!(
                 "the change would {}, which may hold data; only the operator can allow that",

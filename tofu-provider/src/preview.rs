@@ -14,6 +14,7 @@ use crate::{memo::Memo, provider::Tofu, spec::Spec, workspace::Workspace};
 
 /// Differs from `MASK`, or the comparison of the two sides would find no change.
 const CHANGED_SECRET: &str = "(new secret)";
+/// Only for display: nothing may match on it.
 const UNKNOWN: &str = "(known later)";
 
 #[derive(Deserialize)]
@@ -62,15 +63,17 @@ impl Tofu {
         let sides: HashMap<&str, &Sides> =
             shown.resource_changes.iter().map(|resource| (resource.address.as_str(), &resource.change)).collect();
         let destructive: BTreeSet<&str> =
-            plan.destructive(spec, request, &memo).into_iter().map(|step| step.address.as_str()).collect();
+            plan.destructive(spec, &BTreeSet::new()).into_iter().map(|step| step.address.as_str()).collect();
         let changes = plan.steps.iter().map(|step| {
-            let (before, after) = sides.get(step.address.as_str()).map(|sides| sides.masked()).unwrap_or_default();
+            let sides = sides.get(step.address.as_str());
+            let (before, after) = sides.map(|sides| sides.masked()).unwrap_or_default();
+            let (before, after) = (secrets.mask(&before), secrets.mask(&after));
             InnerChange {
-                changed_secrets: Vec::new(),
                 name: step.address.clone(),
                 action: step.action,
-                before: secrets.mask(&before),
-                after: secrets.mask(&after),
+                changed_secrets: sides.map(|sides| sides.changed_secrets(&before)).unwrap_or_default(),
+                before,
+                after,
                 destructive: destructive.contains(step.address.as_str()),
             }
         });
@@ -93,18 +96,32 @@ impl Sides {
         mark_unknown(&mut after, &self.after_unknown);
         (before, after)
     }
+
+    /// Where `masked`, the first side as it is shown, hides a value that changes or goes.
+    fn changed_secrets(&self, masked: &Value) -> Vec<String> {
+        let mut changed = leaves(masked, &|_| true);
+        changed.retain(|pointer| {
+            let real = self.before.pointer(pointer);
+            real != masked.pointer(pointer) && real != self.after.pointer(pointer)
+        });
+        changed
+    }
 }
 
 /// The JSON pointers at which `marks` is `true`.
 fn marked(marks: &Value) -> Vec<String> {
-    let below = |key: String, marks| marked(marks).into_iter().map(move |rest| format!("/{key}{rest}"));
-    match marks {
-        Value::Bool(true) => vec![String::new()],
-        Value::Array(items) => items.iter().enumerate().flat_map(|(at, marks)| below(at.to_string(), marks)).collect(),
+    leaves(marks, &|mark| *mark == true)
+}
+
+/// The JSON pointers to the chosen values that are neither lists nor maps.
+fn leaves(value: &Value, is_chosen: &dyn Fn(&Value) -> bool) -> Vec<String> {
+    let below = |key: String, value| leaves(value, is_chosen).into_iter().map(move |rest| format!("/{key}{rest}"));
+    match value {
+        Value::Array(items) => items.iter().enumerate().flat_map(|(at, item)| below(at.to_string(), item)).collect(),
         Value::Object(map) => {
-            map.iter().flat_map(|(key, marks)| below(key.replace('~', "~0").replace('/', "~1"), marks)).collect()
+            map.iter().flat_map(|(key, value)| below(key.replace('~', "~0").replace('/', "~1"), value)).collect()
         }
-        _ => Vec::new(),
+        leaf => Vec::from_iter(is_chosen(leaf).then(String::new)),
     }
 }
 
@@ -145,6 +162,7 @@ mod tests {
         };
         let before = json!({"id": "1", "same": MASK, "tags": {"a/b": MASK}, "unset": null});
         let after = json!({"id": UNKNOWN, "same": MASK, "tags": {"a/b": CHANGED_SECRET}, "unset": null});
+        assert_eq!(sides.changed_secrets(&before), ["/tags/a~1b"]);
         assert_eq!(sides.masked(), (before, after));
     }
 }

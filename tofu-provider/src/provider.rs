@@ -126,6 +126,9 @@ impl Provider for Tofu {
             Some(Finding::Drifted(drift)) => State::Drifted(drift.clone()),
             _ => State::Current,
         };
+        if state != State::Current {
+            memo.begin(request);
+        }
         self.observation(state, &spec, request, &memo)
     }
 

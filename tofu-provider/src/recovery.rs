@@ -63,11 +63,11 @@ pub async fn collect(tofu: &Tofu, memo: &mut Memo, host: &dyn Host) -> Result<()
         tokio::time::sleep(LOCK_POLL).await;
     }
     // Even a gentle stop may cancel a call that the cloud then carries out.
-    memo.doubtful.extend(run.creates);
+    memo.unrecorded.extend(run.creates);
     // After a power cut, the folder may lack what was last written to it.
     if !ended_cleanly(&folder) || run.boot != boot_id() {
         memo.unreported = true;
-        memo.doubtful_replacements.extend(run.replaces);
+        memo.unrecorded_replacements.extend(run.replaces);
     }
     save(read_state(&folder).await?, memo, host).await?;
     if let Err(error) = tokio::fs::remove_dir_all(&folder).await {
@@ -77,7 +77,7 @@ pub async fn collect(tofu: &Tofu, memo: &mut Memo, host: &dyn Host) -> Result<()
 }
 
 /// Imports what an interrupted run may have left, as far as `imports` names it. If that run's last state is lost
-/// and doubts remain, fails once to say so.
+/// and something may still be unrecorded, fails once to say so.
 pub async fn adopt(
     workspace: &Workspace<'_>,
     spec: &Spec,
@@ -85,13 +85,13 @@ pub async fn adopt(
     memo: &mut Memo,
     host: &dyn Host,
 ) -> Result<()> {
-    if memo.doubtful.is_empty() && !memo.unreported && !request.permits.adopt {
+    if memo.unrecorded.is_empty() && !memo.unreported && !request.permits.adopt {
         return Ok(());
     }
     let known = workspace.addresses().await?;
-    memo.doubtful.retain(|address| !known.contains(address));
+    memo.unrecorded.retain(|address| !known.contains(address));
     for (address, id) in spec.imports.iter().filter(|(address, _)| !known.contains(*address)) {
-        if memo.doubtful.remove(address) || request.permits.adopt {
+        if memo.unrecorded.remove(address) || request.permits.adopt {
             match workspace.run("import", &["--", address, id]).await {
                 Err(error) if !NOTHING_TO_IMPORT.iter().any(|words| error.message.contains(words)) => {
                     return Err(error);
@@ -101,25 +101,25 @@ pub async fn adopt(
         }
     }
     // These are in the state either way, so nothing tells whether it has the old thing or the new.
-    memo.doubtful.append(&mut memo.doubtful_replacements);
-    let report = std::mem::take(&mut memo.unreported) && !memo.doubtful.is_empty();
+    memo.unrecorded.append(&mut memo.unrecorded_replacements);
+    let report = std::mem::take(&mut memo.unreported) && !memo.unrecorded.is_empty();
     save(workspace.state().await?, memo, host).await?;
     if report {
-        let error = with_doubts(Error::permanent("OpenTofu was cut off before its last state was stored"), memo);
+        let error = with_unrecorded(Error::permanent("OpenTofu was cut off before its last state was stored"), memo);
         tracing::warn!(resource = request.name, "{error}");
         return Err(error);
     }
     Ok(())
 }
 
-pub fn with_doubts(error: Error, memo: &Memo) -> Error {
-    if memo.doubtful.is_empty() {
+pub fn with_unrecorded(error: Error, memo: &Memo) -> Error {
+    if memo.unrecorded.is_empty() {
         return error;
     }
     let message = format!(
         "{error}. An interrupted run may have left these unrecorded: {}. To adopt one, give its address and id under \
          the resource's `imports` in the catalog; or remove it by hand. Then try again",
-        listed(&memo.doubtful)
+        listed(&memo.unrecorded)
     );
     Error { message, ..error }
 }

@@ -4,48 +4,40 @@ use serde_json::json;
 use sutler_compositions::provider::State;
 use sutler_tests::wait::eventually;
 
-use crate::Site;
+use crate::Fixture;
 
-async fn settled() -> Site {
-    let mut site = Site::new("note");
-    site.request.spec["checkEvery"] = "1s".into();
-    site.converge().await.unwrap();
-    site.request.operating = false;
-    site
-}
-
-async fn finding(site: &Site) -> State {
-    eventually("a check finds something", || async {
-        Some(site.observe().await.state).filter(|it| *it != State::Current)
-    })
-    .await
+async fn settled() -> Fixture {
+    let mut it = Fixture::new("note");
+    it.rig.spec()["checkEvery"] = "1s".into();
+    it.converge().await.unwrap();
+    it
 }
 
 #[tokio::test]
 async fn a_vanished_resource_waits_for_a_repair() {
-    let mut site = settled().await;
-    let (runs, writes) = (site.runs(), site.host.writes());
-    eventually("a check has run", || async { site.observe().await.state == State::Current && site.runs() > runs })
-        .await;
-    assert_eq!(site.host.writes(), writes);
+    let mut it = settled().await;
+    let (runs, writes) = (it.runs(), it.rig.memo_changes());
+    eventually("a check has run", || async { it.runs() > runs }).await;
+    assert_eq!(it.rig.observe().await.unwrap().state, State::Current);
+    assert_eq!(it.rig.memo_changes(), writes);
 
-    fs::remove_file(site.file("note")).unwrap();
-    assert_eq!(finding(&site).await, State::Lost("local_file.note no longer exists".into()));
-    site.set("content", "another");
-    assert!(site.converge().await.unwrap_err().message.contains("sutler repair"));
-    assert!(!site.file("note").exists());
+    fs::remove_file(it.file("note")).unwrap();
+    assert_eq!(it.rig.next_state().await, State::Lost("local_file.note no longer exists".into()));
+    it.set("content", "another");
+    assert!(it.converge().await.unwrap_err().contains("sutler repair"));
+    assert!(!it.file("note").exists());
 
-    site.request.permits.repair = true;
-    site.converge().await.unwrap();
-    assert!(site.file("note").exists());
+    it.rig.repair().await;
+    assert!(it.file("note").exists());
 }
 
 #[tokio::test]
 async fn what_holds_no_data_is_put_back() {
-    let mut site = settled().await;
-    site.request.spec["disposable"] = json!(["local_file.note"]);
-    fs::write(site.file("note"), "edited").unwrap();
-    assert!(matches!(finding(&site).await, State::Drifted(drift) if drift.contains("create local_file.note")));
-    site.converge().await.unwrap();
-    assert_eq!(fs::read_to_string(site.file("note")).unwrap(), "fixed");
+    let mut it = settled().await;
+    it.rig.spec()["disposable"] = json!(["local_file.note"]);
+    it.converge().await.unwrap();
+    fs::write(it.file("note"), "edited").unwrap();
+    assert!(matches!(it.rig.next_state().await, State::Drifted(drift) if drift.contains("create local_file.note")));
+    it.rig.settled().await;
+    assert_eq!(fs::read_to_string(it.file("note")).unwrap(), "fixed");
 }

@@ -17,10 +17,10 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 use sutler_compositions::{
     host::{Output, Program, Runner},
-    provider::{Observation, Provider, Request, Result},
+    provider::{Provider, Result},
 };
 use sutler_tests::{
-    provider::{self as drive, DirectRunner, MemoryHost},
+    provider::{DirectRunner, Rig},
     tofu,
 };
 use sutler_tofu_provider::Settings;
@@ -38,11 +38,9 @@ impl Runner for CountingRunner {
 }
 
 /// One resource, with a folder that stands for the cloud.
-struct Site {
-    provider: Arc<dyn Provider>,
+struct Fixture {
+    rig: Rig,
     runner: Arc<CountingRunner>,
-    request: Request,
-    host: MemoryHost,
     cache: TempDir,
     outside: TempDir,
 }
@@ -60,31 +58,27 @@ fn provider(runner: Arc<dyn Runner>, cache: &Path) -> Arc<dyn Provider> {
     sutler_tofu_provider::provider(runner, cache.to_owned(), settings)
 }
 
-impl Site {
+fn module_folder(module: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/tofu/modules").join(module)
+}
+
+impl Fixture {
     fn new(module: &str) -> Self {
         let (cache, outside) = (TempDir::new().unwrap(), TempDir::new().unwrap());
         let vars = match module {
             "note" => json!({"file": outside.path().join("note")}),
             _ => json!({"folder": outside.path()}),
         };
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/tofu/modules").join(module);
         let runner = Arc::<CountingRunner>::default();
-        Self {
-            provider: provider(runner.clone(), cache.path()),
-            runner,
-            request: drive::request(json!({"module": "./module", "vars": vars})),
-            host: MemoryHost::new().with_folder("./module", folder),
-            cache,
-            outside,
-        }
-    }
-
-    fn restart(&mut self) {
-        self.provider = provider(self.runner.clone(), self.cache.path());
+        let (counted, dir) = (runner.clone(), cache.path().to_owned());
+        let providers = move || vec![provider(counted.clone(), &dir)];
+        let mut rig = Rig::new("tofu", json!({"module": "./module", "vars": vars}), providers);
+        rig.folders.insert("./module".into(), module_folder(module));
+        Self { rig, runner, cache, outside }
     }
 
     fn set(&mut self, variable: &str, value: impl Into<Value>) {
-        self.request.spec["vars"][variable] = value.into();
+        self.rig.spec()["vars"][variable] = value.into();
     }
 
     fn file(&self, name: &str) -> PathBuf {
@@ -100,15 +94,7 @@ impl Site {
     }
 
     /// Gives the outputs.
-    async fn converge(&self) -> Result<Value> {
-        Ok(drive::converge(&*self.provider, &self.request, &self.host).await?.readable["outputs"].take())
-    }
-
-    async fn observe(&self) -> Observation {
-        drive::observe(&*self.provider, &self.request, &self.host).await.unwrap()
-    }
-
-    async fn destroy(&self) -> Result<()> {
-        drive::destroy(&*self.provider, &self.request, &self.host).await
+    async fn converge(&mut self) -> std::result::Result<Value, String> {
+        Ok(self.rig.converge().await?.readable["outputs"].take())
     }
 }

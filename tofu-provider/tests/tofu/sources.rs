@@ -1,9 +1,9 @@
 use std::{fs, path::Path, process::Command};
 
 use serde_json::json;
-use sutler_tests::provider::{MemoryHost, converge, request};
+use sutler_tests::provider::MAIN;
 
-use crate::Site;
+use crate::Fixture;
 
 /// A repository whose module `outer` gives the word of its sibling `inner`.
 fn publish(repository: &Path, word: &str) {
@@ -21,37 +21,37 @@ fn publish(repository: &Path, word: &str) {
 
 #[tokio::test]
 async fn remote_modules_are_pinned_to_the_revision() {
-    let site = Site::new("note");
-    let (repository, caller) = (site.file("repository"), site.file("caller"));
+    let mut it = Fixture::new("note");
+    let (repository, caller) = (it.file("repository"), it.file("caller"));
     let source = format!("git::file://{}//outer", repository.display());
     fs::create_dir(&caller).unwrap();
     let call = format!("module \"m\" {{ source = \"{source}\" }}\noutput \"word\" {{ value = module.m.word }}");
     fs::write(caller.join("main.tf"), call).unwrap();
-    let words = async |host: &MemoryHost| {
-        let word = async |module: &str| {
-            let seen = converge(&*site.provider, &request(json!({"module": module})), &host.sibling()).await;
-            seen.unwrap().readable["outputs"]["word"].take()
-        };
-        tokio::join!(word(&source), word("./caller"))
+    it.rig.folders = [("./caller".to_owned(), caller)].into();
+    *it.rig.spec() = json!({"module": source});
+    *it.rig.resource("caller") = json!({"tofu": {"module": "./caller"}});
+    let words = async |it: &mut Fixture| {
+        it.rig.converge().await.unwrap();
+        [MAIN, "caller"].map(|address| it.rig.observation(address).readable["outputs"]["word"].take())
     };
-    let revision = || MemoryHost::new().with_folder("./caller", &caller);
 
     publish(&repository, "first");
-    let old = revision();
-    assert_eq!(words(&old).await, (json!("first"), json!("first")));
+    assert_eq!(words(&mut it).await, ["first", "first"]);
     publish(&repository, "second");
-    assert_eq!(words(&revision()).await, (json!("second"), json!("second")));
+    it.rig.composition["outputs"] = json!({"another": "revision"});
+    assert_eq!(words(&mut it).await, ["second", "second"]);
     fs::remove_dir_all(&repository).unwrap();
-    assert_eq!(words(&old).await, (json!("first"), json!("first")));
+    it.rig.destroy().await.unwrap();
+    assert_eq!(words(&mut it).await, ["second", "second"], "another instance of the revision needs no download");
 }
 
 #[tokio::test]
 async fn runs_share_a_cold_plugin_cache() {
-    let site = Site::new("note");
-    let make = async |name: &str| {
-        let request = request(json!({"module": "./module", "vars": {"file": site.file(name)}}));
-        converge(&*site.provider, &request, &site.host.sibling()).await.unwrap();
-        site.file(name).exists()
-    };
-    assert_eq!(tokio::join!(make("a"), make("b"), make("c"), make("d")), (true, true, true, true));
+    let mut it = Fixture::new("note");
+    let names = ["a", "b", "c"];
+    for name in names {
+        *it.rig.resource(name) = json!({"tofu": {"module": "./module", "vars": {"file": it.file(name)}}});
+    }
+    it.converge().await.unwrap();
+    assert!(names.iter().all(|name| it.file(name).exists()));
 }

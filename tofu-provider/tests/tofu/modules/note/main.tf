@@ -30,6 +30,7 @@ resource "local_file" "note" {
 }
 
 output "content" { value = var.content }
+output "extras" { value = terraform_data.extra[*].id }
 output "labels" { value = var.sutler_labels }
 
 output "key" {
