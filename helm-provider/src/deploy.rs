@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use serde_json::{Value, json};
 use sutler_compositions::provider::{Error, Health, OWNER_LABEL, Result};
 use sutler_kube_provider::{
-    Intent, Ref, Scope,
+    Ref, Scope,
     fields::{self, map_at},
     masking,
 };
@@ -37,14 +37,13 @@ impl Release<'_> {
         let previous = self.objects_of(history.in_effect().collect()).await?;
         if random::may_matter(&tracked(rendered.clone()), &previous) {
             let again = self.dry_run(Mode::ServerDryRun, history, chart, &self.values()).await?;
-            random::keep_stored(&mut rendered, again, &previous);
+            random::keep_stored(&mut rendered, tracked(again), &previous);
         }
         // A first install under Sutler's own name needs no look: Helm refuses objects that lack that name.
         let is_untried = self.is_untried(history);
         let thorough = !is_untried || self.spec.name.is_some() || self.request.permits.adopt;
-        let hooks = self.review_hooks(&rendered, history).await?;
-        let mut review = self.review(tracked(rendered.clone()), &previous, Intent::Change, thorough).await?;
-        self.refuse_destruction(&review)?;
+        let mut review = self.review(&rendered, &previous, history, thorough).await?;
+        self.site.authorize(&review.losses)?;
         let objects: Vec<Value> = review.steps.iter().map(|step| step.object.clone()).collect();
         if !is_untried {
             self.clear_way(&mut review, &objects, &previous, history).await?;
@@ -59,7 +58,7 @@ impl Release<'_> {
         }
         let outcome = tokio::select! {
             outcome = paused.apply(&rendered) => outcome,
-            failure = self.failed_hook(&hooks) => Err(failure),
+            failure = self.failed_hook(&review.hooks) => Err(failure),
         };
         if let Err(error) = outcome {
             // A Helm that was stopped leaves its lock. If this fails too, the next attempt lifts it.
@@ -77,6 +76,13 @@ impl Release<'_> {
         history.0.is_empty() && self.memo.revision == 0
     }
 
+    /// Neither undoing a change nor taking a release over is an upgrade that the chart's hooks are meant for.
+    pub fn skips_hooks(&self, history: &History) -> bool {
+        let permits = self.request.permits;
+        let is_takeover = permits.adopt && history.foreign(&self.site).is_some();
+        history.base().is_some() && (permits.rollback || is_takeover)
+    }
+
     fn flags(&self, history: &History, chart: &Chart, revision: u64) -> Vec<String> {
         let stamp = stamp(&self.digest(&chart.digest), revision);
         let mut labels = self.request.labels.clone();
@@ -87,9 +93,7 @@ impl Release<'_> {
         labels.extend([(OWNER_LABEL.to_owned(), self.request.owner.clone()), (STAMP_LABEL.to_owned(), stamp)]);
         let mut flags: Vec<_> = labels.iter().map(|(key, value)| format!("--labels={key}={value}")).collect();
         let permits = self.request.permits;
-        // Neither undoing a change nor taking a release over is an upgrade that the chart's hooks are meant for.
-        let is_takeover = permits.adopt && history.foreign(&self.site).is_some();
-        flags.extend((history.base().is_some() && (permits.rollback || is_takeover)).then(|| "--no-hooks".into()));
+        flags.extend(self.skips_hooks(history).then(|| "--no-hooks".into()));
         flags.extend((permits.adopt || !self.is_untried(history)).then(|| "--force-conflicts".into()));
         flags.extend(permits.adopt.then(|| "--take-ownership".into()));
         flags
@@ -110,17 +114,6 @@ impl Release<'_> {
         self.site.note_namespace(&mut self.memo.inventory, name).await.map(drop)
     }
 
-    fn refuse_destruction(&self, review: &Review) -> Result<()> {
-        let permits = self.request.permits;
-        if review.destructive.is_empty() || permits.destroy || permits.rollback || self.request.policy.disposable {
-            return Ok(());
-        }
-        let names = review.destructive.iter().map(Ref::to_string).collect::<Vec<_>>().join(", ");
-        Err(Error::permanent(format!(
-            "this would remove {names}, which is destructive; only the operator can allow it"
-        )))
-    }
-
     /// Stores the intent, so that what goes on purpose is never taken for lost, and does what Helm cannot.
     async fn clear_way(
         &mut self,
@@ -133,13 +126,14 @@ impl Release<'_> {
         inventory.retire(previous);
         inventory.track(&self.site, objects);
         for step in &review.steps {
-            inventory.expect_remake(&self.site, step);
+            inventory.expect(&self.site, step);
         }
+        inventory.expect_additions(&self.site, &review.new_hooks, None);
         self.host.checkpoint(json!(Memo { tracking: String::new(), ..self.memo.clone() })).await?;
         // Helm removes only what its base revision has, and not what a failed one added.
         let base = self.objects_of(history.base().into_iter().collect()).await?;
         for at in review.removed.iter().filter(|at| !base.iter().any(|object| Ref::of(object) == **at)) {
-            self.site.remove(at, Scope::Owned, |_| true).await?;
+            self.site.remove(at, Scope::Owned, |_| true, &self.memo.inventory).await?;
             self.site.unsubscribe(std::slice::from_ref(at));
         }
         for step in &mut review.steps {

@@ -6,25 +6,28 @@ use sutler_compositions::{
     provider::{Action, Depth, InnerChange, Request, Result},
 };
 use sutler_kube_provider::{
-    How, Intent, Ref,
-    fields::{self, KNOWN_LATER, differences},
+    How, Ref,
+    fields::{self, differences},
     masking,
 };
 
 use crate::{
     charts::Chart,
+    manifest,
     provider::Releases,
     random::{self, by_ref, substitute},
     records::History,
-    release::{Mode, Release},
+    release::{Mode, Release, tracked},
     spec::Source,
 };
 
+/// How a value that is not known yet is shown. Nothing is decided by it.
+const KNOWN_LATER: &str = "(known later: ";
 /// Shorter texts are too likely to occur by chance to be replaced wherever they do.
 const SHORTEST_SECRET: usize = 4;
 
 fn known_later(why: &str) -> Vec<InnerChange> {
-    let after = json!({"objects": format!("{KNOWN_LATER}: {why})")});
+    let after = json!({"objects": format!("{KNOWN_LATER}{why})")});
     vec![InnerChange {
         name: "chart".into(),
         action: Action::Update,
@@ -45,7 +48,7 @@ pub async fn preview(
     let changes = look_inside(provider, request, before, depth, host).await;
     match changes {
         // The chart may have stumbled over the text that stands for the value.
-        Err(error) if error.permanent && request.spec.to_string().contains(KNOWN_LATER) => {
+        Err(error) if error.permanent && !request.later.is_empty() => {
             Ok(known_later("they depend on values that are not there yet"))
         }
         changes => changes,
@@ -101,17 +104,18 @@ impl Release<'_> {
         let stored = self.objects_of(history.in_effect().collect()).await?;
         // What may be shown of the stored objects.
         let mut shown = stored.clone();
-        let objects = match depth {
-            Depth::Guarded => self.render_guarded(&history, chart, before, &mut shown).await?,
-            Depth::Live => {
-                let mut objects = self.dry_run(Mode::ServerDryRun, &history, chart, &self.values()).await?;
-                if random::may_matter(&objects, &stored) {
-                    let again = self.dry_run(Mode::ServerDryRun, &history, chart, &self.values()).await?;
-                    random::keep_stored(&mut objects, again, &stored);
-                }
-                objects
+        let mode = if depth == Depth::Guarded { Mode::Offline } else { Mode::ServerDryRun };
+        let mut hooks = self.dry_run(mode, &history, chart, &self.values()).await?;
+        let mut objects = tracked(hooks.clone());
+        hooks.retain(|object| manifest::hook_events(object).is_some());
+        match depth {
+            Depth::Guarded => objects = self.settle_guarded(objects, &history, chart, before, &mut shown).await?,
+            Depth::Live if random::may_matter(&objects, &stored) => {
+                let again = self.dry_run(Mode::ServerDryRun, &history, chart, &self.values()).await?;
+                random::keep_stored(&mut objects, tracked(again), &stored);
             }
-        };
+            Depth::Live => {}
+        }
         let (real, shown) = (by_ref(&stored), by_ref(&shown));
         let sides = |at: &Ref| real.get(at).copied().zip(shown.get(at).copied());
         let without_placeholders = |mut object: Value| {
@@ -120,21 +124,14 @@ impl Release<'_> {
             }
             object
         };
-        let review = self
-            .review(objects.into_iter().map(without_placeholders).collect(), &stored, Intent::Preview, true)
-            .await?;
+        let rendered: Vec<Value> = objects.into_iter().map(without_placeholders).chain(hooks).collect();
+        let review = self.review(&rendered, &stored, &history, true).await?;
 
         let mut changes = Vec::new();
         let mut note = |at: &Ref, action, mut before: Value, mut after: Value| {
-            masking::mask_pair(at, &mut before, &mut after);
-            changes.push(InnerChange {
-                name: at.to_string(),
-                action,
-                before,
-                after,
-                changed_secrets: Vec::new(),
-                destructive: review.destructive.contains(at),
-            });
+            let changed_secrets = masking::mask_pair(at, &mut before, &mut after);
+            let name = at.to_string();
+            changes.push(InnerChange { name, action, before, after, changed_secrets, destructive: false });
         };
         for step in &review.steps {
             let (mut before, mut after) = (Value::Null, step.object.clone());
@@ -156,19 +153,20 @@ impl Release<'_> {
         for at in &review.removed {
             note(at, Action::Delete, shown.get(at).map_or(Value::Null, |object| (*object).clone()), Value::Null);
         }
+        review.losses.iter().for_each(|loss| loss.show_in(&mut changes));
         Ok(changes)
     }
 
-    /// Renders twice with different placeholders. What then differs, other than by the placeholders themselves, is
+    /// Renders again with other placeholders. What then differs, other than by the placeholders themselves, is
     /// random or is computed from a secret, and is taken to stay as it is. Puts placeholders in `stored` too.
-    async fn render_guarded(
+    async fn settle_guarded(
         &self,
+        mut objects: Vec<Value>,
         history: &History,
         chart: &Chart,
         before: Option<&Value>,
         stored: &mut [Value],
     ) -> Result<Vec<Value>> {
-        let mut objects = self.dry_run(Mode::Offline, history, chart, &self.values()).await?;
         let Some(base) = history.base() else { return Ok(objects) };
         let (real, guarded) = (&base.release()?["config"], before.map_or(&Value::Null, |before| &before["values"]));
         let pairs = placeholders(real, guarded);
@@ -191,7 +189,7 @@ impl Release<'_> {
                 _ => {}
             }
         }
-        let again = self.dry_run(Mode::Offline, history, chart, &wrapped["values"]).await?;
+        let again = tracked(self.dry_run(Mode::Offline, history, chart, &wrapped["values"]).await?);
         let again = by_ref(&again);
         let mut checksums = Vec::new();
         for (index, object) in objects.iter_mut().enumerate() {
@@ -209,7 +207,7 @@ impl Release<'_> {
         }
         if random::settings_changed(&objects, &stored) {
             for (index, pointer) in checksums {
-                let later = format!("{KNOWN_LATER}: it is computed from a secret)");
+                let later = format!("{KNOWN_LATER}it is computed from a secret)");
                 objects[index].pointer_mut(&pointer).into_iter().for_each(|value| *value = later.as_str().into());
             }
         }

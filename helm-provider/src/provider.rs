@@ -7,9 +7,9 @@ use serde_json::Value;
 use sutler_compositions::{
     host::Host,
     kind::Kind,
-    provider::{Deletion, Depth, Health, InnerChange, Observation, Provider, Request, Result, State},
+    provider::{Deletion, Depth, Health, InnerChange, OWNER_LABEL, Observation, Provider, Request, Result, State},
 };
-use sutler_kube_provider::{Clusters, Survey};
+use sutler_kube_provider::{Clusters, Ref, Survey, fields::text};
 
 use crate::{
     charts::Charts,
@@ -57,6 +57,13 @@ impl Provider for Releases {
         crate::preview::preview(self, request, before, depth, host).await
     }
 
+    async fn uids(&self, request: &Request, host: &dyn Host) -> Result<Vec<String>> {
+        match Release::open(self, request, host).await {
+            Err(error) if error.permanent && request.memo.is_null() => Ok(Vec::new()),
+            release => release?.uids().await,
+        }
+    }
+
     async fn forget(&self, request: &Request) {
         let (Ok(spec), Ok(memo)) = (request.spec::<Spec>(), request.memo::<Memo>()) else { return };
         let records = [0, 1].map(|next| record_ref(&spec.namespace, spec.name(request), memo.revision + next));
@@ -78,7 +85,7 @@ impl Release<'_> {
         // Read after the objects: an uninstall changes the record first, so it is never taken for drift.
         let history = self.history().await?;
         let Some(objects) = self.deployed_objects(&history, &chart).await? else {
-            return Ok(self.report_undeployed(survey, &history, is_tracked).await);
+            return self.report_undeployed(survey, &history, is_tracked).await;
         };
         if !is_tracked {
             survey = self.site.survey(&mut self.memo.inventory, true).await?;
@@ -102,22 +109,52 @@ impl Release<'_> {
         Ok(Some(objects))
     }
 
-    async fn report_undeployed(&self, survey: Survey, history: &History, was_deployed: bool) -> Observation {
+    async fn report_undeployed(&self, survey: Survey, history: &History, was_deployed: bool) -> Result<Observation> {
         let name = &self.name;
         if history.latest().is_some_and(Record::is_busy) {
             let observation = self.report(Survey::default(), None).await;
             let health = Health::Waiting(format!("someone else's Helm is at work on release {name}"));
-            return Observation { health, recheck: Some(std::time::Duration::from_secs(2)), ..observation };
+            return Ok(Observation { health, recheck: Some(std::time::Duration::from_secs(2)), ..observation });
         }
         let state = match history.latest().filter(|record| record.status() != "uninstalled") {
             None if was_deployed => State::Drifted(format!("release {name} was uninstalled")),
-            None => State::Absent,
+            None if history.0.is_empty() && !self.has_leftovers(&survey).await? => State::Absent,
             Some(record) if was_deployed && !record.is_by_sutler() => {
                 State::Drifted(format!("release {name} was changed by someone else, in revision {}", record.revision()))
             }
-            Some(_) => State::Outdated,
+            _ => State::Outdated,
         };
-        self.report(survey, Some(state)).await
+        Ok(self.report(survey, Some(state)).await)
+    }
+
+    /// Whether anything is left of a release that has no records.
+    async fn has_leftovers(&self, survey: &Survey) -> Result<bool> {
+        Ok(survey.objects().next().is_some()
+            || self.site.has_claims(self.memo.inventory.claim_sets().collect()).await?
+            || !self.marked_claims().await?.is_empty())
+    }
+
+    /// The claims that are known as the release's by their marks alone, such as those that an uninstall kept.
+    async fn marked_claims(&self) -> Result<Vec<Value>> {
+        let selector = format!("{OWNER_LABEL}={}", self.request.owner);
+        let mut claims = self.site.api.list_metadata(&Ref::claim(&self.spec.namespace, ""), &selector).await?;
+        claims.retain(|claim| self.site.manager.has_marked(claim));
+        Ok(claims)
+    }
+
+    async fn uids(mut self) -> Result<Vec<String>> {
+        let history = History::read(&self.site, &self.spec.namespace, &self.name).await?;
+        if history.foreign(&self.site).is_some() {
+            return Ok(Vec::new());
+        }
+        self.track_recorded(&history).await?;
+        let mut uids = self.site.uids(&self.memo.inventory, &self.memo.hooks).await?;
+        let claims = self.marked_claims().await?;
+        let others = history.0.iter().map(|record| &record.0).chain(&claims);
+        uids.extend(others.map(|object| text(object, "/metadata/uid").to_owned()));
+        uids.sort();
+        uids.dedup();
+        Ok(uids)
     }
 
     async fn apply(mut self) -> Result<Observation> {
@@ -129,7 +166,14 @@ impl Release<'_> {
         let (objects, fresh) = match deployed {
             Some(objects) => {
                 survey.refuse_foreign()?;
-                for (_, step) in self.site.drift(&mut self.memo.inventory, &survey, &objects).await? {
+                let mut drift = self.site.drift(&mut self.memo.inventory, &survey, &objects).await?;
+                // A repair that will be refused must not hold up the others.
+                drift.sort_by_key(|(_, step)| !step.losses.is_empty());
+                for (_, step) in drift {
+                    self.site.authorize(&step.losses)?;
+                    if self.memo.inventory.expect_remake(&self.site, &step) {
+                        self.host.checkpoint(serde_json::json!(self.memo)).await?;
+                    }
                     self.site.carry_out(step, &mut self.memo.inventory).await?;
                 }
                 (objects, false)

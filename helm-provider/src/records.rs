@@ -89,14 +89,23 @@ impl Record {
         let info = sutler_kube_provider::fields::map_at(&mut release, &["info"]);
         info.insert("status".into(), "failed".into());
         info.insert("description".into(), "Interrupted".into());
+        self.store(site, &release, "failed").await?;
+        self.0["metadata"]["labels"]["status"] = "failed".into();
+        Ok(())
+    }
+
+    pub async fn set_manifest(&self, site: &Site<'_>, objects: &[Value]) -> Result<()> {
+        let mut release = self.release()?;
+        release["manifest"] = manifest::write(objects).into();
+        self.store(site, &release, self.status()).await
+    }
+
+    async fn store(&self, site: &Site<'_>, release: &Value, status: &str) -> Result<()> {
         let mut packer = GzEncoder::new(Vec::new(), Compression::default());
         let packed = packer.write_all(release.to_string().as_bytes()).and_then(|()| packer.finish());
         let data = STANDARD.encode(STANDARD.encode(packed.map_err(Error::transient)?));
-        let metadata =
-            json!({"resourceVersion": self.0["metadata"]["resourceVersion"], "labels": {"status": "failed"}});
-        site.api.merge(&Ref::of(&self.0), &json!({"metadata": metadata, "data": {"release": data}}), false).await?;
-        self.0["metadata"]["labels"]["status"] = "failed".into();
-        Ok(())
+        let metadata = json!({"resourceVersion": self.0["metadata"]["resourceVersion"], "labels": {"status": status}});
+        site.api.merge(&Ref::of(&self.0), &json!({"metadata": metadata, "data": {"release": data}}), false).await
     }
 }
 

@@ -191,14 +191,24 @@ impl<'a> Release<'a> {
         self.spec.values.clone().unwrap_or_default().into()
     }
 
-    /// What the chart renders, dressed. Helm goes no further.
+    /// What the chart renders, hooks included, dressed. Helm goes no further.
     pub async fn dry_run(&self, mode: Mode, history: &History, chart: &Chart, values: &Value) -> Result<Vec<Value>> {
         let (mut objects, _) =
             self.provider.helm.render(self.command(mode, history, chart, values, Vec::new()), Lane::Dry).await?;
         for object in &mut objects {
             self.dress(object).await?;
         }
-        Ok(tracked(objects))
+        Ok(objects)
+    }
+
+    /// Adds what the records list to the inventory and the hooks, which then name all that the release may have.
+    pub async fn track_recorded(&mut self, history: &History) -> Result<()> {
+        if !history.0.is_empty() {
+            let objects = self.objects_of(history.in_effect().collect()).await?;
+            self.memo.inventory.track(&self.site, &objects);
+            self.memo.hooks = self.hooks_of(history).await?.iter().map(Ref::of).collect();
+        }
+        Ok(())
     }
 
     pub async fn report(&self, survey: Survey, state: Option<State>) -> Observation {

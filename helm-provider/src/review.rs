@@ -4,9 +4,13 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 use sutler_compositions::provider::Result;
-use sutler_kube_provider::{ClaimSet, How, Intent, Live, Ref, Step, fields, is_precious};
+use sutler_kube_provider::{Cause, ClaimSet, How, Intent, Live, Loss, Ref, Step, fields, is_stateful};
 
-use crate::{manifest, records::History, release::Release};
+use crate::{
+    manifest,
+    records::History,
+    release::{Release, tracked},
+};
 
 #[derive(Default)]
 pub struct Review {
@@ -14,38 +18,42 @@ pub struct Review {
     pub steps: Vec<Step>,
     /// The objects that the chart no longer has.
     pub removed: Vec<Ref>,
-    /// The replaced and removed objects that hold data.
-    pub destructive: Vec<Ref>,
+    /// The hooks other than tests, each with the UID that it has now.
+    pub hooks: Vec<(Ref, String)>,
+    /// The stateful hooks that are absent, and will be made.
+    pub new_hooks: Vec<Ref>,
+    /// Those of the steps, the removals and the hooks.
+    pub losses: Vec<Loss>,
 }
 
 impl Release<'_> {
-    /// `previous` are the objects of the revisions in effect. Fails on anything foreign, immutable or invalid.
+    /// `rendered` includes the hooks, and `previous` are the objects of the revisions in effect. Fails on anything
+    /// foreign, immutable or invalid. Unless it is `thorough`, it takes stateless objects to be absent.
     pub async fn review(
         &self,
-        objects: Vec<Value>,
+        rendered: &[Value],
         previous: &[Value],
-        intent: Intent,
+        history: &History,
         thorough: bool,
     ) -> Result<Review> {
-        let (site, mut review) = (&self.site, Review::default());
+        let (site, inventory, mut review) = (&self.site, &self.memo.inventory, Review::default());
+        self.review_hooks(rendered, history, &mut review).await?;
         let listed: HashSet<Ref> = previous.iter().map(Ref::of).collect();
         let earlier_sets: Vec<_> = previous.iter().filter_map(|object| ClaimSet::of(object, false)).collect();
-        let our_sets: Vec<_> = self.memo.inventory.claim_sets().chain(&earlier_sets).collect();
-        for mut object in objects {
-            self.memo.inventory.restore_held(&mut object);
+        let our_sets: Vec<_> = inventory.claim_sets().chain(&earlier_sets).collect();
+        for mut object in tracked(rendered.to_vec()) {
+            inventory.restore_held(&mut object);
             let at = Ref::of(&object);
-            let live = if thorough { self.our_object(&at, listed.contains(&at)).await? } else { None };
-            let step = site.plan(object, live.as_ref(), intent).await?;
-            match (&step.how, &live) {
-                (How::Create, _) => {
-                    site.refuse_foreign_claims(&step.object, &our_sets).await?;
-                    if thorough {
-                        site.check_creation(&step).await?;
-                    }
+            let looks = thorough || is_stateful(&object);
+            let live = if looks { self.our_object(&at, listed.contains(&at)).await? } else { None };
+            let step = site.plan(object, live.as_ref(), Intent::Change, inventory).await?;
+            if matches!(step.how, How::Create) {
+                site.check_leftover_claims(&step.object, &our_sets).await?;
+                if thorough {
+                    site.check_creation(&step).await?;
                 }
-                (How::Replace(_), Some(live)) if is_precious(&live.body) => review.destructive.push(at),
-                _ => {}
             }
+            review.losses.extend_from_slice(&step.losses);
             review.steps.push(step);
         }
         let wanted: HashSet<&Ref> = review.steps.iter().map(|step| &step.at).collect();
@@ -53,7 +61,8 @@ impl Release<'_> {
             let Some(live) = self.our_object(&at, true).await?.filter(|live| !site.is_kept(&live.body)) else {
                 continue;
             };
-            review.destructive.extend(is_precious(&live.body).then(|| at.clone()));
+            let cause = site.is_precious(&live.body).await?.then_some(Cause::Removed);
+            review.losses.extend(site.deletion_losses(&live.body, cause, inventory).await?);
             review.removed.push(at);
         }
         Ok(review)
@@ -70,21 +79,44 @@ impl Release<'_> {
         Err(self.site.foreign(at, &live.body))
     }
 
-    /// Helm deletes whatever has a hook's name. Gives the hooks that will run, each with the UID that it has now.
-    pub async fn review_hooks(&self, objects: &[Value], history: &History) -> Result<Vec<(Ref, String)>> {
-        let mut hooks = Vec::new();
-        let runs = |object: &&Value| manifest::hook_events(object).is_some_and(|events| !events.starts_with("test"));
-        for at in objects.iter().filter(runs).map(Ref::of).filter(|at| !at.name.is_empty()) {
-            let live = self.site.api.get(&at).await?;
-            if let Some(live) = live.as_ref().filter(|live| !self.site.owns(&live.body, false)) {
-                let is_hook = fields::annotation(&live.body, "helm.sh/hook").is_some();
-                let is_listed = self.hooks_of(history).await?.iter().any(|hook| Ref::of(hook) == at);
-                if !self.site.owns(&live.body, is_hook && is_listed) && !self.request.permits.adopt {
-                    return Err(self.site.foreign(&at, &live.body));
-                }
+    /// Helm deletes whatever has the name of a hook that it runs, except for a definition.
+    async fn review_hooks(&self, rendered: &[Value], history: &History, review: &mut Review) -> Result<()> {
+        let site = &self.site;
+        let occasion = if history.base().is_some() { "-upgrade" } else { "-install" };
+        // All that there is comes from attempts that never got the release going.
+        let is_retried_install =
+            self.memo.revision == 0 && history.base().is_none() && !history.0.is_empty() && !self.request.permits.adopt;
+        for hook in rendered {
+            let at = Ref::of(hook);
+            let events = manifest::hook_events(hook).filter(|events| !events.starts_with("test"));
+            let Some(events) = events.filter(|_| !at.name.is_empty()) else { continue };
+            let runs = events.contains(occasion) && !self.skips_hooks(history);
+            let Some(live) = site.api.get(&at).await? else {
+                review.new_hooks.extend((runs && is_stateful(hook)).then(|| at.clone()));
+                review.hooks.push((at, String::new()));
+                continue;
+            };
+            if !self.request.permits.adopt && !self.is_our_hook(&live.body, history).await? {
+                return Err(site.foreign(&at, &live.body));
             }
-            hooks.push((at, live.map(|live| live.uid().to_owned()).unwrap_or_default()));
+            if runs && !is_retried_install && !at.is("CustomResourceDefinition") {
+                let cause = site.is_precious(&live.body).await?.then_some(Cause::Hook);
+                review.losses.extend(site.deletion_losses(&live.body, cause, &self.memo.inventory).await?);
+            }
+            review.hooks.push((at, live.uid().to_owned()));
         }
-        Ok(hooks)
+        Ok(())
+    }
+
+    async fn is_our_hook(&self, live: &Value, history: &History) -> Result<bool> {
+        // The owner label alone could be that of another resource of the same instance.
+        if fields::annotation(live, "helm.sh/hook").is_none() {
+            return Ok(self.site.manager.has_marked(live) && self.site.owns(live, false));
+        }
+        if self.site.owns(live, false) {
+            return Ok(true);
+        }
+        let is_listed = self.hooks_of(history).await?.iter().any(|hook| Ref::of(hook) == Ref::of(live));
+        Ok(self.site.owns(live, is_listed))
     }
 }

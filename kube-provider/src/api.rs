@@ -9,6 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
 use kube::{Client, Config, core::ApiResource};
 use parking_lot::Mutex;
@@ -19,6 +20,7 @@ use tokio::sync::OnceCell;
 
 use crate::{
     Manager, Ref,
+    dependents::CONCURRENT_REQUESTS,
     failure::Failure,
     fields::{self, items, map_at, text},
     watch::Watches,
@@ -30,6 +32,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 const SHUN: Duration = Duration::from_secs(2);
 /// The namespace controller waits five seconds before it empties a namespace, so none is replaced within this time.
 const NAMESPACE_LASTS: Duration = Duration::from_secs(2);
+const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 pub(crate) type Answer<T> = std::result::Result<T, Failure>;
@@ -59,6 +62,8 @@ pub(crate) struct Served {
     pub namespaced: bool,
     pub has_status: bool,
     pub crossplane: bool,
+    /// Its objects are stored, unlike reviews or metrics.
+    is_stored: bool,
 }
 
 /// An object as the cluster has it.
@@ -106,7 +111,8 @@ fn root(api_version: &str) -> String {
 
 impl Served {
     fn collection(&self, namespace: &str) -> String {
-        let scope = if self.namespaced { format!("/namespaces/{}", escape(namespace)) } else { String::new() };
+        let is_scoped = self.namespaced && !namespace.is_empty();
+        let scope = if is_scoped { format!("/namespaces/{}", escape(namespace)) } else { String::new() };
         format!("{}{scope}/{}", root(&self.resource.api_version), self.resource.plural)
     }
 }
@@ -116,6 +122,17 @@ fn found<T>(answer: Answer<T>) -> Answer<Option<T>> {
         Err(failure) if failure.code() == 404 => Ok(None),
         other => other.map(Some),
     }
+}
+
+/// The items of a list, which come without their kind.
+fn items_of(mut list: Value, like: &Ref) -> Vec<Value> {
+    let Some(Value::Array(mut list)) = list.get_mut("items").map(Value::take) else { return Vec::new() };
+    for object in &mut list {
+        let object = map_at(object, &[]);
+        object.insert("apiVersion".into(), like.api_version.as_str().into());
+        object.insert("kind".into(), like.kind.as_str().into());
+    }
+    list
 }
 
 impl Connection {
@@ -177,8 +194,7 @@ impl Connection {
             Some((format, body)) => request.header("content-type", format).body(body.to_string().into_bytes()),
             None => request.body(Vec::new()),
         };
-        let request = request.map_err(|error| Error::permanent(format!("the request cannot be made: {error}")))?;
-        self.call(self.client.request_text(request)).await
+        self.call(self.client.request_text(request.map_err(unsendable)?)).await
     }
 
     async fn json(&self, method: Method, url: &str, body: Option<(&str, &Value)>) -> Answer<Value> {
@@ -207,29 +223,61 @@ impl Connection {
         }
         let _asking = self.asking.lock().await;
         if known().is_none() {
-            let list = found(self.json(Method::GET, &root(&at.api_version), None).await)?.unwrap_or_default();
-            let resources = items(&list, "/resources");
-            for entry in resources.iter().filter(|entry| !text(entry, "/name").contains('/')) {
-                let (kind, plural) = (text(entry, "/kind").to_owned(), text(entry, "/name").to_owned());
-                let status = format!("{plural}/status");
-                let served = Served {
-                    namespaced: entry["namespaced"] == true,
-                    has_status: resources.iter().any(|other| other["name"] == status),
-                    crossplane: items(entry, "/categories")
-                        .iter()
-                        .any(|name| matches!(name.as_str(), Some("claim" | "composite" | "managed"))),
-                    resource: ApiResource {
-                        group: at.group().to_owned(),
-                        version: at.api_version.rsplit('/').next().unwrap_or_default().to_owned(),
-                        api_version: at.api_version.clone(),
-                        kind: kind.clone(),
-                        plural,
-                    },
-                };
-                self.served.lock().insert((at.api_version.clone(), kind), Arc::new(served));
-            }
+            self.discover(&at.api_version).await?;
         }
         Ok(known())
+    }
+
+    /// Asks which kinds there are in one version of a group, and remembers them.
+    async fn discover(&self, api_version: &str) -> Answer<Vec<Arc<Served>>> {
+        let list = found(self.json(Method::GET, &root(api_version), None).await)?.unwrap_or_default();
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let resources = items(&list, "/resources");
+        let mut kinds = Vec::new();
+        for entry in resources.iter().filter(|entry| !text(entry, "/name").contains('/')) {
+            let (kind, plural) = (text(entry, "/kind").to_owned(), text(entry, "/name").to_owned());
+            let status = format!("{plural}/status");
+            let served = Arc::new(Served {
+                namespaced: entry["namespaced"] == true,
+                has_status: resources.iter().any(|other| other["name"] == status),
+                crossplane: items(entry, "/categories")
+                    .iter()
+                    .any(|name| matches!(name.as_str(), Some("claim" | "composite" | "managed"))),
+                is_stored: ["list", "delete"].iter().all(|verb| items(entry, "/verbs").iter().any(|it| it == verb)),
+                resource: ApiResource {
+                    group: group.to_owned(),
+                    version: version.to_owned(),
+                    api_version: api_version.to_owned(),
+                    kind: kind.clone(),
+                    plural,
+                },
+            });
+            self.served.lock().insert((api_version.to_owned(), kind), served.clone());
+            kinds.push(served);
+        }
+        Ok(kinds)
+    }
+
+    /// A nameless reference for each kind that a namespace can contain right now.
+    pub(crate) async fn namespaced_kinds(&self, namespace: &str) -> Result<Vec<Ref>> {
+        let groups = self.json(Method::GET, "/apis", None).await?;
+        let versions = items(&groups, "/groups").iter().flat_map(|group| items(group, "/versions"));
+        let versions: Vec<String> =
+            versions.map(|version| text(version, "/groupVersion").to_owned()).chain(["v1".to_owned()]).collect();
+        let discoveries = stream::iter(versions).map(|version| async move {
+            let named =
+                |error: Error| Error { message: format!("the kinds of {version} cannot be listed: {error}"), ..error };
+            self.discover(&version).await.map_err(|failure| named(failure.into()))
+        });
+        let served = discoveries.buffered(CONCURRENT_REQUESTS).try_concat().await?;
+        let mut kinds = Vec::new();
+        for Served { resource, .. } in served.iter().filter(|it| it.namespaced && it.is_stored).map(|it| &**it) {
+            let kind = Ref::new(&resource.api_version, &resource.kind, namespace, "");
+            if !kinds.contains(&kind) {
+                kinds.push(kind);
+            }
+        }
+        Ok(kinds)
     }
 
     pub(crate) async fn url(&self, at: &Ref) -> Answer<String> {
@@ -283,16 +331,20 @@ impl Connection {
     pub async fn list(&self, like: &Ref, selector: (&str, &str)) -> Result<Vec<Value>> {
         let Some(served) = self.served(like).await? else { return Ok(Vec::new()) };
         let url = format!("{}?{}={}", served.collection(&like.namespace), selector.0, escape(selector.1));
-        let Some(Value::Array(mut list)) = self.json(Method::GET, &url, None).await?.get_mut("items").map(Value::take)
-        else {
-            return Ok(Vec::new());
-        };
-        for object in &mut list {
-            let object = map_at(object, &[]);
-            object.insert("apiVersion".into(), like.api_version.as_str().into());
-            object.insert("kind".into(), like.kind.as_str().into());
+        Ok(items_of(self.json(Method::GET, &url, None).await?, like))
+    }
+
+    /// The metadata of the objects of `like`'s kind, in its namespace or else in all, that match a label selector.
+    /// A kind that Sutler may not list has none.
+    pub async fn list_metadata(&self, like: &Ref, labels: &str) -> Result<Vec<Value>> {
+        let Some(served) = self.served(like).await? else { return Ok(Vec::new()) };
+        let url = format!("{}?labelSelector={}", served.collection(&like.namespace), escape(labels));
+        let request = http::Request::get(url).header("accept", METADATA_ONLY);
+        match self.call(self.client.request(request.body(Vec::new()).map_err(unsendable)?)).await {
+            Ok(list) => Ok(items_of(list, like)),
+            Err(failure) if matches!(failure.code(), 403..=405) => Ok(Vec::new()),
+            Err(failure) => Err(failure.into()),
         }
-        Ok(list)
     }
 
     /// Server-side apply to exactly the object with this UID or, without one, to an object that does not exist.
@@ -338,6 +390,10 @@ impl Connection {
         let log = self.send(Method::GET, &url, None).await.ok()?;
         log.lines().map(str::trim).rfind(|line| !line.is_empty()).map(str::to_owned)
     }
+}
+
+fn unsendable(error: http::Error) -> Error {
+    Error::permanent(format!("the request cannot be made: {error}"))
 }
 
 fn dry_run(dry: bool) -> &'static str {

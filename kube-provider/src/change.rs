@@ -5,7 +5,10 @@ use std::{collections::HashMap, time::Duration};
 use serde_json::Value;
 use sutler_compositions::provider::{Error, Result};
 
-use crate::{Inventory, Live, Ref, Site, Survey, disks, failure::Failure, fields, holds_data, is_precious, masking};
+use crate::{
+    Cause, Inventory, Live, Loss, Ref, Site, Survey, disks, failure::Failure, fields, is_stateful,
+    loss::lost_protections, masking,
+};
 
 /// How long a change waits for the old object to go, before it is tried again later.
 const DELETION_WAIT: Duration = Duration::from_secs(20);
@@ -15,8 +18,6 @@ pub enum Intent {
     Change,
     /// Putting back what was applied before.
     Repair,
-    /// Showing a change. Replacing what holds data is then no error, but something to ask the operator.
-    Preview,
 }
 
 pub enum How {
@@ -37,6 +38,11 @@ pub struct Step {
     /// What to apply: the desired object, with the live values of what has to stay as it is.
     pub object: Value,
     pub how: How,
+    /// See `Site::authorize`.
+    pub losses: Vec<Loss>,
+    /// The stateful objects that are absent, and that this step brings about.
+    pub(crate) made: Vec<Ref>,
+    pub(crate) adds_protection: bool,
     uid: Option<String>,
 }
 
@@ -55,7 +61,9 @@ impl Site<'_> {
     /// The step for an object that is not there. Makes no request.
     fn creation(&self, mut object: Value) -> Step {
         disks::label_templates(&mut object, None, &self.request.labels);
-        Step { at: Ref::of(&object), object, how: How::Create, uid: None }
+        let at = Ref::of(&object);
+        let made = is_stateful(&object).then(|| at.clone()).into_iter().collect();
+        Step { at, object, how: How::Create, losses: Vec::new(), made, adds_protection: false, uid: None }
     }
 
     /// Asks the server whether it would create the object. Its namespace or kind may still be to come.
@@ -66,8 +74,14 @@ impl Site<'_> {
         }
     }
 
-    /// Works out how to bring about `object`, and fails if it cannot or may not be done. Writes nothing.
-    pub async fn plan(&self, mut object: Value, live: Option<&Live>, intent: Intent) -> Result<Step> {
+    /// Works out how to bring about `object` and what that destroys. Fails if it cannot be done. Writes nothing.
+    pub async fn plan(
+        &self,
+        mut object: Value,
+        live: Option<&Live>,
+        intent: Intent,
+        inventory: &Inventory,
+    ) -> Result<Step> {
         let Some(live) = live else { return Ok(self.creation(object)) };
         let (at, permits) = (Ref::of(&object), self.request.permits);
         if live.is_terminating() {
@@ -77,32 +91,51 @@ impl Site<'_> {
         // An ignored map of labels must not take the owner's with it.
         self.label(&mut object);
         disks::label_templates(&mut object, Some(&live.body), &self.request.labels);
-        disks::keep_sizes(&mut object, &live.body, permits.rollback || intent == Intent::Repair)?;
+        let is_undoing = permits.rollback || intent == Intent::Repair;
+        disks::keep_sizes(&mut object, &live.body, is_undoing)?;
         let growth = self.growth(&object, &live.body).await?;
         let checked = growth.as_ref().map_or(&object, |growth| &growth.otherwise);
-        let how = match self.api.apply(checked, Some(live.uid()), self.manager.name(), true).await {
+        let (how, losses, result) = match self.api.apply(checked, Some(live.uid()), self.manager.name(), true).await {
             Ok(result) => {
                 self.refuse_restart(&at, live, &result)?;
                 let set = fields::applied_by(&result, self.manager.name()).unwrap_or(&Value::Null);
                 let [before, after] = [&live.body, &result].map(|side| fields::project(side, set));
-                growth.map_or(How::Update { before, after }, |growth| How::Grow(growth.patches))
+                let how = growth.map_or(How::Update { before, after }, |growth| How::Grow(growth.patches));
+                (how, self.update_losses(&live.body, &result, inventory).await?, result)
             }
             Err(failure) => {
                 let fixed = failure.immutable_fields().ok_or_else(|| explain(failure, &object))?;
-                let takes_claims = live.body["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete";
-                let undoing =
-                    (permits.rollback || intent == Intent::Repair) && !holds_data(&live.body) && !takes_claims;
-                let asking = intent == Intent::Preview && is_precious(&live.body);
-                if !(permits.destroy || self.request.policy.disposable || undoing || asking) {
-                    return Err(Error::permanent(format!(
-                        "{at}: this changes an immutable field ({fixed}), so the object would have to be replaced; \
-                         only a disposable resource may be, unless the operator allows it"
-                    )));
-                }
-                How::Replace(fixed)
+                let losses = self.replacement_losses(&live.body, &fixed, is_undoing, inventory).await?;
+                (How::Replace(fixed), losses, object.clone())
             }
         };
-        Ok(Step { at, object, how, uid: Some(live.uid().to_owned()) })
+        let made = self.claims_to_come(&live.body, &result).await?;
+        let adds_protection = !lost_protections(&result, &live.body).is_empty();
+        Ok(Step { at, object, how, losses, made, adds_protection, uid: Some(live.uid().to_owned()) })
+    }
+
+    /// A rollback or a repair may replace what holds no data. For a change, replacing anything takes a permit.
+    async fn replacement_losses(
+        &self,
+        live: &Value,
+        fixed: &str,
+        is_undoing: bool,
+        inventory: &Inventory,
+    ) -> Result<Vec<Loss>> {
+        let is_free = is_undoing && !self.may_hold_data(live).await?;
+        let losses = self.deletion_losses(live, (!is_free).then(|| Cause::Replaced(fixed.into())), inventory).await?;
+        let at = Ref::of(live);
+        // With no data at stake, this is a mistake to report and not a loss to weigh.
+        if matches!(&losses[..], [only] if only.at == at)
+            && !self.request.permits.destroy
+            && !self.is_precious(live).await?
+        {
+            return Err(Error::permanent(format!(
+                "{at}: this changes an immutable field ({fixed}), so the object would have to be replaced; \
+                 only a disposable resource may be, unless the operator allows it"
+            )));
+        }
+        Ok(losses)
     }
 
     fn refuse_restart(&self, at: &Ref, live: &Live, result: &Value) -> Result<()> {
@@ -116,6 +149,7 @@ impl Site<'_> {
 
     /// Does what has to come before the apply. Each part can be done again after a crash.
     pub async fn clear_way(&self, step: &mut Step) -> Result<()> {
+        self.authorize(&step.losses)?;
         let propagation = match &step.how {
             How::Create | How::Update { .. } => return Ok(()),
             How::Replace(_) => "Background",
@@ -171,7 +205,7 @@ impl Site<'_> {
         for object in desired {
             let Some(&index) = suspects.get(&Ref::of(object)) else { continue };
             let live = survey.live[index].as_ref();
-            let step = self.plan(object.clone(), live, Intent::Repair).await?;
+            let step = self.plan(object.clone(), live, Intent::Repair, inventory).await?;
             let what = match &step.how {
                 How::Create => "was deleted".to_owned(),
                 How::Grow(_) | How::Replace(_) => "was replaced".to_owned(),

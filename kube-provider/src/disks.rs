@@ -74,6 +74,13 @@ fn is_numbered(claim: &Value, prefix: &str) -> bool {
     ordinal.is_some_and(|ordinal| ordinal.parse::<u32>().is_ok())
 }
 
+/// The names of the claims that one form of a StatefulSet uses and the other does not, if there are any.
+fn claims_only_in(one: &Value, other: &Value) -> Option<(ClaimSet, BTreeSet<String>)> {
+    let set = ClaimSet::of(one, false)?;
+    let names = &set.names(None) - &ClaimSet::of(other, false).map(|other| other.names(None)).unwrap_or_default();
+    (!names.is_empty()).then_some((set, names))
+}
+
 pub(crate) fn size(object: &Value, pointer: &str) -> Option<Quantity> {
     let value = object.pointer(pointer)?;
     quantity::parse(&value.as_str().map_or_else(|| value.to_string(), str::to_owned)).ok()
@@ -147,16 +154,54 @@ impl Site<'_> {
         Ok(claims)
     }
 
-    /// A new StatefulSet would use claims that are already there, and deleting it would take them along.
-    pub async fn refuse_foreign_claims(&self, object: &Value, ours: &[&ClaimSet]) -> Result<()> {
-        let Some(set) = ClaimSet::of(object, false).filter(|_| !self.request.permits.adopt) else { return Ok(()) };
+    /// The claims that go when the resource is deleted: not those that were put there for the StatefulSet to use.
+    pub(crate) async fn own_claims(&self, set: &ClaimSet) -> Result<Vec<Value>> {
+        let mut claims = self.claims_of(set).await?;
+        claims.retain(|claim| self.owns(claim, true) && !self.is_siblings(claim));
+        Ok(claims)
+    }
+
+    /// Whether any claim is left of these StatefulSets.
+    pub async fn has_claims(&self, sets: Vec<&ClaimSet>) -> Result<bool> {
+        for set in sets {
+            if !self.own_claims(set).await?.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// A new StatefulSet would use claims that are already there, and deleting it would take them along. Tells whether
+    /// it finds some of its own.
+    pub async fn check_leftover_claims(&self, object: &Value, ours: &[&ClaimSet]) -> Result<bool> {
+        let Some(set) = ClaimSet::of(object, false) else { return Ok(false) };
         let is_ours = |claim: &Value| {
             let sets = ours.iter().filter(|known| known.namespace == set.namespace);
             sets.flat_map(|known| &known.prefixes).any(|prefix| is_numbered(claim, prefix))
         };
         let claims = self.claims_of(&set).await?;
-        let foreign = claims.iter().find(|claim| !self.owns(claim, is_ours(claim)));
-        foreign.map_or(Ok(()), |claim| Err(self.foreign(&Ref::of(claim), claim)))
+        match claims.iter().find(|claim| !self.owns(claim, is_ours(claim)) && !self.request.permits.adopt) {
+            Some(claim) => Err(self.foreign(&Ref::of(claim), claim)),
+            None => Ok(claims.iter().any(|claim| !self.is_siblings(claim))),
+        }
+    }
+
+    /// The claims that the controller deletes if a StatefulSet changes like this.
+    pub(crate) async fn claims_scaled_away(&self, before: &Value, after: &Value) -> Result<Vec<Value>> {
+        let deletes = after["spec"]["persistentVolumeClaimRetentionPolicy"]["whenScaled"] == "Delete";
+        let Some((set, names)) = claims_only_in(before, after).filter(|_| deletes) else { return Ok(Vec::new()) };
+        let mut claims = self.claims_of(&set).await?;
+        claims.retain(|claim| names.contains(text(claim, "/metadata/name")));
+        Ok(claims)
+    }
+
+    /// The claims that the controller makes if a StatefulSet changes like this.
+    pub(crate) async fn claims_to_come(&self, before: &Value, after: &Value) -> Result<Vec<Ref>> {
+        let Some((set, mut names)) = claims_only_in(after, before) else { return Ok(Vec::new()) };
+        for claim in self.claims_of(&set).await? {
+            names.remove(text(&claim, "/metadata/name"));
+        }
+        Ok(names.iter().map(|name| Ref::claim(&set.namespace, name)).collect())
     }
 
     /// Finds what has to grow, and checks that it can.

@@ -11,9 +11,6 @@ use sutler_compositions::{
 
 use crate::Ref;
 
-/// How the planner starts a value that it cannot know yet.
-pub const KNOWN_LATER: &str = "(known later";
-
 pub fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {
     value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
 }

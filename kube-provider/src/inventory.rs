@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sutler_compositions::provider::{Error, Result, State};
 
-use crate::{ClaimSet, How, Live, Ref, Scope, Site, Step, fields, readiness};
+use crate::{ClaimSet, How, Live, Ref, Scope, Site, Step, attempt::Attempt, fields, loss::holds_data, readiness};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -20,6 +20,8 @@ pub struct Inventory {
     /// StatefulSets that were dropped. Their claims stay until the resource is deleted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) retired: Vec<ClaimSet>,
+    #[serde(skip_serializing_if = "Attempt::is_empty")]
+    pub(crate) attempt: Attempt,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -56,19 +58,6 @@ pub struct Survey {
     pub(crate) suspects: Vec<(Ref, usize)>,
     lost: Option<String>,
     foreign: Option<Error>,
-}
-
-/// Whether making this object anew would put an empty store in its place. An operator's object that reports a status
-/// may stand for a database.
-pub fn holds_data(object: &Value) -> bool {
-    let at = Ref::of(object);
-    let stores = ["Namespace", "PersistentVolumeClaim", "PersistentVolume", "CustomResourceDefinition"];
-    stores.iter().any(|kind| at.is(kind)) || (at.is_custom() && !object["status"].is_null())
-}
-
-/// Whether removing or replacing this object is destructive.
-pub fn is_precious(object: &Value) -> bool {
-    Ref::of(object).is("StatefulSet") || holds_data(object)
 }
 
 impl Survey {
@@ -116,7 +105,27 @@ impl Inventory {
         self.retired.extend(objects.iter().filter_map(|object| ClaimSet::of(object, false)));
     }
 
-    /// Prepares for a step that deletes its object on purpose, and tells whether it is one. Store the inventory first.
+    /// Notes what a step is about to do. Tells whether the inventory has to be stored before that.
+    pub fn expect(&mut self, site: &Site, step: &Step) -> bool {
+        let adds = self.expect_additions(site, &step.made, step.adds_protection.then_some(&step.at));
+        self.expect_remake(site, step) || adds
+    }
+
+    /// Notes what the operation under way found absent and is about to make, and what it is about to protect.
+    pub fn expect_additions(&mut self, site: &Site, made: &[Ref], protected: Option<&Ref>) -> bool {
+        if !site.request.operating || site.request.permits.rollback || (made.is_empty() && protected.is_none()) {
+            return false;
+        }
+        let attempt = &mut self.attempt;
+        attempt.id = Attempt::id_of(site.request, &site.revision);
+        attempt.made.retain(|at| !made.contains(at));
+        attempt.made.extend_from_slice(made);
+        attempt.protected.retain(|at| Some(at) != protected);
+        attempt.protected.extend(protected.cloned());
+        true
+    }
+
+    /// An object that is deleted on purpose must not be taken for lost. Tells whether the step deletes it.
     pub fn expect_remake(&mut self, site: &Site, step: &Step) -> bool {
         let is_remade = matches!(step.how, How::Grow(_) | How::Replace(_));
         for tracked in self.objects.iter_mut().filter(|tracked| is_remade && tracked.at == step.at) {
@@ -143,6 +152,10 @@ impl Inventory {
 
     pub fn has_seen(&self, at: &Ref, uid: &str) -> bool {
         self.objects.iter().any(|tracked| tracked.uid == uid && tracked.at == *at)
+    }
+
+    pub(crate) fn has_uid(&self, uid: &str) -> bool {
+        self.objects.iter().any(|tracked| tracked.uid == uid)
     }
 
     pub fn claim_sets(&self) -> impl Iterator<Item = &ClaimSet> {
@@ -194,7 +207,10 @@ impl Site<'_> {
             if let Some(fate) = fate(live.as_ref(), &tracked.uid) {
                 vanished = true;
                 if tracked.data {
-                    survey.lost.get_or_insert(format!("{} {fate}", tracked.at));
+                    // An operator's object only might have held data, so a permit to replace it covers this too.
+                    if !(tracked.at.is_custom() && self.request.permits.destroy) {
+                        survey.lost.get_or_insert(format!("{} {fate}", tracked.at));
+                    }
                     (tracked.data, tracked.mark) = (false, 0);
                 }
             }
@@ -204,10 +220,9 @@ impl Site<'_> {
                 }
                 Some(live) if live.is_terminating() => {}
                 Some(live) => {
-                    let expendable = tracked.at.is_custom() && self.request.policy.disposable;
                     tracked.uid = live.uid().to_owned();
                     tracked.held.clear();
-                    tracked.data = !expendable && (tracked.data || holds_data(&live.body));
+                    tracked.data |= holds_data(&live.body);
                     tracked.done = readiness::is_spent(&live.body);
                     survey.suspects.extend((live.mark != tracked.mark).then(|| (tracked.at.clone(), index)));
                 }

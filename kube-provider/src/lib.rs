@@ -2,14 +2,17 @@
 //! readiness and safe changes.
 
 mod api;
+mod attempt;
 mod change;
 mod clusters;
+mod dependents;
 mod diagnosis;
 mod disks;
 mod failure;
 pub mod fields;
 mod inventory;
 mod kubeconfig;
+mod loss;
 pub mod masking;
 mod object;
 mod readiness;
@@ -29,7 +32,8 @@ pub use crate::{
     change::{How, Intent, Step},
     clusters::Clusters,
     disks::ClaimSet,
-    inventory::{Inventory, Survey, holds_data, is_precious},
+    inventory::{Inventory, Survey},
+    loss::{Cause, Loss, has_keep_annotation, is_stateful},
     reference::Ref,
     site::{Manager, Site},
     watch::Scope,

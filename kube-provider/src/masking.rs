@@ -23,16 +23,20 @@ pub fn scrub<'a>(message: &str, objects: impl IntoIterator<Item = &'a Value>) ->
     secrets.scrub(message)
 }
 
-/// Masks two states of a Secret so that it still shows which keys change.
-pub fn mask_pair(at: &Ref, before: &mut Value, after: &mut Value) {
+/// Masks two states of a Secret so that it still shows which keys change. Gives pointers to those that change or go.
+pub fn mask_pair(at: &Ref, before: &mut Value, after: &mut Value) -> Vec<String> {
     if !at.is("Secret") {
-        return;
+        return Vec::new();
     }
+    let old = before["data"].as_object().into_iter().flatten();
+    let changed = old.filter(|(key, value)| after["data"].get(key) != Some(value));
+    let changed = changed.map(|(key, _)| format!("/data/{key}")).collect();
     for (key, value) in after.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten() {
-        let changed = before["data"].get(key).is_some_and(|old| old != value);
-        *value = if changed { "(another secret)" } else { MASK }.into();
+        let differs = before["data"].get(key).is_some_and(|old| old != value);
+        *value = if differs { "(another secret)" } else { MASK }.into();
     }
     for (_, value) in before.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten() {
         *value = MASK.into();
     }
+    changed
 }

@@ -16,7 +16,7 @@ use sutler_compositions::{
 
 use crate::{
     ClaimSet, Clusters, How, Intent, Inventory, Manager, Ref, Scope, Site, Survey,
-    fields::{self, KNOWN_LATER, map_at},
+    fields::{self, map_at},
     masking,
 };
 
@@ -67,7 +67,7 @@ pub(crate) fn kind() -> Kind {
         templated: &[],
         generated: false,
         renews: false,
-        may_host: |spec| Ref::of(spec).is("Deployment") || Ref::of(spec).is_custom() || crate::is_precious(spec),
+        may_host: |spec| Ref::of(spec).is("Deployment") || crate::is_stateful(spec),
         supports: Supports { observe: true, ignore_changes: true, cluster: true },
         identity: |spec, name| {
             let at = Ref::of(&named(spec, name));
@@ -140,6 +140,51 @@ impl Call<'_> {
         observation
     }
 
+    /// Whether the object has been tracked, or is there with the owner's label.
+    async fn may_have_parts(&self) -> Result<bool> {
+        if !self.memo.inventory.objects.is_empty() {
+            return Ok(true);
+        }
+        match self.site.api.get(&Ref::of(&self.desired)).await {
+            Err(error) if error.permanent && self.site.request.memo.is_null() => Ok(false),
+            live => Ok(live?.is_some_and(|live| self.site.owns(&live.body, false))),
+        }
+    }
+
+    async fn preview(self, before: Option<&Value>, depth: Depth) -> Result<Vec<InnerChange>> {
+        let Self { site, memo, mut desired, .. } = self;
+        let (request, at) = (site.request, Ref::of(&desired));
+        let live = site.api.get(&at).await?;
+        if let Some(live) = &live {
+            if !request.permits.adopt && !site.owns(&live.body, memo.inventory.has_seen(&at, live.uid())) {
+                return Err(site.foreign(&at, &live.body));
+            }
+            // What is known later is taken to stay as it is, so that the rest can be judged.
+            fields::keep_ignored(&mut desired, &live.body, &request.later);
+        }
+        if depth == Depth::Guarded {
+            stand_in_for_placeholders(&mut desired, before, live.as_ref().map(|live| &live.body));
+        }
+        let step = site.plan(desired, live.as_ref(), Intent::Change, &memo.inventory).await?;
+        let mut changes = Vec::new();
+        let mut note = |action, mut before, mut after| {
+            let changed_secrets = masking::mask_pair(&at, &mut before, &mut after);
+            let name = at.to_string();
+            changes.push(InnerChange { name, action, before, after, changed_secrets, destructive: false });
+        };
+        match &step.how {
+            How::Create => site.check_creation(&step).await?,
+            How::Replace(_) => note(Action::Replace, Value::Null, Value::Null),
+            // With no earlier spec to compare with, only this shows what an adoption changes.
+            How::Update { before: old, after } if before.is_none() && depth == Depth::Live && old != after => {
+                note(Action::Update, old.clone(), after.clone());
+            }
+            How::Update { .. } | How::Grow(_) => {}
+        }
+        step.losses.iter().for_each(|loss| loss.show_in(&mut changes));
+        Ok(changes)
+    }
+
     async fn read(&self) -> Result<Observation> {
         let at = Ref::of(&self.desired);
         let live = self.site.look(&at, Scope::Any, |_| true).await?;
@@ -186,8 +231,9 @@ impl Provider for Objects {
             Some(State::Outdated)
         } else {
             let ours: Vec<_> = call.memo.inventory.claim_sets().collect();
-            call.site.refuse_foreign_claims(&call.desired, &ours).await?;
-            Some(State::Absent)
+            let has_claims =
+                call.site.check_leftover_claims(&call.desired, &ours).await? || call.site.has_claims(ours).await?;
+            Some(if has_claims { State::Outdated } else { State::Absent })
         };
         Ok(call.report(survey, state).await)
     }
@@ -211,8 +257,9 @@ impl Provider for Objects {
         }
         let mut desired = call.desired.clone();
         inventory.restore_held(&mut desired);
-        let step = site.plan(desired, live.as_ref(), intent).await?;
-        if inventory.expect_remake(site, &step) {
+        let step = site.plan(desired, live.as_ref(), intent, &inventory).await?;
+        site.authorize(&step.losses)?;
+        if live.is_some() && inventory.expect(site, &step) {
             host.checkpoint(json!(Memo { applied: String::new(), inventory: inventory.clone() })).await?;
         }
         site.carry_out(step, &mut inventory).await?;
@@ -233,19 +280,13 @@ impl Provider for Objects {
             call => call?,
         };
         let inventory = call.inventory();
-        if call.memo.inventory.objects.is_empty() {
-            let live = match call.site.api.get(&Ref::of(&call.desired)).await {
-                Err(error) if error.permanent && request.memo.is_null() => None,
-                live => live?,
-            };
-            if !live.is_some_and(|live| call.site.owns(&live.body, false)) {
-                call.site.unsubscribe(&inventory.watched());
-                return Ok(Deletion::Gone);
-            }
-            if ClaimSet::of(&call.desired, false).is_some() {
-                // Once the StatefulSet is gone, only this says that its claims are ours.
-                host.checkpoint(json!(Memo { applied: String::new(), inventory: inventory.clone() })).await?;
-            }
+        if !call.may_have_parts().await? {
+            call.site.unsubscribe(&inventory.watched());
+            return Ok(Deletion::Gone);
+        }
+        if call.memo.inventory.objects.is_empty() && ClaimSet::of(&call.desired, false).is_some() {
+            // Once the StatefulSet is gone, only this says that its claims are ours.
+            host.checkpoint(json!(Memo { applied: String::new(), inventory: inventory.clone() })).await?;
         }
         call.site.remove_all(&inventory, &[]).await
     }
@@ -258,40 +299,29 @@ impl Provider for Objects {
         host: &dyn Host,
     ) -> Result<Vec<InnerChange>> {
         let unchanged = before == Some(&request.spec);
-        if request.policy.observe || unchanged || request.spec.to_string().contains(KNOWN_LATER) {
+        if request.policy.observe || unchanged {
             return Ok(Vec::new());
         }
-        let Call { site, memo, mut desired, .. } = self.open(request, host).await?;
-        let at = Ref::of(&desired);
-        let live = site.api.get(&at).await?;
-        if let Some(live) = &live
-            && !request.permits.adopt
-            && !site.owns(&live.body, memo.inventory.has_seen(&at, live.uid()))
-        {
-            return Err(site.foreign(&at, &live.body));
+        let changes = async { self.open(request, host).await?.preview(before, depth).await };
+        match changes.await {
+            // The failure may be due to what is missing.
+            Err(error) if error.permanent && !request.later.is_empty() => Ok(Vec::new()),
+            changes => changes,
         }
-        if depth == Depth::Guarded {
-            stand_in_for_placeholders(&mut desired, before, live.as_ref().map(|live| &live.body));
+    }
+
+    async fn uids(&self, request: &Request, host: &dyn Host) -> Result<Vec<String>> {
+        if request.policy.observe {
+            return Ok(Vec::new());
         }
-        let step = site.plan(desired, live.as_ref(), Intent::Change).await?;
-        let (action, mut before, mut after) = match step.how {
-            How::Create => return site.check_creation(&step).await.map(|()| Vec::new()),
-            How::Replace(_) => (Action::Replace, Value::Null, Value::Null),
-            // With no earlier spec to compare with, only this shows what an adoption changes.
-            How::Update { before: old, after } if before.is_none() && depth == Depth::Live && old != after => {
-                (Action::Update, old, after)
-            }
-            How::Update { .. } | How::Grow(_) => return Ok(Vec::new()),
+        let call = match self.open(request, host).await {
+            Err(error) if error.permanent && request.memo.is_null() => return Ok(Vec::new()),
+            call => call?,
         };
-        masking::mask_pair(&at, &mut before, &mut after);
-        Ok(vec![InnerChange {
-            name: at.to_string(),
-            action,
-            before,
-            after,
-            changed_secrets: Vec::new(),
-            destructive: action == Action::Replace,
-        }])
+        if !call.may_have_parts().await? {
+            return Ok(Vec::new());
+        }
+        call.site.uids(&call.inventory(), &[]).await
     }
 
     async fn forget(&self, request: &Request) {

@@ -8,69 +8,121 @@ use sutler_compositions::provider::{Deletion, Result};
 use crate::{
     Inventory, Live, Manager, Ref, Scope, Site,
     fields::{self, items, text},
+    has_keep_annotation,
 };
 
 /// A watch usually tells sooner, but not of an object without the owner label.
 const LOOK_AGAIN: Duration = Duration::from_secs(3);
 
 impl Site<'_> {
-    /// Deletes the inventory's objects in reverse order, then `others` and the StatefulSets' claims.
-    pub async fn remove_all(&self, inventory: &Inventory, others: &[Ref]) -> Result<Deletion> {
-        let mut remaining = None;
-        for tracked in inventory.objects.iter().rev() {
-            let known = |live: &Live| live.uid() == tracked.uid || self.manager.has_marked(&live.body);
-            remaining = self.remove(&tracked.at, Scope::Owned, known).await?.or(remaining);
+    /// Deletes the inventory's objects in reverse order, then the `hooks` and the StatefulSets' claims.
+    pub async fn remove_all(&self, inventory: &Inventory, hooks: &[Ref]) -> Result<Deletion> {
+        let mut deletion = Deletion::Gone;
+        for (at, uid) in parts(inventory, hooks) {
+            let known = |live: &Live| self.recognizes(live, uid);
+            deletion = combine(deletion, self.remove(at, Scope::Owned, known, inventory).await?);
         }
-        for at in others {
-            let known = |live: &Live| {
-                self.manager.has_marked(&live.body) || fields::annotation(&live.body, "helm.sh/hook").is_some()
-            };
-            remaining = self.remove(at, Scope::Owned, known).await?.or(remaining);
-        }
-        let mut watched = [inventory.watched(), others.to_vec()].concat();
+        let mut watched = [inventory.watched(), hooks.to_vec()].concat();
         // A StatefulSet that still exists would make its claims again.
-        for set in inventory.claim_sets().filter(|_| remaining.is_none()).collect::<Vec<_>>() {
+        let is_waiting = matches!(deletion, Deletion::Waiting(_));
+        for set in inventory.claim_sets().filter(|_| !is_waiting).collect::<Vec<_>>() {
             // One that has outlived the deletion is kept, or is someone else's.
             if self.api.get(&set.maker()).await?.is_some() {
                 continue;
             }
-            for claim in self.claims_of(set).await?.iter().map(Ref::of) {
-                remaining = self.remove(&claim, Scope::Any, |_| true).await?.or(remaining);
-                watched.push(claim);
+            for claim in self.own_claims(set).await?.iter().filter(|claim| !has_keep_annotation(claim)) {
+                let at = Ref::of(claim);
+                deletion = combine(deletion, self.remove(&at, Scope::Any, |_| true, inventory).await?);
+                watched.push(at);
             }
         }
-        let Some(remaining) = remaining else {
+        if matches!(deletion, Deletion::Waiting(_)) {
+            let waker = self.waker.clone();
+            tokio::spawn(async move {
+                tokio::time::sleep(LOOK_AGAIN).await;
+                waker();
+            });
+        } else {
             self.unsubscribe(&watched);
-            return Ok(Deletion::Gone);
-        };
-        let waker = self.waker.clone();
-        tokio::spawn(async move {
-            tokio::time::sleep(LOOK_AGAIN).await;
-            waker();
-        });
-        Ok(Deletion::Waiting(remaining))
+        }
+        Ok(deletion)
     }
 
-    /// Deletes an object if it is ours, and says what is being waited for, if anything.
-    pub async fn remove(&self, at: &Ref, scope: Scope, known: impl Fn(&Live) -> bool) -> Result<Option<String>> {
-        let live = self.look(at, scope, |_| false).await?;
-        let ours = live.filter(|live| self.owns(&live.body, known(live)) && !self.is_kept(&live.body));
-        let waiting = match ours {
-            Some(live) if live.is_terminating() => Some(format!("{at} is being deleted{}", obstacle(&live.body))),
-            Some(live) if !self.api.delete(at, live.uid(), "Background").await? => {
-                self.api.get(at).await?.map(|_| format!("{at} is being deleted"))
+    /// The UIDs of the inventory's objects, the `hooks` and the StatefulSets' claims, as far as they are there and ours.
+    pub async fn uids(&self, inventory: &Inventory, hooks: &[Ref]) -> Result<Vec<String>> {
+        let (mut uids, mut foreign) = (Vec::new(), Vec::new());
+        for (at, uid) in parts(inventory, hooks) {
+            match self.api.get(at).await? {
+                Some(live) if self.owns(&live.body, self.recognizes(&live, uid)) => uids.push(live.uid().to_owned()),
+                Some(_) => foreign.push(at),
+                None => {}
             }
-            _ => None,
+        }
+        for set in inventory.claim_sets().collect::<Vec<_>>() {
+            if !foreign.contains(&&set.maker()) {
+                uids.extend(self.own_claims(set).await?.iter().map(|claim| text(claim, "/metadata/uid").to_owned()));
+            }
+        }
+        uids.sort();
+        uids.dedup();
+        Ok(uids)
+    }
+
+    /// Whether an object without the owner label is ours. `uid` is the one that was seen, or nothing for a hook.
+    fn recognizes(&self, live: &Live, uid: Option<&str>) -> bool {
+        let is_hook = || fields::annotation(&live.body, "helm.sh/hook").is_some();
+        self.manager.has_marked(&live.body) || uid.map_or_else(is_hook, |uid| uid == live.uid())
+    }
+
+    /// Deletes an object if it is ours, unless that would take along what must stay.
+    pub async fn remove(
+        &self,
+        at: &Ref,
+        scope: Scope,
+        known: impl Fn(&Live) -> bool,
+        inventory: &Inventory,
+    ) -> Result<Deletion> {
+        let live = self.look(at, scope, |_| false).await?;
+        let deletion = match live.filter(|live| self.owns(&live.body, known(live)) && !self.is_kept(&live.body)) {
+            None => Deletion::Gone,
+            Some(live) if live.is_terminating() => {
+                Deletion::Waiting(format!("{at} is being deleted{}", obstacle(&live.body)))
+            }
+            Some(live) => match self.protected_dependent(&live.body, inventory).await? {
+                Some(protected) => Deletion::Kept(format!("deleting {at} would take along {protected}")),
+                None if self.api.delete(at, live.uid(), "Background").await? => Deletion::Gone,
+                None if self.api.get(at).await?.is_none() => Deletion::Gone,
+                None => Deletion::Waiting(format!("{at} is being deleted")),
+            },
         };
-        if waiting.is_none() {
+        if !matches!(deletion, Deletion::Waiting(_)) {
             self.unsubscribe(std::slice::from_ref(at));
         }
-        Ok(waiting)
+        Ok(deletion)
     }
 
+    /// Describes something that must stay, and that deleting this object would take along.
+    pub async fn protected_dependent(&self, object: &Value, inventory: &Inventory) -> Result<Option<String>> {
+        self.protected_among(&self.dependents(object).await?, &Ref::of(object), inventory).await
+    }
+
+    /// For an `object` itself, the catalog says this with `onDelete`.
     pub fn is_kept(&self, object: &Value) -> bool {
-        matches!(self.manager, Manager::Helm { .. })
-            && fields::annotation(object, "helm.sh/resource-policy") == Some("keep")
+        matches!(self.manager, Manager::Helm { .. }) && has_keep_annotation(object)
+    }
+}
+
+/// In the order of deletion, each tracked object with its UID.
+fn parts<'a>(inventory: &'a Inventory, hooks: &'a [Ref]) -> Vec<(&'a Ref, Option<&'a str>)> {
+    let tracked = inventory.objects.iter().rev().map(|tracked| (&tracked.at, Some(tracked.uid.as_str())));
+    tracked.chain(hooks.iter().map(|at| (at, None))).collect()
+}
+
+/// How the deletion of a whole stands, given that of one more part.
+fn combine(whole: Deletion, part: Deletion) -> Deletion {
+    match (&whole, &part) {
+        (_, Deletion::Waiting(_)) | (Deletion::Gone, _) => part,
+        _ => whole,
     }
 }
 

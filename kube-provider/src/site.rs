@@ -1,10 +1,14 @@
 //! One provider call's view of its cluster.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
+use parking_lot::Mutex;
 use serde_json::Value;
 use sutler_compositions::{
     host::{Host, Waker},
@@ -51,6 +55,10 @@ pub struct Site<'a> {
     subscriber: Arc<str>,
     /// Something was read that no watch follows.
     pub(crate) unwatched: AtomicBool,
+    /// The plan's revision.
+    pub(crate) revision: String,
+    /// The metadata of StatefulSets and claims, by namespace, once it has been listed.
+    pub(crate) storage: Mutex<HashMap<String, Arc<Vec<Value>>>>,
 }
 
 pub(crate) fn subscriber(request: &Request) -> String {
@@ -76,8 +84,17 @@ impl<'a> Site<'a> {
             )));
         }
         inventory.cluster = identity;
-        let subscriber = subscriber(request).into();
-        Ok(Self { api, request, manager, waker: host.waker(), subscriber, unwatched: AtomicBool::new(false) })
+        inventory.attempt.expire(request, host);
+        Ok(Self {
+            api,
+            request,
+            manager,
+            waker: host.waker(),
+            subscriber: subscriber(request).into(),
+            unwatched: AtomicBool::new(false),
+            revision: host.revision().to_owned(),
+            storage: Mutex::default(),
+        })
     }
 
     /// Subscribes to an object. Gives nothing if the cluster lacks its kind.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use sutler_compositions::{
     diff,
     kind::Kind,
-    provider::{Action, Depth, InnerChange, Permits},
+    provider::{Action, Depth, InnerChange, Permits, Request},
     secrets::Secrets,
     walk::{Known, Walk, Wanted},
 };
@@ -14,7 +14,7 @@ use sutler_compositions::{
 use super::{ChangePlan, InnerDiff, ResourceChange, Scrutiny, disguise::Disguise};
 use crate::{
     Engine, Error, Result, Subject,
-    matching::{Claim, Matcher, is_known_later},
+    matching::{Claim, Matcher},
     reconcile::{Lent, is_allowed},
     record::{Entry, Instance, Placed, Work},
     replay::replay,
@@ -69,8 +69,10 @@ impl Comparison<'_> {
             if is_rewritten && may_look && !wanted.policy.observe {
                 let stored = work.status.resources.get(&claim.serial);
                 let entry = likely_entry(&wanted, &claim, stored);
-                let is_sure = !is_known_later(&entry.spec);
-                match self.look_inside(subject, work, entry, &claim).await {
+                let mut later = wanted.later.clone();
+                later.retain(|pointer| claim.stored.is_none_or(|stored| stored.spec.pointer(pointer).is_none()));
+                let is_sure = later.is_empty();
+                match self.look_inside(subject, work, entry, later, &claim).await {
                     Ok(inner) => add_inner(&mut change, inner, &claim, is_sure, new.secrets()),
                     Err(error) => match format!("{}: {}", wanted.address, new.secrets().scrub(&error.message)) {
                         _ if !is_sure || (!can_be_tried && claim.stored.is_none()) => {}
@@ -128,11 +130,12 @@ impl Comparison<'_> {
         subject: &Subject,
         work: &Work,
         entry: Entry,
+        later: Vec<String>,
         claim: &Claim<'_>,
     ) -> sutler_compositions::provider::Result<Vec<InnerChange>> {
         let permits = Permits { destroy: entry.policy.disposable, ..Permits::default() };
         let lent = Lent::read_only(self.engine, subject, &work.slug, self.pinned, entry);
-        let request = lent.request(permits, false).await?;
+        let request = Request { later, ..lent.request(permits, false).await? };
         lent.provider()?.preview(&request, claim.stored.map(|stored| &stored.spec), self.scrutiny.depth, &lent).await
     }
 }

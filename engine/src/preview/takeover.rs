@@ -209,6 +209,7 @@ impl Inspection<'_> {
         let lent = Lent::read_only(self.engine, &self.subject, &self.work.slug, self.pinned, claim.entry.clone());
         let provider = lent.provider()?;
         let request = lent.request(Permits { adopt: true, ..Permits::default() }, true).await?;
+        let request = Request { later: wanted.later.clone(), ..request };
         let seen = look(provider, request.clone(), &lent).await?;
         walk.add_secrets(&seen.secrets);
         let is_absent = is_unseeded || seen.state == State::Absent;
