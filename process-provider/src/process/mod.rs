@@ -105,7 +105,7 @@ impl Provider for Processes {
         let (state, health) = match self.keeper(request).filter(|keeper| !keeper.is_stopped()) {
             _ if memo.used && folder.is_gone() => (State::Lost(loss(&folder)), Health::Failed(loss(&folder))),
             Some(keeper) if keeper.digest == digest::of_json(&request.spec) => (State::Current, keeper.health()),
-            _ if memo.used => (State::Outdated, idle),
+            _ if memo.used || !folder.is_gone() => (State::Outdated, idle),
             _ => (State::Absent, idle),
         };
         Ok(observation(state, health, &folder, &memo))
@@ -146,6 +146,16 @@ impl Provider for Processes {
     async fn preview(&self, request: &Request, _: Option<&Value>, _: Depth, _: &dyn Host) -> Result<Vec<InnerChange>> {
         self.check_allowed()?;
         Spec::of(request).map(|_| Vec::new())
+    }
+
+    /// The folder, by a path without links.
+    async fn uids(&self, request: &Request, _host: &dyn Host) -> Result<Vec<String>> {
+        let folder = Folder::new(&self.root, &request.name);
+        match folder.path.canonicalize() {
+            Ok(path) => Ok(vec![format!("process/{}", path.display())]),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            Err(error) => Err(disk_error(&folder, error)),
+        }
     }
 
     /// Nothing could stop the program later, so only its folder is kept.

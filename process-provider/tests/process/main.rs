@@ -11,9 +11,10 @@ use std::{
 };
 
 use rustix::process::Pid;
+use serde_json::Value;
 use sutler_compositions::provider::Provider;
 use sutler_process_provider::{Supervisor, providers, supervise_main};
-use sutler_tests::wait::eventually;
+use sutler_tests::{provider::Rig, wait::eventually};
 
 const ROLE: &str = "in-a-role";
 
@@ -47,6 +48,11 @@ fn supervisor() -> Arc<Supervisor> {
 
 fn provider(kind: &str, dir: &Path, allowed: bool) -> Arc<dyn Provider> {
     providers(supervisor(), dir.into(), allowed).into_iter().find(|it| it.kind().name == kind).unwrap()
+}
+
+fn rig(kind: &str, spec: Value, dir: &Path, allowed: bool) -> Rig {
+    let dir = dir.to_owned();
+    Rig::new(kind, spec, move || providers(supervisor(), dir.clone(), allowed))
 }
 
 async fn pid_in(file: &Path) -> Pid {

@@ -1,49 +1,49 @@
 use std::{collections::BTreeSet, fs};
 
 use serde_json::json;
-use sutler_tests::provider::{MemoryHost, converge, destroy, observe, request};
+use sutler_compositions::provider::Request;
+use sutler_tests::provider::{MemoryHost, request};
 use tempfile::tempdir;
 
-use crate::provider;
+use crate::{provider, rig};
 
 #[tokio::test]
 async fn ports_differ_and_last_across_restarts_until_deleted() {
     let dir = tempdir().unwrap();
-    let mut made = Vec::new();
-    for _ in 0..400 {
-        let (request, host) = (request(json!({})), MemoryHost::new());
-        let seen = converge(&*provider("port", dir.path(), false), &request, &host).await.unwrap();
-        made.push((request, host, seen.readable["value"].as_u64().unwrap()));
+    let mut rig = rig("port", json!({}), dir.path(), false);
+    let addresses: Vec<_> = (0..400).map(|index| format!("p{index}")).collect();
+    addresses.iter().for_each(|address| *rig.resource(address) = json!({"port": {}}));
+    let mut ports = Vec::new();
+    for _ in 0..2 {
+        rig.converge().await.unwrap();
+        let port = |address: &String| rig.observation(address).readable["value"].as_u64().unwrap();
+        ports.push(addresses.iter().map(port).collect::<Vec<_>>());
+        rig.restart().await;
     }
-    assert_eq!(made.iter().map(|(.., port)| port).collect::<BTreeSet<_>>().len(), made.len());
-    let ports = provider("port", dir.path(), false);
-    for (request, host, port) in &made {
-        let writes = host.writes();
-        assert_eq!(converge(&*ports, request, host).await.unwrap().readable["value"], *port);
-        assert_eq!(host.writes(), writes);
-        destroy(&*ports, request, host).await.unwrap();
-    }
+    assert_eq!(BTreeSet::from_iter(&ports[0]).len(), addresses.len());
+    assert_eq!(ports[0], ports[1]);
+    rig.destroy().await.unwrap();
     assert_eq!(fs::read_dir(dir.path().join(".ports")).unwrap().count(), 0);
 }
 
 #[tokio::test]
 async fn two_resources_that_chose_the_same_port_end_up_apart() {
     let dir = tempdir().unwrap();
-    let ports = provider("port", dir.path(), true);
-    let (first, second) = (request(json!({})), request(json!({})));
-    let (winner, loser) = (MemoryHost::new(), MemoryHost::new());
-    assert_eq!(observe(&*ports, &first, &winner).await.unwrap().readable, json!({}));
-    loser.set_memo(winner.memo());
-    let won = converge(&*ports, &first, &winner).await.unwrap().readable;
-    destroy(&*ports, &second, &loser).await.unwrap();
-    assert_ne!(converge(&*ports, &second, &loser).await.unwrap().readable, won);
+    let (ports, host) = (provider("port", dir.path(), true), MemoryHost::new());
+    let chosen = ports.observe(&request(json!({})), &host).await.unwrap();
+    assert_eq!(chosen.readable, json!({}));
+    let [first, second] = [(); 2].map(|()| Request { memo: chosen.memo.clone(), ..request(json!({})) });
+    let won = ports.apply(&first, &host).await.unwrap().readable;
+    ports.delete(&second, &host).await.unwrap();
+    assert_ne!(ports.apply(&second, &host).await.unwrap().readable, won);
 }
 
 #[tokio::test]
 async fn a_port_stays_the_same_on_another_machine() {
-    let (old, new) = (tempdir().unwrap(), tempdir().unwrap());
-    let (request, host) = (request(json!({})), MemoryHost::new());
-    let before = converge(&*provider("port", old.path(), true), &request, &host).await.unwrap();
-    let after = converge(&*provider("port", new.path(), true), &request, &host).await.unwrap();
-    assert_eq!(before.readable, after.readable);
+    let dir = tempdir().unwrap();
+    let mut rig = rig("port", json!({}), dir.path(), true);
+    let before = rig.converge().await.unwrap();
+    rig.kill();
+    fs::remove_dir_all(dir.path().join(".ports")).unwrap();
+    assert_eq!(rig.converge().await.unwrap().readable, before.readable);
 }

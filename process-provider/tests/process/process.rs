@@ -4,48 +4,41 @@ use std::{
     os::unix::fs::PermissionsExt,
     path::PathBuf,
     process::{Command, Stdio},
-    sync::Arc,
 };
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use serde_json::{Value, json};
-use sutler_compositions::provider::{Health, Provider, Request, State};
+use sutler_compositions::provider::{Request, State};
 use sutler_tests::{
     free_port,
-    provider::{MemoryHost, converge, destroy, observe, request},
+    provider::{MAIN, MemoryHost, Rig, request},
     wait::eventually,
 };
 use tempfile::{TempDir, tempdir};
 
-use crate::{ended, in_a_role, is_running, pid_in, provider, role_command};
+use crate::{ended, in_a_role, is_running, pid_in, provider, rig, role_command};
 
 struct Fixture {
-    provider: Arc<dyn Provider>,
-    request: Request,
-    host: MemoryHost,
+    rig: Rig,
     root: TempDir,
 }
 
 impl Fixture {
     fn new(spec: Value) -> Self {
         let root = tempdir().unwrap();
-        Self { provider: provider("process", root.path(), true), request: request(spec), host: MemoryHost::new(), root }
+        Self { rig: rig("process", spec, root.path(), true), root }
     }
 
     fn path(&self, file: &str) -> PathBuf {
-        self.root.path().join(&self.request.name).join(file)
+        self.root.path().join(self.rig.name()).join(file)
     }
 
-    async fn converge(&self) -> Value {
-        converge(&*self.provider, &self.request, &self.host).await.unwrap().readable
-    }
-
-    async fn failure(&self) -> String {
-        converge(&*self.provider, &self.request, &self.host).await.err().unwrap().message
+    async fn converge(&mut self) -> Value {
+        self.rig.converge().await.unwrap().readable
     }
 
     async fn destroy(&self) {
-        destroy(&*self.provider, &self.request, &self.host).await.unwrap();
+        self.rig.destroy().await.unwrap();
     }
 }
 
@@ -74,31 +67,27 @@ async fn redis_keeps_its_data_through_a_crash_a_change_and_a_restart_and_is_dele
     let mode = |file| fs::metadata(it.path(file)).unwrap().permissions().mode() & 0o777;
     assert_eq!((mode(""), mode("conf"), mode("conf/redis.conf")), (0o700, 0o700, 0o600));
 
-    let (first, writes) = (pid_in(&it.path("pid")).await, it.host.writes());
+    let (first, writes) = (pid_in(&it.path("pid")).await, it.rig.memo_changes());
     it.converge().await;
-    assert!(is_running(first) && it.host.writes() == writes, "an unchanged spec changes nothing");
+    assert!(is_running(first) && it.rig.memo_changes() == writes, "an unchanged spec changes nothing");
 
     kill_process(first, Signal::KILL).unwrap();
-    while observe(&*it.provider, &it.request, &it.host).await.unwrap().health == Health::Ready
-        && pid_in(&it.path("pid")).await == first
-    {
-        it.host.woken().await;
-    }
-    it.converge().await;
+    eventually("it has been started again", || async { pid_in(&it.path("pid")).await != first }).await;
+    it.rig.settled().await;
     assert_eq!(redis(port, "incr a").await, "2");
 
-    it.request.spec["files"] = json!({"conf/redis.conf": "bind 127.0.0.1\nappendonly yes\npidfile pid\nhz 7\n"});
+    it.rig.spec()["files"] = json!({"conf/redis.conf": "bind 127.0.0.1\nappendonly yes\npidfile pid\nhz 7\n"});
     it.converge().await;
     assert_eq!((redis(port, "config get hz").await, redis(port, "incr a").await), ("hz\n7".into(), "3".into()));
     assert!(!it.path("extra").exists());
 
-    it.provider = provider("process", it.root.path(), true);
+    it.rig.restart().await;
     it.converge().await;
     assert_eq!(redis(port, "get a").await, "3");
 
     let last = pid_in(&it.path("pid")).await;
     it.destroy().await;
-    it.destroy().await;
+    provider("process", it.root.path(), true).delete(&it.rig.request(MAIN), &MemoryHost::new()).await.unwrap();
     assert!(!is_running(last) && !it.path("").exists());
     assert_eq!(fs::read_dir(it.root.path().join(".locks")).unwrap().count(), 0);
 }
@@ -110,7 +99,7 @@ async fn a_new_copy_waits_for_a_slow_one_of_the_last_broker() {
     it.converge().await;
     pid_in(&it.path("pid")).await;
     fs::remove_file(it.path("pid")).unwrap();
-    it.provider = provider("process", it.root.path(), true);
+    it.rig.restart().await;
     it.converge().await;
     pid_in(&it.path("pid")).await;
     assert_eq!(fs::read_to_string(it.path("log")).unwrap(), "start\nend\nstart\n");
@@ -119,19 +108,19 @@ async fn a_new_copy_waits_for_a_slow_one_of_the_last_broker() {
 
 #[tokio::test]
 async fn an_orphan_whose_broker_and_supervisor_were_both_killed_is_replaced() {
-    let mut it = Fixture::new(json!({"command": ["sh", "-c", "echo $PPID >parent; echo $$ >pid; exec sleep 600"]}));
-    it.request.name = "orphan".into();
+    let spec = json!({"command": ["sh", "-c", "echo $PPID >parent; echo $$ >pid; exec sleep 600"]});
     if in_a_role() {
-        it.provider = provider("process", ".".as_ref(), true);
-        it.root.close().unwrap();
-        converge(&*it.provider, &it.request, &it.host).await.unwrap();
+        let processes = provider("process", ".".as_ref(), true);
+        processes.apply(&Request { name: "orphan-main".into(), ..request(spec) }, &MemoryHost::new()).await.unwrap();
         return std::future::pending().await;
     }
+    let mut it = Fixture::new(spec);
     let command = role_command("process::an_orphan_whose_broker_and_supervisor_were_both_killed_is_replaced");
     let mut broker = tokio::process::Command::new(&command[0]);
     broker.args(&command[1..]).current_dir(it.root.path()).stdout(Stdio::null()).kill_on_drop(true);
     let mut broker = broker.spawn().unwrap();
-    let (orphan, supervisor) = (pid_in(&it.path("pid")).await, pid_in(&it.path("parent")).await);
+    let folder = it.root.path().join("orphan-main");
+    let (orphan, supervisor) = (pid_in(&folder.join("pid")).await, pid_in(&folder.join("parent")).await);
     group_is_recorded(&it).await;
     // Either would stop the program on seeing the other die.
     let broker_pid = Pid::from_raw(broker.id().unwrap() as i32).unwrap();
@@ -141,23 +130,22 @@ async fn an_orphan_whose_broker_and_supervisor_were_both_killed_is_replaced() {
     broker.kill().await.unwrap();
     assert!(is_running(orphan));
 
-    it.request.permits.adopt = true;
-    it.converge().await;
+    it.rig.adopt(Some("orphan"), &[]).await.unwrap();
     ended(orphan).await;
     it.destroy().await;
 }
 
 async fn group_is_recorded(it: &Fixture) {
-    let file = it.root.path().join(".locks/orphan/supervisor");
+    let file = it.root.path().join(".locks/orphan-main/supervisor");
     eventually("the group is recorded", || async { fs::metadata(&file).unwrap().len() > 0 }).await;
 }
 
 #[tokio::test]
 async fn a_crash_at_start_fails_with_the_tail_of_the_output() {
     let script = "seq 100000; echo \"no $THING\" >&2; exit 3";
-    let it = Fixture::new(json!({"command": ["sh", "-c", script], "env": {"THING": "luck"}, "port": free_port()}));
-    let failure = it.failure().await;
-    assert!(failure.starts_with("sh exited with code 3: 99992\n") && failure.ends_with("\nno luck"), "{failure}");
+    let mut it = Fixture::new(json!({"command": ["sh", "-c", script], "env": {"THING": "luck"}, "port": free_port()}));
+    let failure = it.rig.refusal().await;
+    assert!(failure.starts_with("main: sh exited with code 3: 99992 ") && failure.ends_with(" no luck"), "{failure}");
     it.destroy().await;
 }
 
@@ -165,8 +153,8 @@ async fn a_crash_at_start_fails_with_the_tail_of_the_output() {
 async fn a_strangers_server_on_the_port_does_not_pass_for_ours() {
     let port = free_port();
     let _stranger = TcpListener::bind(("127.0.0.1", port)).unwrap();
-    let it = Fixture::new(redis_spec(port));
-    assert_eq!(it.failure().await, format!("port {port} is in use by another program"));
+    let mut it = Fixture::new(redis_spec(port));
+    assert_eq!(it.rig.refusal().await, format!("main: port {port} is in use by another program"));
     it.destroy().await;
 }
 
@@ -175,11 +163,10 @@ async fn a_vanished_folder_is_noticed_and_made_anew_only_by_a_repair() {
     let mut it = Fixture::new(json!({"command": ["sleep", 600]}));
     it.converge().await;
     fs::remove_dir_all(it.path("")).unwrap();
-    assert!(matches!(observe(&*it.provider, &it.request, &it.host).await.unwrap().state, State::Lost(_)));
-    assert!(it.provider.apply(&it.host.current(&it.request), &it.host).await.err().unwrap().permanent);
+    assert!(matches!(it.rig.observe().await.unwrap().state, State::Lost(_)));
+    assert!(it.rig.refusal().await.contains("sutler repair"));
     assert!(!it.path("").exists());
-    it.request.permits.repair = true;
-    it.converge().await;
+    it.rig.repair().await;
     assert!(it.path("").exists());
     it.destroy().await;
 }
@@ -187,25 +174,28 @@ async fn a_vanished_folder_is_noticed_and_made_anew_only_by_a_repair() {
 #[tokio::test]
 async fn files_stay_inside_the_folder() {
     for name in ["../x", "/x", "a/../../x", "", "a/"] {
-        let it = Fixture::new(json!({"command": ["true"], "files": {name: "text"}}));
-        assert!(it.failure().await.contains("plain path inside"), "{name}");
+        let mut it = Fixture::new(json!({"command": ["true"], "files": {name: "text"}}));
+        assert!(it.rig.refusal().await.contains("plain path inside"), "{name}");
     }
     let outside = tempdir().unwrap();
     let mut it = Fixture::new(json!({"command": ["sleep", 600]}));
     it.converge().await;
     std::os::unix::fs::symlink(outside.path(), it.path("link")).unwrap();
     std::os::unix::fs::symlink(outside.path().join("x"), it.path("a-file")).unwrap();
-    it.request.spec["files"] = json!({"a-file": "text", "link/x": "text"});
-    assert_eq!(it.failure().await, "cannot write the file link/x: link is a link or a file, not a folder");
+    it.rig.spec()["files"] = json!({"a-file": "text", "link/x": "text"});
+    assert!(it.rig.refusal().await.contains("cannot write the file link/x: link is a link or a file, not a folder"));
     it.destroy().await;
     assert_eq!(fs::read_dir(outside.path()).unwrap().count(), 0);
 }
 
 #[tokio::test]
 async fn a_folder_that_is_not_ours_is_neither_used_nor_deleted() {
-    let it = Fixture::new(json!({"command": ["true"]}));
+    let mut it = Fixture::new(json!({"command": ["true"]}));
+    let process = std::mem::replace(it.rig.resource(MAIN), json!({"password": {}, "disposable": true}));
+    it.converge().await;
     fs::create_dir(it.path("")).unwrap();
-    assert!(it.failure().await.ends_with("Sutler did not make it"));
+    *it.rig.resource(MAIN) = process;
+    assert!(it.rig.refusal().await.contains("Sutler did not make it"));
     it.destroy().await;
     assert!(it.path("").exists());
 }
@@ -213,8 +203,8 @@ async fn a_folder_that_is_not_ours_is_neither_used_nor_deleted() {
 #[tokio::test]
 async fn without_permission_an_order_fails_and_can_be_deleted() {
     let mut it = Fixture::new(json!({"command": ["true"]}));
-    it.provider = provider("process", it.root.path(), false);
-    assert!(it.failure().await.contains("--allow-processes"));
+    it.rig = rig("process", it.rig.spec().take(), it.root.path(), false);
+    assert!(it.rig.refusal().await.contains("--allow-processes"));
     it.destroy().await;
     assert_eq!(fs::read_dir(it.root.path()).unwrap().count(), 0);
 }

@@ -3,20 +3,13 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
 use sutler_compositions::provider::{Deletion, Error, Health, Observation, Provider, Request, Result, State};
 use tokio::time::{Instant, timeout};
 
 use super::MemoryHost;
-use crate::{random_name, wait::PATIENCE};
+use crate::wait::PATIENCE;
 
 const RETRY: Duration = Duration::from_millis(200);
-
-/// A request for a new resource with a random owner, as during an order.
-pub fn request(spec: Value) -> Request {
-    let owner = random_name("testuser").replace('-', "");
-    Request { name: format!("{owner}-main"), owner, spec, operating: true, ..Request::default() }
-}
 
 /// One `observe`, whose memo is stored.
 pub async fn observe(provider: &dyn Provider, request: &Request, host: &MemoryHost) -> Result<Observation> {

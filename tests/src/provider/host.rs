@@ -1,4 +1,4 @@
-//! What the engine would store for one resource, in memory.
+//! For a test that calls one method of a provider: a request, and a host that stores in memory.
 
 use std::{
     collections::BTreeMap,
@@ -18,6 +18,12 @@ use sutler_compositions::{
 use tokio::{sync::Notify, time::timeout};
 
 use crate::{random_name, wait::PATIENCE};
+
+/// A request for a new resource with a random owner, as during an order.
+pub fn request(spec: Value) -> Request {
+    let owner = random_name("testuser").replace('-', "");
+    Request { name: format!("{owner}-main"), owner, spec, operating: true, ..Request::default() }
+}
 
 /// The host of one resource. Clones share everything.
 #[derive(Clone)]

@@ -1,9 +1,15 @@
-//! Stand-ins for the engine, to test one provider alone.
+//! Testing providers: under the real engine with a [`Rig`], or one call at a time with a [`MemoryHost`].
 
+mod catalog;
 mod direct;
 mod drive;
+mod engine;
 mod host;
+mod rig;
+mod spy;
 
 pub use direct::{DirectRouter, DirectRunner};
-pub use drive::{apply, converge, destroy, observe, request};
-pub use host::MemoryHost;
+pub use drive::{apply, converge, destroy, observe};
+pub use engine::{Preview, Status};
+pub use host::{MemoryHost, request};
+pub use rig::{MAIN, Rig};
