@@ -3,6 +3,9 @@ password: first-password
 random: false
 extra: false
 hook: ""
+# While true, the hook sleeps unless there is a ConfigMap `proceed`.
+hookStalls: false
 hookEvents: post-install,post-upgrade
+objects: []
 image: localhost/redis
 store: {enabled: false, replicas: 0, size: 1Mi, class: null, serviceName: store}

@@ -3,12 +3,12 @@
 use serde_json::json;
 use sutler_compositions::provider::{Cluster, Error, Request};
 use sutler_kube_provider::{Clusters, providers};
-use sutler_tests::provider::{MemoryHost, observe, request};
+use sutler_tests::provider::{MemoryHost, request};
 
 async fn failure(cluster: Cluster) -> Error {
     let provider = providers(Clusters::new(None, "default".into(), false)).remove(0);
     let request = Request { cluster, ..request(json!({"apiVersion": "v1", "kind": "Namespace"})) };
-    observe(&*provider, &request, &MemoryHost::new()).await.err().expect("an error")
+    provider.observe(&request, &MemoryHost::new()).await.err().expect("an error")
 }
 
 /// A cluster whose server hangs up on everyone.

@@ -8,6 +8,7 @@ pub mod crash_kit;
 mod crash_leader;
 mod crash_outages;
 mod crossplane_front;
+mod data_safety;
 mod drift;
 mod failures;
 mod fleet;

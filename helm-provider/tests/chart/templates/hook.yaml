@@ -1,4 +1,5 @@
 {{- with .Values.hook }}
+{{- $stalls := and $.Values.hookStalls (not (lookup "v1" "ConfigMap" $.Release.Namespace "proceed")) }}
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -9,7 +10,7 @@ spec:
   template:
     spec:
       restartPolicy: Never
-      {{- include "pod" (dict "image" $.Values.image "script" .) | nindent 6 }}
+      {{- include "pod" (dict "image" $.Values.image "script" (ternary "sleep 600" . $stalls)) | nindent 6 }}
 ---
 apiVersion: v1
 kind: ConfigMap

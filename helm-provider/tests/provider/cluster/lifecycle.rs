@@ -1,14 +1,18 @@
 use serde_json::json;
 use sutler_compositions::provider::State;
-use sutler_tests::{provider, wait::eventually};
+use sutler_tests::{
+    cluster,
+    provider::{MAIN, request},
+    wait::eventually,
+};
 
-use super::{CHART, Rig};
+use super::{CHART, Fixture, host};
 
 #[tokio::test]
 async fn helm_runs_once_and_drift_is_repaired_without_it() {
     let text = "x\nkind: Secret\n--- no 😀";
-    let mut rig = Rig::new(json!({"greeting": text, "extra": true})).await;
-    rig.request.labels.insert("team".into(), "data".into());
+    let mut rig = Fixture::new(json!({"greeting": text, "extra": true})).await;
+    rig.labels.insert("team".into(), "data".into());
     let made = rig.converge().await.unwrap();
     let settings = &made.readable["objects"]["ConfigMap"]["settings"];
     assert_eq!(settings["data"], json!({"greeting": text, "sees-cluster": "true"}));
@@ -18,26 +22,23 @@ async fn helm_runs_once_and_drift_is_repaired_without_it() {
     for damage in ["delete service web", r#"patch cm settings -p {"data":{"greeting":"edited"}}"#] {
         rig.kubectl(damage).await;
         assert!(matches!(rig.next_state().await, State::Drifted(_)));
-        assert_eq!(
-            rig.converge().await.unwrap().readable["objects"]["ConfigMap"]["settings"]["data"],
-            settings["data"]
-        );
+        assert_eq!(rig.settled().await.readable["objects"]["ConfigMap"]["settings"]["data"], settings["data"]);
     }
-    let writes = rig.host.writes();
+    let writes = rig.memo_changes();
     rig.restart().await;
-    assert_eq!(rig.observe().await.state, State::Current);
-    assert_eq!(rig.host.writes(), writes);
+    assert_eq!(rig.observe().await.unwrap().state, State::Current);
+    assert_eq!(rig.memo_changes(), writes);
     assert_eq!(rig.history().await, ["deployed"]);
 
-    rig.destroy().await;
+    rig.destroy().await.unwrap();
     assert_eq!(rig.leftovers().await, ["configmap/kept"]);
     assert_eq!(rig.runs(), ["install"]);
 }
 
 #[tokio::test]
 async fn an_upgrade_keeps_ignored_fields_and_random_passwords() {
-    let mut rig = Rig::new(json!({"random": true})).await;
-    rig.request.policy.ignore_changes = vec!["/Deployment/web/spec/revisionHistoryLimit".into()];
+    let mut rig = Fixture::new(json!({"random": true})).await;
+    rig.resource(MAIN)["ignoreChanges"] = json!(["/Deployment/web/spec/revisionHistoryLimit"]);
     let before = rig.converge().await.unwrap().readable["objects"].clone();
     rig.kubectl(r#"patch deployment web -p {"spec":{"revisionHistoryLimit":7}}"#).await;
     rig.values()["greeting"] = "changed".into();
@@ -45,94 +46,91 @@ async fn an_upgrade_keeps_ignored_fields_and_random_passwords() {
     assert_eq!(after["ConfigMap"]["settings"]["data"]["greeting"], "changed");
     assert_eq!(after["Deployment"]["web"]["spec"]["revisionHistoryLimit"], 7);
     assert_eq!(after["Secret"]["login"]["data"], before["Secret"]["login"]["data"]);
-    assert_eq!(std::fs::read_dir(rig.cache.path().join("helm/runs")).unwrap().count(), 0);
+    let (_, cache) = rig.started.lock().clone().unwrap();
+    assert_eq!(std::fs::read_dir(cache.join("helm/runs")).unwrap().count(), 0);
 }
 
 #[tokio::test]
 async fn changes_by_another_helm_are_undone() {
-    let rig = Rig::new(json!({})).await;
+    let mut rig = Fixture::new(json!({})).await;
     rig.converge().await.unwrap();
     rig.helm("upgrade", &[CHART, "--set=greeting=by-hand", "--disable-openapi-validation"]).await;
     assert!(matches!(rig.next_state().await, State::Drifted(what) if what.contains("someone else")));
-    assert_eq!(rig.converge().await.unwrap().readable["objects"]["ConfigMap"]["settings"]["data"]["greeting"], "hello");
+    assert_eq!(rig.settled().await.readable["objects"]["ConfigMap"]["settings"]["data"]["greeting"], "hello");
     rig.helm("uninstall", &[]).await;
     assert!(matches!(rig.next_state().await, State::Drifted(what) if what.contains("uninstalled")));
-    rig.converge().await.unwrap();
+    rig.settled().await;
     assert_eq!(rig.history().await, ["deployed"]);
 }
 
 #[tokio::test]
 async fn a_foreign_object_stops_the_install_and_is_untouched() {
     for (name, values) in [("settings", json!({})), ("farewell", json!({"hook": "true"}))] {
-        let rig = Rig::new(values).await;
+        let mut rig = Fixture::new(values).await;
         rig.kubectl(&format!("create cm {name} --from-literal=a=theirs")).await;
         let refusal = rig.refusal().await;
         assert!(refusal.contains(name) && refusal.contains("exists"), "{refusal}");
-        rig.destroy().await;
+        rig.destroy().await.unwrap();
         assert_eq!(rig.leftovers().await, [format!("configmap/{name}")]);
     }
 }
 
 #[tokio::test]
 async fn a_foreign_release_is_untouched_until_it_is_adopted_without_a_restart() {
-    let mut rig = Rig::new(json!({"store": {"enabled": true, "replicas": 1}})).await;
-    rig.request.labels.insert("team".into(), "data".into());
+    let mut rig = Fixture::new(json!({"store": {"enabled": true, "replicas": 1}})).await;
+    rig.labels.insert("team".into(), "data".into());
     let flags = ["--set=store.enabled=true,store.replicas=1", "--server-side=false", "--disable-openapi-validation"];
-    rig.helm("install", &[&[CHART, "--wait=legacy"], &flags[..]].concat()).await;
+    rig.spec()["name"] = "theirs".into();
+    cluster::helm([&["install", "theirs", "-n", &rig.namespace, CHART, "--wait=legacy"], &flags[..]].concat()).await;
     let pod = rig.kubectl("get pod store-0 -o jsonpath={.metadata.uid}").await;
     assert!(rig.refusal().await.contains("Sutler did not make it"));
-    rig.destroy().await;
+    rig.destroy().await.unwrap();
 
-    rig.request.permits.adopt = true;
     rig.values()["image"] = "localhost/other".into();
-    assert!(rig.refusal().await.contains("would restart its pods"));
-    assert_eq!(rig.history().await, ["deployed"]);
+    assert!(rig.adopt(None, &[]).await.err().unwrap().contains("would restart its pods"));
+    assert_eq!(rig.kubectl("get secret -l owner=helm -o jsonpath={..labels.status}").await, "deployed");
     rig.values()["image"] = "localhost/redis".into();
-    rig.converge().await.unwrap();
-    rig.request.permits.adopt = false;
-    assert_eq!(rig.observe().await.state, State::Current);
+    rig.adopt(None, &[]).await.unwrap();
+    assert_eq!(rig.observe().await.unwrap().state, State::Current);
     assert_eq!(rig.kubectl("get pod store-0 -o jsonpath={.metadata.uid}").await, pod);
-    rig.destroy().await;
+    rig.destroy().await.unwrap();
     assert_eq!(rig.leftovers().await, [""; 0]);
 }
 
 #[tokio::test]
 async fn a_killed_run_is_finished_and_its_hooks_are_cleaned_up() {
-    let mut rig = Rig::new(json!({})).await;
+    let mut rig = Fixture::new(json!({"hook": "true", "hookStalls": true})).await;
     for pending in ["pending-install", "pending-upgrade"] {
-        rig.values()["hook"] = "sleep 600".into();
-        rig.kubectl("delete job hook --ignore-not-found").await;
-        rig.observe().await;
-        tokio::select! {
-            _ = provider::apply(&*rig.provider, &rig.request, &rig.host) => panic!("the hook was not waited for"),
-            () = eventually("the hook runs", || async { !rig.kubectl("get job -o name").await.is_empty() }) => {}
-        }
+        rig.values()["greeting"] = pending.into();
+        rig.kubectl("delete job/hook cm/proceed --ignore-not-found").await;
+        rig.begin(&[]).await.unwrap();
+        eventually("the hook runs", || async { !rig.kubectl("get job -o name").await.is_empty() }).await;
+        rig.kill();
         assert_eq!(rig.history().await.last().unwrap(), pending);
+        rig.kubectl("create cm proceed").await;
         rig.restart().await;
-        rig.values()["hook"] = "true".into();
-        rig.converge().await.unwrap();
+        rig.finish().await.unwrap();
     }
+    rig.kubectl("delete cm proceed").await;
     assert_eq!(rig.history().await, ["failed", "superseded", "failed", "deployed"]);
-    rig.destroy().await;
+    rig.destroy().await.unwrap();
     assert_eq!(rig.leftovers().await, [""; 0]);
     assert_eq!(rig.runs(), ["install", "install", "upgrade", "upgrade", "uninstall"]);
 }
 
 #[tokio::test]
 async fn a_failed_upgrade_is_undone_with_what_it_added() {
-    let mut rig = Rig::new(json!({})).await;
+    let mut rig = Fixture::new(json!({})).await;
     rig.converge().await.unwrap();
     let objects = rig.kubectl("get cm,job -o name").await;
     *rig.values() = json!({"hook": "true", "image": "localhost/missing", "store": {"enabled": true}});
     let failure = rig.refusal().await;
-    assert!(failure.starts_with("hook Job/hook") && failure.contains("ErrImageNeverPull"), "{failure}");
-    *rig.values() = json!({});
-    rig.request.permits.rollback = true;
-    let undone = rig.converge().await.unwrap().readable["objects"].clone();
+    assert!(failure.contains("main: hook Job/hook") && failure.contains("ErrImageNeverPull"), "{failure}");
+    let undone = rig.settled().await.readable["objects"].clone();
     assert_eq!(undone["Deployment"]["web"]["spec"]["template"]["spec"]["containers"][0]["image"], "localhost/redis");
     assert_eq!(rig.kubectl("get cm,statefulset -o name").await, objects);
     assert_eq!(rig.history().await, ["superseded", "failed", "deployed"]);
-    rig.destroy().await;
+    rig.destroy().await.unwrap();
     assert_eq!(rig.leftovers().await, [""; 0]);
 }
 
@@ -146,11 +144,16 @@ async fn mistakes_are_named_and_can_be_deleted() {
         ("values", json!({"store": "text"}), "can't evaluate field enabled"),
         ("values", json!({"store": {"enabled": true, "replicas": "many"}}), "replicas"),
     ] {
-        let mut rig = Rig::new(json!({})).await;
-        rig.request.spec[key] = value;
-        let refusal = rig.refusal().await;
+        let mut rig = Fixture::new(json!({})).await;
+        rig.spec()[key] = value;
+        let mut refusal = rig.refusal().await;
+        if key == "chart" {
+            // The catalog's own check may come first.
+            let request = request(rig.spec().clone());
+            refusal = rig.provider(&request).apply(&request, &host()).await.err().unwrap().message;
+        }
         assert!(refusal.contains(cause), "{refusal}");
-        rig.destroy().await;
+        rig.destroy().await.unwrap();
         assert_eq!(rig.leftovers().await, [""; 0]);
     }
 }

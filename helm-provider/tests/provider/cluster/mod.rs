@@ -1,22 +1,28 @@
 mod data;
+mod deletion;
+mod destruction;
 mod lifecycle;
+mod overlap;
 mod previews;
 mod remote;
 mod scale;
 
-use std::sync::Arc;
+use std::{
+    ops::{Deref, DerefMut},
+    sync::Arc,
+};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use sutler_compositions::{
     host::{Output, Program, Runner},
-    provider::{Depth, InnerChange, Observation, Provider, Request, Result, State},
+    provider::{Depth, Error, Provider, Request, Result},
 };
-use sutler_kube_provider::{Clusters, Connection};
+use sutler_kube_provider::Clusters;
 use sutler_tests::{
     cluster::{self, Namespace},
-    provider::{self, DirectRunner, MemoryHost},
+    provider::{DirectRunner, MAIN, MemoryHost, Rig},
 };
 use tempfile::TempDir;
 
@@ -34,75 +40,160 @@ impl Runner for Recorder {
     }
 }
 
-/// One release of the sample chart in a namespace of its own.
-struct Rig {
-    provider: Arc<dyn Provider>,
-    api: Arc<Connection>,
+/// A rig for one resource in a namespace of its own: a release of the sample chart, or an `object` to compare it with.
+struct Fixture {
+    rig: Rig,
     runner: Arc<Recorder>,
-    request: Request,
-    host: MemoryHost,
+    /// Those of the providers that were started last, and their cache.
+    started: Arc<Mutex<Option<(Arc<Clusters>, std::path::PathBuf)>>>,
     namespace: Namespace,
-    cache: TempDir,
+    dir: TempDir,
 }
 
-async fn start(runner: &Arc<Recorder>, cache: &TempDir) -> (Arc<dyn Provider>, Arc<Connection>) {
-    let clusters = Clusters::new(Some(cluster::config().await), "default".into(), false);
-    let api = clusters.connect(&Default::default()).await.unwrap();
-    (sutler_helm_provider::providers(clusters, runner.clone(), cache.path().into()).remove(0), api)
+impl Deref for Fixture {
+    type Target = Rig;
+    fn deref(&self) -> &Rig {
+        &self.rig
+    }
 }
 
-impl Rig {
+impl DerefMut for Fixture {
+    fn deref_mut(&mut self) -> &mut Rig {
+        &mut self.rig
+    }
+}
+
+fn host() -> MemoryHost {
+    MemoryHost::new().with_folder("./chart", CHART)
+}
+
+fn claim(name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name},
+        "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}})
+}
+
+fn config_map(name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}})
+}
+
+fn annotated(mut object: Value, key: &str, value: &str) -> Value {
+    object["metadata"]["annotations"][key] = value.into();
+    object
+}
+
+fn kept(object: Value) -> Value {
+    annotated(object, "helm.sh/resource-policy", "keep")
+}
+
+fn stateful_set(replicas: u32, retention: Value) -> Value {
+    let labels = json!({"app": "db"});
+    let container =
+        json!({"name": "main", "image": "localhost/redis", "imagePullPolicy": "Never", "command": ["sleep", "600"]});
+    let template = json!({"metadata": {"name": "data"}, "spec": claim("")["spec"]});
+    json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "db"}, "spec": {"replicas": replicas,
+        "podManagementPolicy": "Parallel", "selector": {"matchLabels": labels},
+        "persistentVolumeClaimRetentionPolicy": retention, "volumeClaimTemplates": [template],
+        "template": {"metadata": {"labels": labels}, "spec": {"terminationGracePeriodSeconds": 0, "containers": [container]}}}})
+}
+
+/// Defines the kind `Database`, which has a status, in a group of the namespace's name.
+fn definition(namespace: &str) -> Value {
+    let mut definition = cluster::open_crd(&format!("{namespace}.example.org"), "v1", "Database");
+    definition["spec"]["scope"] = "Namespaced".into();
+    definition["spec"]["versions"][0]["subresources"] = json!({"status": {}});
+    definition
+}
+
+fn database(namespace: &str, name: &str) -> Value {
+    json!({"apiVersion": format!("{namespace}.example.org/v1"), "kind": "Database", "metadata": {"name": name}})
+}
+
+impl Fixture {
     async fn new(values: Value) -> Self {
-        let (namespace, runner, cache) = (Namespace::new().await, Arc::default(), TempDir::new().unwrap());
-        let request = provider::request(json!({"chart": "./chart", "namespace": namespace.name(), "values": values}));
-        let host = MemoryHost::new().with_folder("./chart", CHART);
-        let (provider, api) = start(&runner, &cache).await;
-        Self { provider, api, runner, request, host, namespace, cache }
+        Self::of("helm", |namespace| json!({"chart": "./chart", "namespace": namespace, "values": values})).await
     }
 
-    async fn restart(&mut self) {
-        self.cache = TempDir::new().unwrap();
-        (self.provider, self.api) = start(&self.runner, &self.cache).await;
+    async fn of(kind: &str, spec: impl FnOnce(&str) -> Value) -> Self {
+        let (namespace, dir, config) = (Namespace::new().await, TempDir::new().unwrap(), cluster::config().await);
+        let (runner, started) = (Arc::new(Recorder::default()), Arc::new(Mutex::new(None)));
+        let (recorder, latest, caches) = (runner.clone(), started.clone(), dir.path().to_owned());
+        let mut rig = Rig::new(kind, spec(&namespace), move || {
+            let clusters = Clusters::new(Some(config.clone()), "default".into(), false);
+            let cache = caches.join(sutler_tests::random_name("cache"));
+            *latest.lock() = Some((clusters.clone(), cache.clone()));
+            let releases = sutler_helm_provider::providers(clusters.clone(), recorder.clone(), cache);
+            [releases, sutler_kube_provider::providers(clusters)].concat()
+        });
+        rig.folders.insert("./chart".into(), CHART.into());
+        Self { rig, runner, started, namespace, dir }
+    }
+
+    /// One fixture has the object as a resource, and the other in its chart.
+    async fn both(object: impl Fn(&str) -> Value) -> [Self; 2] {
+        let placed = |namespace: &str| {
+            let mut object = object(namespace);
+            object["metadata"]["namespace"] = namespace.into();
+            object
+        };
+        let mut release = Self::new(json!({})).await;
+        release.values()["objects"] = json!([placed(&release.namespace)]);
+        [Self::of("object", placed).await, release]
+    }
+
+    /// The object that `both` was given.
+    fn object(&mut self) -> &mut Value {
+        if self.spec()["chart"].is_null() { self.spec() } else { &mut self.values()["objects"][0] }
     }
 
     fn values(&mut self) -> &mut Value {
-        &mut self.request.spec["values"]
+        &mut self.spec()["values"]
     }
 
-    /// The Helm commands since this was last asked.
+    /// Adds an `object` resource in the namespace.
+    fn add(&mut self, address: &str, mut object: Value) {
+        object["metadata"]["namespace"] = self.namespace.name().into();
+        *self.resource(address) = json!({"object": object});
+    }
+
+    /// Makes an object in the namespace, as someone else would.
+    async fn create(&self, mut object: Value) {
+        object["metadata"]["namespace"] = self.namespace.name().into();
+        cluster::apply(&object.to_string()).await;
+    }
+
+    /// The provider of a request, for single calls beside the engine's.
+    fn provider(&self, request: &Request) -> Arc<dyn Provider> {
+        (self.providers)().remove(usize::from(request.spec["chart"].is_null()))
+    }
+
+    /// How `apply` refuses the present spec, should the engine's check ever let it through.
+    async fn refusal_by_apply(&mut self) -> Error {
+        let request = Request { spec: self.spec().clone(), permits: Default::default(), ..self.request(MAIN) };
+        self.provider(&request).apply(&request, &host()).await.err().expect("a refusal")
+    }
+
+    /// What a preview flags as destructive. Checks that the engine and the provider each refuse that.
+    async fn losses(&mut self) -> Vec<String> {
+        let preview = self.preview(Depth::Live).await.unwrap();
+        assert_eq!(preview.destructive, [MAIN], "{preview:?}");
+        let error = self.refusal_by_apply().await;
+        assert!(error.permanent && error.message.contains("destructive"), "{error}");
+        self.refusal().await;
+        let losses = preview.inner.iter().filter(|change| change.destructive);
+        losses.map(|change| format!("{:?} {}", change.action, change.name)).collect()
+    }
+
+    /// The Helm commands since this was last asked, other than dry runs.
     fn runs(&self) -> Vec<String> {
-        self.runner.0.lock().drain(..).map(|command| command[1].clone()).collect()
+        let is_real = |command: &Vec<String>| !command.iter().any(|word| word.starts_with("--dry-run"));
+        self.runner.0.lock().drain(..).filter(is_real).map(|command| command[1].clone()).collect()
     }
 
-    async fn converge(&self) -> Result<Observation> {
-        provider::converge(&*self.provider, &self.request, &self.host).await
-    }
-
-    async fn refusal(&self) -> String {
-        self.converge().await.err().expect("a refusal").message
-    }
-
-    async fn observe(&self) -> Observation {
-        provider::observe(&*self.provider, &self.request, &self.host).await.unwrap()
-    }
-
-    /// Follows wake-ups until the state is no longer current.
-    async fn next_state(&self) -> State {
-        loop {
-            self.host.woken().await;
-            match self.observe().await.state {
-                State::Current => {}
-                state => return state,
-            }
-        }
-    }
-
-    async fn preview(&self, before: &Value, depth: Depth) -> Result<Vec<InnerChange>> {
-        self.provider.preview(&self.host.current(&self.request), Some(before), depth, &self.host).await
-    }
-
-    async fn destroy(&self) {
-        provider::destroy(&*self.provider, &self.request, &self.host).await.unwrap();
+    /// Empty if the object is gone or going.
+    async fn uid(&self, object: &str) -> String {
+        let live = self.kubectl(&format!("get {object} --ignore-not-found -o json")).await;
+        let metadata = &serde_json::from_str::<Value>(&live).unwrap_or_default()["metadata"];
+        metadata["uid"].as_str().filter(|_| metadata["deletionTimestamp"].is_null()).unwrap_or_default().to_owned()
     }
 
     async fn kubectl(&self, words: &str) -> String {
@@ -110,7 +201,7 @@ impl Rig {
     }
 
     async fn helm(&self, verb: &str, rest: &[&str]) -> String {
-        cluster::helm([verb, &self.request.name, "-n", &self.namespace].iter().chain(rest)).await
+        cluster::helm([verb, &self.name(), "-n", &self.namespace].iter().chain(rest)).await
     }
 
     /// The status of each revision, as Helm tells it.

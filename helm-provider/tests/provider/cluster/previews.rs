@@ -2,7 +2,9 @@ use serde_json::json;
 use sutler_compositions::provider::{Action, Depth, InnerChange};
 use sutler_kube_provider::fields::differences;
 
-use super::Rig;
+use sutler_tests::provider::MAIN;
+
+use super::{Fixture, host};
 
 fn summary(changes: &[InnerChange]) -> Vec<String> {
     let fields = |change: &InnerChange| match change.action {
@@ -16,27 +18,29 @@ fn summary(changes: &[InnerChange]) -> Vec<String> {
 
 #[tokio::test]
 async fn a_preview_shows_real_changes_only_and_no_secret() {
-    let mut rig = Rig::new(json!({"random": true, "password": "planted-secret"})).await;
-    rig.converge().await.unwrap();
-    let (real, memo) = (rig.request.spec.clone(), rig.host.memo());
+    let mut rig = Fixture::new(json!({"random": true, "password": "{{resources.first.value}}"})).await;
+    for address in ["first", "second"] {
+        *rig.resource(address) = json!({"password": {}});
+    }
+    rig.composition["outputs"] = json!({"second": "{{resources.second.value}}"});
+    let mut secrets = rig.converge().await.unwrap().secrets;
+    let memo = rig.request(MAIN).memo;
 
-    rig.values()["password"] = "placeholder".into();
-    let guarded = rig.request.spec.clone();
     rig.values()["greeting"] = "changed".into();
-    let changes = rig.preview(&guarded, Depth::Guarded).await.unwrap();
+    let changes = rig.preview(Depth::Guarded).await.unwrap().inner;
     assert_eq!(changes[0].after["data"]["greeting"], "changed");
     assert_eq!(
         summary(&changes),
         ["ConfigMap/settings /data/greeting", "Deployment/web /spec/template/metadata/annotations/checksum"]
     );
 
-    rig.request.spec = guarded.clone();
+    rig.values()["greeting"] = "hello".into();
     rig.values()["extra"] = true.into();
-    let changes = rig.preview(&guarded, Depth::Guarded).await.unwrap();
+    let changes = rig.preview(Depth::Guarded).await.unwrap().inner;
     assert!(!summary(&changes).concat().contains("sees-cluster"), "{changes:?}");
 
-    rig.values()["password"] = "planted-other".into();
-    let changes = rig.preview(&real, Depth::Live).await.unwrap();
+    rig.values()["password"] = "{{resources.second.value}}".into();
+    let changes = rig.preview(Depth::Live).await.unwrap().inner;
     let expected = [
         "ConfigMap/extra Create",
         "ConfigMap/kept Create",
@@ -45,9 +49,23 @@ async fn a_preview_shows_real_changes_only_and_no_secret() {
         "Secret/login /data/password",
     ];
     assert_eq!(summary(&changes), expected);
-    assert!(!["planted", "cGxhbnRl"].iter().any(|secret| format!("{changes:?}").contains(secret)));
-    assert_eq!((rig.history().await, rig.host.memo()), (vec!["deployed".to_owned()], memo));
+    let changed_secrets: Vec<_> = changes.iter().flat_map(|change| &change.changed_secrets).collect();
+    assert_eq!(changed_secrets, ["/data/password"]);
+    assert_eq!((rig.history().await, rig.request(MAIN).memo), (vec!["deployed".to_owned()], memo));
 
+    secrets.extend(rig.converge().await.unwrap().secrets);
+    assert!(!secrets.is_empty() && !secrets.iter().any(|secret| format!("{changes:?}").contains(secret)));
+    assert_eq!(rig.preview(Depth::Live).await.unwrap().inner, []);
+}
+
+#[tokio::test]
+async fn only_the_request_says_what_is_known_later() {
+    let mut rig = Fixture::new(json!({})).await;
     rig.converge().await.unwrap();
-    assert_eq!(rig.preview(&real, Depth::Live).await.unwrap(), []);
+    let mut request = rig.request(MAIN);
+    let (provider, before) = (rig.provider(&request), request.spec.clone());
+    request.spec["values"]["store"] = "(known later: text)".into();
+    assert!(provider.preview(&request, Some(&before), Depth::Live, &host()).await.unwrap_err().permanent);
+    request.later = vec!["/values/store".into()];
+    assert_eq!(provider.preview(&request, Some(&before), Depth::Live, &host()).await.unwrap()[0].name, "chart");
 }

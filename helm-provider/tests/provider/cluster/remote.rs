@@ -5,14 +5,14 @@ use std::process::Stdio;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::json;
 use sutler_compositions::provider::State;
-use sutler_tests::{cluster, wait::eventually};
+use sutler_tests::{cluster, provider::MAIN, wait::eventually};
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
 };
 
-use super::{CHART, Rig};
+use super::{CHART, Fixture, host};
 
 const PASSWORD: &str = "planted-login";
 /// The bcrypt hash of `PASSWORD`.
@@ -25,27 +25,32 @@ async fn packaged() -> TempDir {
 }
 
 /// Installs from the source, then shows that the pin is enough once the source is gone.
-async fn install_then_do_without(mut rig: Rig, source: impl Sized) {
-    rig.request.spec["version"] = "^1".into();
-    rig.request.spec["login"] = json!({"username": "user", "password": "wrong"});
-    assert!(rig.refusal().await.starts_with("cannot download chart"));
-    rig.request.spec["login"]["password"] = PASSWORD.into();
+async fn install_then_do_without(mut rig: Fixture, source: impl Sized) {
+    rig.spec()["version"] = "^1".into();
+    rig.spec()["login"] = json!({"username": "user", "password": "wrong"});
+    rig.values()["greeting"] = "{{params.greeting}}".into();
+    rig.params.insert("greeting".into(), "online".into());
+    assert!(rig.refusal().await.contains("main: cannot download chart"));
+    rig.destroy().await.unwrap();
+    rig.spec()["login"]["password"] = PASSWORD.into();
     rig.converge().await.unwrap();
-    assert_eq!(rig.host.pins().len(), 1);
+    let (request, host) = (rig.request(MAIN), host());
+    rig.provider(&request).apply(&request, &host).await.unwrap();
+    assert_eq!(host.pins().len(), 1);
     assert!(!rig.runner.0.lock().concat().concat().contains(PASSWORD));
 
     drop(source);
     rig.restart().await;
     rig.runs();
-    assert_eq!(rig.observe().await.state, State::Current);
-    rig.values()["greeting"] = "offline".into();
+    assert_eq!(rig.observe().await.unwrap().state, State::Current);
+    rig.params["greeting"] = "offline".into();
     rig.converge().await.unwrap();
     assert_eq!(rig.runs(), ["upgrade"]);
 }
 
 #[tokio::test]
 async fn a_chart_comes_from_a_private_registry() {
-    let (mut rig, dir) = (Rig::new(json!({})).await, packaged().await);
+    let (mut rig, dir) = (Fixture::new(json!({})).await, packaged().await);
     let address = TcpListener::bind("127.0.0.1:0").await.unwrap().local_addr().unwrap();
     let path = |name: &str| dir.path().join(name).to_str().unwrap().to_owned();
     let config = json!({"version": "0.1", "storage": {"inmemory": {}}, "http": {"addr": address.to_string()},
@@ -60,18 +65,18 @@ async fn a_chart_comes_from_a_private_registry() {
     cluster::helm(["push", &path("sample-1.0.0.tgz"), &url, "--plain-http", "--username=user", "--password", PASSWORD])
         .await;
 
-    rig.request.spec["chart"] = format!("{url}/sample").into();
-    rig.request.spec["plainHttp"] = true.into();
+    rig.spec()["chart"] = format!("{url}/sample").into();
+    rig.spec()["plainHttp"] = true.into();
     install_then_do_without(rig, registry).await;
 }
 
 #[tokio::test]
 async fn a_chart_comes_from_a_private_repository() {
-    let (mut rig, dir) = (Rig::new(json!({})).await, packaged().await);
+    let (mut rig, dir) = (Fixture::new(json!({})).await, packaged().await);
     cluster::helm(["repo", "index", dir.path().to_str().unwrap()]).await;
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    rig.request.spec["repo"] = format!("http://{}", listener.local_addr().unwrap()).into();
-    rig.request.spec["chart"] = "sample".into();
+    rig.spec()["repo"] = format!("http://{}", listener.local_addr().unwrap()).into();
+    rig.spec()["chart"] = "sample".into();
     let mut server = tokio::task::JoinSet::new();
     server.spawn(async move {
         while let Ok((mut socket, _)) = listener.accept().await {

@@ -2,14 +2,17 @@ use std::net::SocketAddr;
 
 use serde_json::json;
 use sutler_compositions::provider::State;
-use sutler_kube_provider::{Clusters, providers};
-use sutler_tests::{cluster, provider, wait::eventually};
+use sutler_tests::{
+    cluster,
+    provider::{MAIN, MemoryHost},
+    wait::eventually,
+};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::watch,
 };
 
-use super::Rig;
+use super::{Fixture, rig_for};
 
 /// Passes connections on while `open` is true, and cuts them when it is not.
 async fn gate(to: String, open: watch::Receiver<bool>) -> SocketAddr {
@@ -32,21 +35,18 @@ async fn gate(to: String, open: watch::Receiver<bool>) -> SocketAddr {
 
 #[tokio::test]
 async fn an_outage_is_never_taken_for_a_deletion_and_what_it_hid_is_noticed() {
-    let mut rig = Rig::new(json!({"apiVersion": "v1", "kind": "ConfigMap"})).await;
+    let mut rig = Fixture::new(json!({"apiVersion": "v1", "kind": "ConfigMap"})).await;
     let (mut config, open) = (cluster::config().await, watch::Sender::new(true));
     let address = gate(config.cluster_url.authority().unwrap().to_string(), open.subscribe()).await;
     config.tls_server_name = config.cluster_url.host().map(str::to_owned);
     config.cluster_url = format!("https://{address}").parse().unwrap();
-    rig.provider = providers(Clusters::new(Some(config), "default".into(), false)).remove(0);
+    rig.rig = rig_for(rig.spec().clone(), config);
     rig.converge().await.unwrap();
 
     open.send_replace(false);
-    let error = eventually("the outage shows", || async {
-        provider::observe(&*rig.provider, &rig.request, &rig.host).await.err()
-    })
-    .await;
+    let error = eventually("the outage shows", || async { rig.observe().await.err() }).await;
     assert!(!error.permanent && error.message.contains("cannot be reached"), "{error}");
-    assert!(rig.provider.delete(&rig.host.current(&rig.request), &rig.host).await.is_err());
+    assert!((rig.providers)()[0].delete(&rig.request(MAIN), &MemoryHost::new()).await.is_err());
     rig.kubectl("delete cm it").await;
     open.send_replace(true);
     assert_eq!(rig.next_state().await, State::Drifted("ConfigMap/it was deleted".into()));

@@ -3,10 +3,10 @@ use sutler_compositions::{
     host::Router,
     provider::{Cluster, Health, State},
 };
-use sutler_tests::{cluster, provider, wait::eventually};
+use sutler_tests::{cluster, provider::MAIN, wait::eventually};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::Rig;
+use super::{Fixture, clusters};
 
 fn workload(kind: &str, script: &str) -> Value {
     let container = json!({"name": "main", "image": "localhost/redis", "imagePullPolicy": "Never", "command": ["sh", "-c", script],
@@ -16,11 +16,10 @@ fn workload(kind: &str, script: &str) -> Value {
         "template": {"metadata": {"labels": labels}, "spec": {"terminationGracePeriodSeconds": 0, "containers": [container]}}}})
 }
 
-async fn waits_because(rig: &Rig, cause: &str) {
-    rig.observe().await;
-    provider::apply(&*rig.provider, &rig.request, &rig.host).await.unwrap();
+async fn waits_because(rig: &mut Fixture, cause: &str) {
+    rig.begin(&[]).await.unwrap();
     eventually(cause, || async {
-        match rig.observe().await.health {
+        match rig.observation(MAIN).health {
             Health::Waiting(reason) | Health::Failed(reason) if reason.contains(cause) => Ok(()),
             other => Err(other),
         }
@@ -30,25 +29,23 @@ async fn waits_because(rig: &Rig, cause: &str) {
 
 #[tokio::test]
 async fn a_bad_image_fails_and_the_way_back_frees_the_stuck_pod() {
-    let mut rig = Rig::new(workload("StatefulSet", "exec sleep 600")).await;
+    let mut rig = Fixture::new(workload("StatefulSet", "exec sleep 600")).await;
     rig.converge().await.unwrap();
-    let good = rig.request.spec.clone();
-    rig.request.spec["spec"]["template"]["spec"]["containers"][0]["image"] = "localhost/missing".into();
+    rig.spec()["spec"]["template"]["spec"]["containers"][0]["image"] = "localhost/missing".into();
     let failure = rig.refusal().await;
     assert!(
-        failure.starts_with("StatefulSet/it: pod it-0 cannot use image localhost/missing: ErrImageNeverPull"),
+        failure.contains("main: StatefulSet/it: pod it-0 cannot use image localhost/missing: ErrImageNeverPull"),
         "{failure}"
     );
-    rig.request.spec = good;
-    rig.request.permits.rollback = true;
-    rig.converge().await.unwrap();
+    assert!(failure.contains("rolled back"), "{failure}");
+    assert_eq!(rig.status().await.state, "ready");
 }
 
 #[tokio::test]
 async fn a_crash_loop_fails_with_its_last_words() {
     let mut spec = workload("Deployment", "echo no config found; exit 3");
     spec["spec"]["minReadySeconds"] = 30.into();
-    let failure = Rig::new(spec).await.refusal().await;
+    let failure = Fixture::new(spec).await.refusal().await;
     assert!(failure.contains("exited with code 3 (Error): no config found"), "{failure}");
 }
 
@@ -56,10 +53,10 @@ async fn a_crash_loop_fails_with_its_last_words() {
 async fn an_unschedulable_pod_and_a_quota_are_named() {
     let mut spec = workload("Deployment", "true");
     spec["spec"]["template"]["spec"]["nodeSelector"] = json!({"no": "such-node"});
-    waits_because(&Rig::new(spec).await, "cannot be scheduled").await;
-    let rig = Rig::new(workload("StatefulSet", "true")).await;
+    waits_because(&mut Fixture::new(spec).await, "cannot be scheduled").await;
+    let mut rig = Fixture::new(workload("StatefulSet", "true")).await;
     rig.kubectl("create quota none --hard=pods=0").await;
-    waits_because(&rig, "quota: none").await;
+    waits_because(&mut rig, "quota: none").await;
 }
 
 #[tokio::test]
@@ -69,33 +66,35 @@ async fn a_remade_claim_is_a_loss_unless_it_was_scaled_away() {
     spec["spec"]["podManagementPolicy"] = "Parallel".into();
     spec["spec"]["volumeClaimTemplates"] = json!([{"metadata": {"name": "data"},
         "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}}]);
-    let mut rig = Rig::new(spec).await;
+    let mut rig = Fixture::new(spec).await;
     rig.converge().await.unwrap();
-    rig.request.spec["spec"]["replicas"] = 1.into();
+    rig.spec()["spec"]["replicas"] = 1.into();
     rig.converge().await.unwrap();
     rig.kubectl("delete pvc data-it-1").await;
-    assert_eq!(rig.observe().await.state, State::Current);
+    assert_eq!(rig.observe().await.unwrap().state, State::Current);
 
+    // The engine would put the replica back at once.
+    rig.kill();
     rig.kubectl("scale statefulset it --replicas=0").await;
     rig.kubectl("delete pvc data-it-0").await;
     rig.kubectl("scale statefulset it --replicas=1").await;
+    rig.restart().await;
     assert!(matches!(rig.next_state().await, State::Lost(what) if what.contains("data-it-0")));
-    rig.request.permits.repair = true;
-    rig.converge().await.unwrap();
-    rig.destroy().await;
+    rig.repair().await;
+    rig.destroy().await.unwrap();
     assert_eq!(rig.kubectl("get pvc,statefulset -o name").await, "");
 }
 
 #[tokio::test]
 async fn a_claim_that_waits_for_its_first_pod_is_ready() {
-    let mut rig = Rig::new(json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim",
+    let mut rig = Fixture::new(json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim",
         "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}}))
     .await;
     let class = rig.namespace.name().to_owned();
     let manifest = json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": class},
         "provisioner": "example.org/none", "volumeBindingMode": "WaitForFirstConsumer"});
     cluster::apply(&manifest.to_string()).await;
-    rig.request.spec["spec"]["storageClassName"] = class.as_str().into();
+    rig.spec()["spec"]["storageClassName"] = class.as_str().into();
     let made = rig.converge().await;
     cluster::kubectl(["delete", "storageclass", &class]).await;
     assert_eq!(made.unwrap().readable["object"]["status"]["phase"], "Pending");
@@ -103,15 +102,16 @@ async fn a_claim_that_waits_for_its_first_pod_is_ready() {
 
 #[tokio::test]
 async fn services_and_pods_are_reached_through_the_api_server() {
-    let rig = Rig::new(workload("StatefulSet", "exec redis-server --protected-mode no")).await;
+    let mut rig = Fixture::new(workload("StatefulSet", "exec redis-server --protected-mode no")).await;
     rig.converge().await.unwrap();
     let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "db", "namespace": rig.namespace.name()},
         "spec": {"selector": {"app": "it"}, "ports": [{"port": 1, "targetPort": "redis"}]}});
     cluster::apply(&service.to_string()).await;
+    let clusters = clusters(&rig.namespace).await;
     for (host, port) in
         [(format!("db.{}.svc", rig.namespace), 1), (format!("it-0.db.{}.svc.cluster.local", rig.namespace), 6379)]
     {
-        let route = rig.clusters.route(&Cluster::Home, &host, port).await.unwrap();
+        let route = clusters.route(&Cluster::Home, &host, port).await.unwrap();
         assert_eq!(route.host, "127.0.0.1");
         eventually("Redis answers", || async {
             let mut socket = tokio::net::TcpStream::connect((route.host.as_str(), route.port)).await.ok()?;
