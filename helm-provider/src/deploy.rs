@@ -24,14 +24,14 @@ impl Release<'_> {
     /// Makes a new revision, and gives its objects.
     pub async fn deploy(&mut self, history: &mut History, chart: &Chart) -> Result<Vec<Value>> {
         self.prepare_namespace().await?;
-        history.unlock(&self.site).await?;
+        history.unlock(&self.client).await?;
         let history = &*history;
         let revision = history.latest().map_or(0, |record| record.revision()) + 1;
         let mode = if history.base().is_some() { Mode::Upgrade } else { Mode::Install };
         let command = self.command(mode, history, chart, &self.values(), self.flags(history, chart, revision));
         let (mut rendered, paused) = self.provider.helm.render(command, self.lane()).await?;
         for object in &mut rendered {
-            self.dress(object).await?;
+            self.decorate(object).await?;
         }
 
         let previous = self.objects_of(history.in_effect().collect()).await?;
@@ -43,10 +43,10 @@ impl Release<'_> {
         let is_untried = self.is_untried(history);
         let thorough = !is_untried || self.spec.name.is_some() || self.request.permits.adopt;
         let mut review = self.review(&rendered, &previous, history, thorough).await?;
-        self.site.authorize(&review.losses)?;
+        self.client.authorize(&review.losses)?;
         let objects: Vec<Value> = review.steps.iter().map(|step| step.object.clone()).collect();
         if !is_untried {
-            self.clear_way(&mut review, &objects, &previous, history).await?;
+            self.prepare(&mut review, &objects, &previous, history).await?;
         }
 
         let mut revised: HashMap<Ref, &Value> = objects.iter().map(|object| (Ref::of(object), object)).collect();
@@ -63,7 +63,7 @@ impl Release<'_> {
         if let Err(error) = outcome {
             // A Helm that was stopped leaves its lock. If this fails too, the next attempt lifts it.
             if let Ok(mut history) = self.history().await {
-                let _ = history.unlock(&self.site).await;
+                let _ = history.unlock(&self.client).await;
             }
             return Err(Error { message: masking::scrub(&error.message, &rendered), ..error });
         }
@@ -79,7 +79,7 @@ impl Release<'_> {
     /// Neither undoing a change nor taking a release over is an upgrade that the chart's hooks are meant for.
     pub fn skips_hooks(&self, history: &History) -> bool {
         let permits = self.request.permits;
-        let is_takeover = permits.adopt && history.foreign(&self.site).is_some();
+        let is_takeover = permits.adopt && history.foreign(&self.client).is_some();
         history.base().is_some() && (permits.rollback || is_takeover)
     }
 
@@ -101,7 +101,7 @@ impl Release<'_> {
 
     async fn prepare_namespace(&mut self) -> Result<()> {
         let name = &self.spec.namespace;
-        if self.site.note_namespace(&mut self.memo.inventory, name).await? {
+        if self.client.note_namespace(&mut self.memo.inventory, name).await? {
             return Ok(());
         }
         if !self.spec.create_namespace {
@@ -110,12 +110,12 @@ impl Release<'_> {
             )));
         }
         let metadata = json!({"name": name, "labels": self.request.labels});
-        self.site.api.ensure(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await?;
-        self.site.note_namespace(&mut self.memo.inventory, name).await.map(drop)
+        self.client.api.ensure(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await?;
+        self.client.note_namespace(&mut self.memo.inventory, name).await.map(drop)
     }
 
     /// Stores the intent, so that what goes on purpose is never taken for lost, and does what Helm cannot.
-    async fn clear_way(
+    async fn prepare(
         &mut self,
         review: &mut Review,
         objects: &[Value],
@@ -124,20 +124,20 @@ impl Release<'_> {
     ) -> Result<()> {
         let inventory = &mut self.memo.inventory;
         inventory.retire(previous);
-        inventory.track(&self.site, objects);
+        inventory.track(&self.client, objects);
         for step in &review.steps {
-            inventory.expect(&self.site, step);
+            inventory.expect(&self.client, step);
         }
-        inventory.expect_additions(&self.site, &review.new_hooks, None);
+        inventory.expect_additions(&self.client, &review.new_hooks, None);
         self.host.checkpoint(json!(Memo { tracking: String::new(), ..self.memo.clone() })).await?;
         // Helm removes only what its base revision has, and not what a failed one added.
         let base = self.objects_of(history.base().into_iter().collect()).await?;
         for at in review.removed.iter().filter(|at| !base.iter().any(|object| Ref::of(object) == **at)) {
-            self.site.remove(at, Scope::Owned, |_| true, &self.memo.inventory).await?;
-            self.site.unsubscribe(std::slice::from_ref(at));
+            self.client.remove(at, Scope::Owned, |_| true, &self.memo.inventory).await?;
+            self.client.unsubscribe(std::slice::from_ref(at));
         }
         for step in &mut review.steps {
-            self.site.clear_way(step).await?;
+            self.client.prepare(step).await?;
         }
         Ok(())
     }
@@ -147,13 +147,13 @@ impl Release<'_> {
         loop {
             tokio::time::sleep(HOOK_CHECK).await;
             for (at, old_uid) in hooks.iter().filter(|(at, _)| at.is("Job") || at.is("Pod")) {
-                let Ok(Some(live)) = self.site.api.get(at).await else { continue };
+                let Ok(Some(live)) = self.client.api.get(at).await else { continue };
                 // Helm sees a hook that has ended, and follows its policy for deleting it.
                 let has_ended = live.body["status"]["phase"] == "Failed"
                     || !live.body["status"]["conditions"].is_null() && at.is("Job");
                 if live.uid() != old_uid
                     && !has_ended
-                    && let Health::Failed(cause) = self.site.api.health(&live.body).await
+                    && let Health::Failed(cause) = self.client.api.health(&live.body).await
                 {
                     return Error::permanent(format!("hook {at}: {cause}"));
                 }

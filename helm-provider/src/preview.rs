@@ -6,7 +6,7 @@ use sutler_compositions::{
     provider::{Action, Depth, InnerChange, Request, Result},
 };
 use sutler_kube_provider::{
-    How, Ref,
+    Ref, Strategy,
     fields::{self, differences},
     masking,
 };
@@ -138,14 +138,14 @@ impl Release<'_> {
             if let Some((real, shown)) = sides(&step.at) {
                 fields::restore_unchanged(&mut after, real, shown);
                 before = shown.clone();
-                self.site.keep_ignored(&mut before, &after);
+                self.client.keep_ignored(&mut before, &after);
             }
-            match &step.how {
-                How::Replace(fields) => {
+            match &step.strategy {
+                Strategy::Replace(fields) => {
                     after["(immutable fields that change)"] = fields.as_str().into();
                     note(&step.at, Action::Replace, before, after);
                 }
-                How::Create if before.is_null() => note(&step.at, Action::Create, before, after),
+                Strategy::Create if before.is_null() => note(&step.at, Action::Create, before, after),
                 _ if before != after => note(&step.at, Action::Update, before, after),
                 _ => {}
             }

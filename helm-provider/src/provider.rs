@@ -9,7 +9,7 @@ use sutler_compositions::{
     kind::Kind,
     provider::{Deletion, Depth, Health, InnerChange, OWNER_LABEL, Observation, Provider, Request, Result, State},
 };
-use sutler_kube_provider::{Clusters, Ref, Survey, fields::text};
+use sutler_kube_provider::{Clusters, Ref, Snapshot, fields::text};
 
 use crate::{
     charts::Charts,
@@ -75,25 +75,25 @@ impl Release<'_> {
     async fn observe(mut self) -> Result<Observation> {
         let chart = self.provider.charts.digest(&self.spec, self.host).await?.unwrap_or_default();
         let is_tracked = self.memo.tracking == self.tracking(&chart);
-        let mut survey = self.site.survey(&mut self.memo.inventory, false).await?;
-        if let Some(loss) = survey.loss(&self.site) {
-            return Ok(self.report(survey, Some(loss)).await);
+        let mut snapshot = self.client.snapshot(&mut self.memo.inventory, false).await?;
+        if let Some(loss) = snapshot.loss(&self.client) {
+            return Ok(self.report(snapshot, Some(loss)).await);
         }
-        if is_tracked && self.records_are_untouched(&chart).await? && survey.is_clean() {
-            return Ok(self.report(survey, None).await);
+        if is_tracked && self.records_are_untouched(&chart).await? && snapshot.is_clean() {
+            return Ok(self.report(snapshot, None).await);
         }
         // Read after the objects: an uninstall changes the record first, so it is never taken for drift.
         let history = self.history().await?;
         let Some(objects) = self.deployed_objects(&history, &chart).await? else {
-            return self.report_undeployed(survey, &history, is_tracked).await;
+            return self.report_undeployed(snapshot, &history, is_tracked).await;
         };
         if !is_tracked {
-            survey = self.site.survey(&mut self.memo.inventory, true).await?;
+            snapshot = self.client.snapshot(&mut self.memo.inventory, true).await?;
         }
-        survey.refuse_foreign()?;
-        let drift = self.site.drift(&mut self.memo.inventory, &survey, &objects).await?;
-        let state = survey.loss(&self.site).or(drift.into_iter().next().map(|(what, _)| State::Drifted(what)));
-        Ok(self.report(survey, state).await)
+        snapshot.refuse_foreign()?;
+        let drift = self.client.drift(&mut self.memo.inventory, &snapshot, &objects).await?;
+        let state = snapshot.loss(&self.client).or(drift.into_iter().next().map(|(what, _)| State::Drifted(what)));
+        Ok(self.report(snapshot, state).await)
     }
 
     /// The release's objects, if its latest revision is deployed from the present spec.
@@ -103,52 +103,57 @@ impl Release<'_> {
         let objects = self.objects_of(vec![record]).await?;
         if self.memo.tracking != self.tracking(chart) || self.memo.revision != record.revision() {
             self.note_deployed(chart, record.revision(), &objects);
-            self.site.note_namespace(&mut self.memo.inventory, &self.spec.namespace).await?;
+            self.client.note_namespace(&mut self.memo.inventory, &self.spec.namespace).await?;
             self.records_are_untouched(chart).await?;
         }
         Ok(Some(objects))
     }
 
-    async fn report_undeployed(&self, survey: Survey, history: &History, was_deployed: bool) -> Result<Observation> {
+    async fn report_undeployed(
+        &self,
+        snapshot: Snapshot,
+        history: &History,
+        was_deployed: bool,
+    ) -> Result<Observation> {
         let name = &self.name;
         if history.latest().is_some_and(Record::is_busy) {
-            let observation = self.report(Survey::default(), None).await;
+            let observation = self.report(Snapshot::default(), None).await;
             let health = Health::Waiting(format!("someone else's Helm is at work on release {name}"));
             return Ok(Observation { health, recheck: Some(std::time::Duration::from_secs(2)), ..observation });
         }
         let state = match history.latest().filter(|record| record.status() != "uninstalled") {
             None if was_deployed => State::Drifted(format!("release {name} was uninstalled")),
-            None if history.0.is_empty() && !self.has_leftovers(&survey).await? => State::Absent,
+            None if history.0.is_empty() && !self.has_leftovers(&snapshot).await? => State::Absent,
             Some(record) if was_deployed && !record.is_by_sutler() => {
                 State::Drifted(format!("release {name} was changed by someone else, in revision {}", record.revision()))
             }
             _ => State::Outdated,
         };
-        Ok(self.report(survey, Some(state)).await)
+        Ok(self.report(snapshot, Some(state)).await)
     }
 
     /// Whether anything is left of a release that has no records.
-    async fn has_leftovers(&self, survey: &Survey) -> Result<bool> {
-        Ok(survey.objects().next().is_some()
-            || self.site.has_claims(self.memo.inventory.claim_sets().collect()).await?
+    async fn has_leftovers(&self, snapshot: &Snapshot) -> Result<bool> {
+        Ok(snapshot.objects().next().is_some()
+            || self.client.has_claims(self.memo.inventory.claim_sets().collect()).await?
             || !self.marked_claims().await?.is_empty())
     }
 
     /// The claims that are known as the release's by their marks alone, such as those that an uninstall kept.
     async fn marked_claims(&self) -> Result<Vec<Value>> {
         let selector = format!("{OWNER_LABEL}={}", self.request.owner);
-        let mut claims = self.site.api.list_metadata(&Ref::claim(&self.spec.namespace, ""), &selector).await?;
-        claims.retain(|claim| self.site.manager.has_marked(claim));
+        let mut claims = self.client.api.list_metadata(&Ref::claim(&self.spec.namespace, ""), &selector).await?;
+        claims.retain(|claim| self.client.manager.has_marked(claim));
         Ok(claims)
     }
 
     async fn uids(mut self) -> Result<Vec<String>> {
-        let history = History::read(&self.site, &self.spec.namespace, &self.name).await?;
-        if history.foreign(&self.site).is_some() {
+        let history = History::read(&self.client, &self.spec.namespace, &self.name).await?;
+        if history.foreign(&self.client).is_some() {
             return Ok(Vec::new());
         }
         self.track_recorded(&history).await?;
-        let mut uids = self.site.uids(&self.memo.inventory, &self.memo.hooks).await?;
+        let mut uids = self.client.uids(&self.memo.inventory, &self.memo.hooks).await?;
         let claims = self.marked_claims().await?;
         let others = history.0.iter().map(|record| &record.0).chain(&claims);
         uids.extend(others.map(|object| text(object, "/metadata/uid").to_owned()));
@@ -161,20 +166,20 @@ impl Release<'_> {
         let chart = self.provider.charts.get(&self.spec, self.host, &self.provider.helm, true).await?;
         let mut history = self.history().await?;
         let deployed = self.deployed_objects(&history, &chart.digest).await?;
-        let survey = self.site.survey_for_change(&mut self.memo.inventory).await?;
+        let snapshot = self.client.snapshot_for_change(&mut self.memo.inventory).await?;
         let is_first = self.is_untried(&history);
         let (objects, fresh) = match deployed {
             Some(objects) => {
-                survey.refuse_foreign()?;
-                let mut drift = self.site.drift(&mut self.memo.inventory, &survey, &objects).await?;
+                snapshot.refuse_foreign()?;
+                let mut drift = self.client.drift(&mut self.memo.inventory, &snapshot, &objects).await?;
                 // A repair that will be refused must not hold up the others.
                 drift.sort_by_key(|(_, step)| !step.losses.is_empty());
                 for (_, step) in drift {
-                    self.site.authorize(&step.losses)?;
-                    if self.memo.inventory.expect_remake(&self.site, &step) {
+                    self.client.authorize(&step.losses)?;
+                    if self.memo.inventory.expect_remake(&self.client, &step) {
                         self.host.checkpoint(serde_json::json!(self.memo)).await?;
                     }
-                    self.site.carry_out(step, &mut self.memo.inventory).await?;
+                    self.client.execute(step, &mut self.memo.inventory).await?;
                 }
                 (objects, false)
             }
@@ -182,15 +187,15 @@ impl Release<'_> {
             None => (self.deploy(&mut history, &chart).await?, !is_first || self.request.permits.adopt),
         };
         if !is_first {
-            self.site.free_stuck_pods(&self.memo.inventory).await?;
+            self.client.free_stuck_pods(&self.memo.inventory).await?;
         }
         self.records_are_untouched(&chart.digest).await?;
-        let survey = self.site.survey(&mut self.memo.inventory, fresh).await?;
+        let snapshot = self.client.snapshot(&mut self.memo.inventory, fresh).await?;
         // This learns how the server has rewritten values. Real drift shows at the next look.
-        if !self.site.drift(&mut self.memo.inventory, &survey, &objects).await?.is_empty() {
+        if !self.client.drift(&mut self.memo.inventory, &snapshot, &objects).await?.is_empty() {
             self.host.waker()();
         }
-        let state = survey.loss(&self.site).unwrap_or(State::Current);
-        Ok(self.report(survey, Some(state)).await)
+        let state = snapshot.loss(&self.client).unwrap_or(State::Current);
+        Ok(self.report(snapshot, Some(state)).await)
     }
 }

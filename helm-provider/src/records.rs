@@ -7,7 +7,7 @@ use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use serde_json::{Value, json};
 use sutler_compositions::provider::{Error, OWNER_LABEL, Result};
 use sutler_kube_provider::{
-    Ref, Site,
+    Ref, ResourceClient,
     fields::{items, label, text},
 };
 
@@ -84,28 +84,28 @@ impl Record {
     }
 
     /// A pending status is Helm's lock, and never expires by itself.
-    async fn mark_failed(&mut self, site: &Site<'_>) -> Result<()> {
+    async fn mark_failed(&mut self, client: &ResourceClient<'_>) -> Result<()> {
         let mut release = self.release()?;
         let info = sutler_kube_provider::fields::map_at(&mut release, &["info"]);
         info.insert("status".into(), "failed".into());
         info.insert("description".into(), "Interrupted".into());
-        self.store(site, &release, "failed").await?;
+        self.store(client, &release, "failed").await?;
         self.0["metadata"]["labels"]["status"] = "failed".into();
         Ok(())
     }
 
-    pub async fn set_manifest(&self, site: &Site<'_>, objects: &[Value]) -> Result<()> {
+    pub async fn set_manifest(&self, client: &ResourceClient<'_>, objects: &[Value]) -> Result<()> {
         let mut release = self.release()?;
         release["manifest"] = manifest::write(objects).into();
-        self.store(site, &release, self.status()).await
+        self.store(client, &release, self.status()).await
     }
 
-    async fn store(&self, site: &Site<'_>, release: &Value, status: &str) -> Result<()> {
+    async fn store(&self, client: &ResourceClient<'_>, release: &Value, status: &str) -> Result<()> {
         let mut packer = GzEncoder::new(Vec::new(), Compression::default());
         let packed = packer.write_all(release.to_string().as_bytes()).and_then(|()| packer.finish());
         let data = STANDARD.encode(STANDARD.encode(packed.map_err(Error::transient)?));
         let metadata = json!({"resourceVersion": self.0["metadata"]["resourceVersion"], "labels": {"status": status}});
-        site.api.merge(&Ref::of(&self.0), &json!({"metadata": metadata, "data": {"release": data}}), false).await
+        client.api.merge(&Ref::of(&self.0), &json!({"metadata": metadata, "data": {"release": data}}), false).await
     }
 }
 
@@ -113,9 +113,9 @@ impl Record {
 pub struct History(pub Vec<Record>);
 
 impl History {
-    pub async fn read(site: &Site<'_>, namespace: &str, release: &str) -> Result<Self> {
+    pub async fn read(client: &ResourceClient<'_>, namespace: &str, release: &str) -> Result<Self> {
         let selector = format!("owner=helm,name={release}");
-        let secrets = site.api.list(&record_ref(namespace, release, 0), ("labelSelector", &selector)).await?;
+        let secrets = client.api.list(&record_ref(namespace, release, 0), ("labelSelector", &selector)).await?;
         let mut records: Vec<_> = secrets.into_iter().map(Record).collect();
         records.sort_by_key(Record::revision);
         Ok(Self(records))
@@ -141,14 +141,14 @@ impl History {
     }
 
     /// The record that shows the release to be someone else's.
-    pub fn foreign(&self, site: &Site) -> Option<&Record> {
+    pub fn foreign(&self, client: &ResourceClient) -> Option<&Record> {
         let marked = self.0.iter().rfind(|record| label(&record.0, OWNER_LABEL).is_some());
-        marked.or(self.latest()).filter(|record| !site.owns(&record.0, false))
+        marked.or(self.latest()).filter(|record| !client.owns(&record.0, false))
     }
 
-    pub async fn unlock(&mut self, site: &Site<'_>) -> Result<()> {
+    pub async fn unlock(&mut self, client: &ResourceClient<'_>) -> Result<()> {
         for record in self.0.iter_mut().filter(|record| record.is_unfinished()) {
-            record.mark_failed(site).await?;
+            record.mark_failed(client).await?;
         }
         Ok(())
     }

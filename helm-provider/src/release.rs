@@ -10,7 +10,7 @@ use sutler_compositions::{
     provider::{Health, Observation, Request, Result, State},
 };
 use sutler_kube_provider::{
-    Inventory, Manager, Ref, Scope, Site, Survey,
+    Inventory, Manager, Ref, ResourceClient, Scope, Snapshot,
     fields::{self, map_at},
 };
 
@@ -45,7 +45,7 @@ pub struct Memo {
 
 pub struct Release<'a> {
     pub provider: &'a Releases,
-    pub site: Site<'a>,
+    pub client: ResourceClient<'a>,
     pub request: &'a Request,
     pub host: &'a dyn Host,
     pub spec: Spec,
@@ -67,8 +67,8 @@ impl<'a> Release<'a> {
         let (spec, mut memo) = (Spec::of(request)?, request.memo::<Memo>()?);
         let name = spec.name(request).to_owned();
         let manager = Manager::Helm { release: name.clone(), namespace: spec.namespace.clone() };
-        let site = Site::open(&provider.clusters, request, host, manager, &mut memo.inventory).await?;
-        Ok(Self { provider, site, request, host, spec, name, memo })
+        let client = ResourceClient::open(&provider.clusters, request, host, manager, &mut memo.inventory).await?;
+        Ok(Self { provider, client, request, host, spec, name, memo })
     }
 
     /// Of all that would make Helm do something else.
@@ -93,17 +93,17 @@ impl<'a> Release<'a> {
     /// Subscribes to the records, and tells whether the cache shows them as they were left.
     pub async fn records_are_untouched(&self, chart: &str) -> Result<bool> {
         let [deployed, next] = self.watched_records();
-        let deployed = self.site.cached(&deployed, Scope::Owned).await?;
-        let next = self.site.cached(&next, Scope::Owned).await?;
+        let deployed = self.client.cached(&deployed, Scope::Owned).await?;
+        let next = self.client.cached(&next, Scope::Owned).await?;
         Ok(next.is_none() && deployed.is_some_and(|live| Record(live.body).is_deployed_from(&self.digest(chart))))
     }
 
     /// Reads the records, and fails if they are someone else's.
     pub async fn history(&self) -> Result<History> {
-        let history = History::read(&self.site, &self.spec.namespace, &self.name).await?;
-        match history.foreign(&self.site).filter(|_| !self.request.permits.adopt) {
+        let history = History::read(&self.client, &self.spec.namespace, &self.name).await?;
+        match history.foreign(&self.client).filter(|_| !self.request.permits.adopt) {
             Some(record) => {
-                Err(self.site.foreign(&Ref::new("", "Release", &self.spec.namespace, &self.name), &record.0))
+                Err(self.client.foreign(&Ref::new("", "Release", &self.spec.namespace, &self.name), &record.0))
             }
             None => Ok(history),
         }
@@ -112,21 +112,21 @@ impl<'a> Release<'a> {
     /// Notes that this revision, with these objects, is the deployed one.
     pub fn note_deployed(&mut self, chart: &str, revision: u64, objects: &[Value]) {
         if revision != self.memo.revision {
-            self.site.unsubscribe(&self.watched_records());
+            self.client.unsubscribe(&self.watched_records());
         }
-        self.memo.inventory.track(&self.site, objects);
+        self.memo.inventory.track(&self.client, objects);
         (self.memo.tracking, self.memo.labels) = (self.tracking(chart), self.labels_digest());
         (self.memo.revision, self.memo.chart) = (revision, chart.to_owned());
     }
 
     /// Makes an object of the chart into what is applied.
-    pub async fn dress(&self, object: &mut Value) -> Result<()> {
+    pub async fn decorate(&self, object: &mut Value) -> Result<()> {
         fields::normalize(object)?;
-        self.site.api.place(object, &self.spec.namespace).await?;
-        self.site.label(object);
+        self.client.api.place(object, &self.spec.namespace).await?;
+        self.client.label(object);
         if manifest::hook_events(object).is_none() {
             map_at(object, &["metadata", "labels"]).insert("app.kubernetes.io/managed-by".into(), "Helm".into());
-            for (key, value) in self.site.manager.annotations() {
+            for (key, value) in self.client.manager.annotations() {
                 map_at(object, &["metadata", "annotations"]).insert(key.into(), value.into());
             }
         }
@@ -138,7 +138,7 @@ impl<'a> Release<'a> {
         let mut objects = Vec::new();
         for record in records {
             for mut object in record.manifest()? {
-                self.dress(&mut object).await?;
+                self.decorate(&mut object).await?;
                 objects.push(object);
             }
         }
@@ -149,7 +149,7 @@ impl<'a> Release<'a> {
         let mut hooks = Vec::new();
         for record in history.0.iter().rev() {
             for mut hook in record.hooks()? {
-                self.site.api.place(&mut hook, &self.spec.namespace).await?;
+                self.client.api.place(&mut hook, &self.spec.namespace).await?;
                 hooks.push(hook);
             }
         }
@@ -179,7 +179,7 @@ impl<'a> Release<'a> {
             args,
             values: manifest::json(values),
             read_only: matches!(mode, Mode::ServerDryRun | Mode::Offline),
-            cluster: (!matches!(mode, Mode::Offline)).then(|| self.site.api.clone()),
+            cluster: (!matches!(mode, Mode::Offline)).then(|| self.client.api.clone()),
         }
     }
 
@@ -191,12 +191,12 @@ impl<'a> Release<'a> {
         self.spec.values.clone().unwrap_or_default().into()
     }
 
-    /// What the chart renders, hooks included, dressed. Helm goes no further.
+    /// What the chart renders, hooks included, decorated. Helm goes no further.
     pub async fn dry_run(&self, mode: Mode, history: &History, chart: &Chart, values: &Value) -> Result<Vec<Value>> {
         let (mut objects, _) =
             self.provider.helm.render(self.command(mode, history, chart, values, Vec::new()), Lane::Dry).await?;
         for object in &mut objects {
-            self.dress(object).await?;
+            self.decorate(object).await?;
         }
         Ok(objects)
     }
@@ -205,16 +205,16 @@ impl<'a> Release<'a> {
     pub async fn track_recorded(&mut self, history: &History) -> Result<()> {
         if !history.0.is_empty() {
             let objects = self.objects_of(history.in_effect().collect()).await?;
-            self.memo.inventory.track(&self.site, &objects);
+            self.memo.inventory.track(&self.client, &objects);
             self.memo.hooks = self.hooks_of(history).await?.iter().map(Ref::of).collect();
         }
         Ok(())
     }
 
-    pub async fn report(&self, survey: Survey, state: Option<State>) -> Observation {
-        let mut observation = self.site.report(&survey).await;
+    pub async fn report(&self, snapshot: Snapshot, state: Option<State>) -> Observation {
+        let mut observation = self.client.report(&snapshot).await;
         let mut objects: BTreeMap<String, Map<String, Value>> = BTreeMap::new();
-        for object in survey.into_objects() {
+        for object in snapshot.into_objects() {
             let at = Ref::of(&object);
             objects.entry(at.kind).or_default().insert(at.name, object);
         }

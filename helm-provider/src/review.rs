@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 use sutler_compositions::provider::Result;
-use sutler_kube_provider::{Cause, ClaimSet, How, Intent, Live, Loss, Ref, Step, fields, is_stateful};
+use sutler_kube_provider::{Cause, ClaimSet, Intent, Live, Loss, Ref, Step, Strategy, fields, is_stateful};
 
 use crate::{
     manifest,
@@ -36,7 +36,7 @@ impl Release<'_> {
         history: &History,
         thorough: bool,
     ) -> Result<Review> {
-        let (site, inventory, mut review) = (&self.site, &self.memo.inventory, Review::default());
+        let (client, inventory, mut review) = (&self.client, &self.memo.inventory, Review::default());
         self.review_hooks(rendered, history, &mut review).await?;
         let listed: HashSet<Ref> = previous.iter().map(Ref::of).collect();
         let earlier_sets: Vec<_> = previous.iter().filter_map(|object| ClaimSet::of(object, false)).collect();
@@ -46,11 +46,11 @@ impl Release<'_> {
             let at = Ref::of(&object);
             let looks = thorough || is_stateful(&object);
             let live = if looks { self.our_object(&at, listed.contains(&at)).await? } else { None };
-            let step = site.plan(object, live.as_ref(), Intent::Change, inventory).await?;
-            if matches!(step.how, How::Create) {
-                site.check_leftover_claims(&step.object, &our_sets).await?;
+            let step = client.plan(object, live.as_ref(), Intent::Change, inventory).await?;
+            if matches!(step.strategy, Strategy::Create) {
+                client.check_leftover_claims(&step.object, &our_sets).await?;
                 if thorough {
-                    site.check_creation(&step).await?;
+                    client.check_creation(&step).await?;
                 }
             }
             review.losses.extend_from_slice(&step.losses);
@@ -58,30 +58,31 @@ impl Release<'_> {
         }
         let wanted: HashSet<&Ref> = review.steps.iter().map(|step| &step.at).collect();
         for at in previous.iter().map(Ref::of).filter(|at| !wanted.contains(at)) {
-            let Some(live) = self.our_object(&at, true).await?.filter(|live| !site.is_kept(&live.body)) else {
+            let Some(live) = self.our_object(&at, true).await?.filter(|live| !client.is_kept(&live.body)) else {
                 continue;
             };
-            let cause = site.is_precious(&live.body).await?.then_some(Cause::Removed);
-            review.losses.extend(site.deletion_losses(&live.body, cause, inventory).await?);
+            let cause = client.is_protected(&live.body).await?.then_some(Cause::Removed);
+            review.losses.extend(client.deletion_losses(&live.body, cause, inventory).await?);
             review.removed.push(at);
         }
         Ok(review)
     }
 
     async fn our_object(&self, at: &Ref, is_listed: bool) -> Result<Option<Live>> {
-        let Some(live) = self.site.api.get(at).await? else { return Ok(None) };
+        let Some(live) = self.client.api.get(at).await? else { return Ok(None) };
         let (is_marked, is_seen) =
-            (self.site.manager.has_marked(&live.body), self.memo.inventory.has_seen(at, live.uid()));
+            (self.client.manager.has_marked(&live.body), self.memo.inventory.has_seen(at, live.uid()));
         // The owner label alone could be that of another resource of the same instance.
-        if ((is_marked || is_seen) && self.site.owns(&live.body, is_listed || is_seen)) || self.request.permits.adopt {
+        if ((is_marked || is_seen) && self.client.owns(&live.body, is_listed || is_seen)) || self.request.permits.adopt
+        {
             return Ok(Some(live));
         }
-        Err(self.site.foreign(at, &live.body))
+        Err(self.client.foreign(at, &live.body))
     }
 
     /// Helm deletes whatever has the name of a hook that it runs, except for a definition.
     async fn review_hooks(&self, rendered: &[Value], history: &History, review: &mut Review) -> Result<()> {
-        let site = &self.site;
+        let client = &self.client;
         let occasion = if history.base().is_some() { "-upgrade" } else { "-install" };
         // All that there is comes from attempts that never got the release going.
         let is_retried_install =
@@ -91,17 +92,17 @@ impl Release<'_> {
             let events = manifest::hook_events(hook).filter(|events| !events.starts_with("test"));
             let Some(events) = events.filter(|_| !at.name.is_empty()) else { continue };
             let runs = events.contains(occasion) && !self.skips_hooks(history);
-            let Some(live) = site.api.get(&at).await? else {
+            let Some(live) = client.api.get(&at).await? else {
                 review.new_hooks.extend((runs && is_stateful(hook)).then(|| at.clone()));
                 review.hooks.push((at, String::new()));
                 continue;
             };
             if !self.request.permits.adopt && !self.is_our_hook(&live.body, history).await? {
-                return Err(site.foreign(&at, &live.body));
+                return Err(client.foreign(&at, &live.body));
             }
             if runs && !is_retried_install && !at.is("CustomResourceDefinition") {
-                let cause = site.is_precious(&live.body).await?.then_some(Cause::Hook);
-                review.losses.extend(site.deletion_losses(&live.body, cause, &self.memo.inventory).await?);
+                let cause = client.is_protected(&live.body).await?.then_some(Cause::Hook);
+                review.losses.extend(client.deletion_losses(&live.body, cause, &self.memo.inventory).await?);
             }
             review.hooks.push((at, live.uid().to_owned()));
         }
@@ -111,12 +112,12 @@ impl Release<'_> {
     async fn is_our_hook(&self, live: &Value, history: &History) -> Result<bool> {
         // The owner label alone could be that of another resource of the same instance.
         if fields::annotation(live, "helm.sh/hook").is_none() {
-            return Ok(self.site.manager.has_marked(live) && self.site.owns(live, false));
+            return Ok(self.client.manager.has_marked(live) && self.client.owns(live, false));
         }
-        if self.site.owns(live, false) {
+        if self.client.owns(live, false) {
             return Ok(true);
         }
         let is_listed = self.hooks_of(history).await?.iter().any(|hook| Ref::of(hook) == Ref::of(live));
-        Ok(self.site.owns(live, is_listed))
+        Ok(self.client.owns(live, is_listed))
     }
 }

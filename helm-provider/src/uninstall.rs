@@ -8,9 +8,9 @@ use crate::{manifest, program::Command, records::History, release::Release};
 
 impl Release<'_> {
     pub async fn uninstall(mut self) -> Result<Deletion> {
-        let history = History::read(&self.site, &self.spec.namespace, &self.name).await?;
-        if history.foreign(&self.site).is_some() {
-            self.site.unsubscribe(&[self.memo.inventory.watched(), self.watched_records().into()].concat());
+        let history = History::read(&self.client, &self.spec.namespace, &self.name).await?;
+        if history.foreign(&self.client).is_some() {
+            self.client.unsubscribe(&[self.memo.inventory.watched(), self.watched_records().into()].concat());
             return Ok(Deletion::Gone);
         }
         self.track_recorded(&history).await?;
@@ -20,15 +20,15 @@ impl Release<'_> {
             self.shield_from_helm(&history).await?;
             let args = vec!["uninstall".into(), format!("--namespace={}", self.spec.namespace), self.name.clone()];
             let command =
-                Command { args, values: String::new(), read_only: false, cluster: Some(self.site.api.clone()) };
+                Command { args, values: String::new(), read_only: false, cluster: Some(self.client.api.clone()) };
             self.provider.helm.run(command, &mut self.provider.helm.scratch(self.lane()).await?).await?;
         }
-        let deletion = self.site.remove_all(&self.memo.inventory, &self.memo.hooks).await?;
+        let deletion = self.client.remove_all(&self.memo.inventory, &self.memo.hooks).await?;
         if !matches!(deletion, Deletion::Waiting(_)) {
             for record in &history.0 {
-                self.site.remove(&Ref::of(&record.0), Scope::Owned, |_| true, &self.memo.inventory).await?;
+                self.client.remove(&Ref::of(&record.0), Scope::Owned, |_| true, &self.memo.inventory).await?;
             }
-            self.site.unsubscribe(&self.watched_records());
+            self.client.unsubscribe(&self.watched_records());
         }
         Ok(deletion)
     }
@@ -36,22 +36,22 @@ impl Release<'_> {
     /// Helm deletes all that its record does not say to keep, so what must stay is marked there.
     async fn shield_from_helm(&self, history: &History) -> Result<()> {
         let Some(latest) = history.latest() else { return Ok(()) };
-        let (site, mut objects, mut is_changed) = (&self.site, latest.manifest()?, false);
+        let (client, mut objects, mut is_changed) = (&self.client, latest.manifest()?, false);
         for object in &mut objects {
             let mut placed = object.clone();
-            site.api.place(&mut placed, &self.spec.namespace).await?;
+            client.api.place(&mut placed, &self.spec.namespace).await?;
             let at = Ref::of(&placed);
-            let live = if at.name.is_empty() { None } else { site.api.get(&at).await? };
-            let Some(live) = live.filter(|_| !site.is_kept(object)) else { continue };
-            if !site.owns(&live.body, true)
-                || site.is_kept(&live.body)
-                || site.protected_dependent(&live.body, &self.memo.inventory).await?.is_some()
+            let live = if at.name.is_empty() { None } else { client.api.get(&at).await? };
+            let Some(live) = live.filter(|_| !client.is_kept(object)) else { continue };
+            if !client.owns(&live.body, true)
+                || client.is_kept(&live.body)
+                || client.protected_dependent(&live.body, &self.memo.inventory).await?.is_some()
             {
                 map_at(object, &["metadata", "annotations"]).insert("helm.sh/resource-policy".into(), "keep".into());
                 is_changed = true;
             }
         }
-        if is_changed { latest.set_manifest(site, &objects).await } else { Ok(()) }
+        if is_changed { latest.set_manifest(client, &objects).await } else { Ok(()) }
     }
 
     /// Hooks are skipped where they could not run: in a release that never came up, or in a namespace on its way out.
@@ -61,6 +61,6 @@ impl Release<'_> {
         if !self.memo.has_been_ready || !latest.hooks()?.iter().any(is_for_deletion) {
             return Ok(false);
         }
-        Ok(self.site.api.get(&Ref::namespace(&self.spec.namespace)).await?.is_some_and(|live| !live.is_terminating()))
+        Ok(self.client.api.get(&Ref::namespace(&self.spec.namespace)).await?.is_some_and(|live| !live.is_terminating()))
     }
 }

@@ -29,13 +29,13 @@ use crate::{
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 /// After a request has hung, others fail at once for this long, so that they do not all hang too.
-const SHUN: Duration = Duration::from_secs(2);
+const FAIL_FAST: Duration = Duration::from_secs(2);
 /// The namespace controller waits five seconds before it empties a namespace, so none is replaced within this time.
 const NAMESPACE_LASTS: Duration = Duration::from_secs(2);
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
-pub(crate) type Answer<T> = std::result::Result<T, Failure>;
+pub(crate) type ApiResult<T> = std::result::Result<T, Failure>;
 
 pub struct Connection {
     pub(crate) client: Client,
@@ -45,19 +45,19 @@ pub struct Connection {
     pub(crate) title: String,
     /// Forgotten whenever contact is lost, since another cluster may answer next.
     pub(crate) identity: Arc<Mutex<Option<String>>>,
-    served: Mutex<HashMap<(String, String), Arc<Served>>>,
+    served: Mutex<HashMap<(String, String), Arc<ServedKind>>>,
     /// Lets one caller of many ask for the identity or for discovery.
     asking: tokio::sync::Mutex<()>,
-    shunned_until: Mutex<Option<Instant>>,
+    fail_fast_until: Mutex<Option<Instant>>,
     requests: AtomicU64,
-    namespaces: Mutex<HashMap<String, Question>>,
+    namespaces: Mutex<HashMap<String, NamespaceLookup>>,
 }
 
 /// When it was first asked, and its answer.
-type Question = (Instant, Arc<OnceCell<Live>>);
+type NamespaceLookup = (Instant, Arc<OnceCell<Live>>);
 
 /// What discovery tells of a kind.
-pub(crate) struct Served {
+pub(crate) struct ServedKind {
     pub resource: ApiResource,
     pub namespaced: bool,
     pub has_status: bool,
@@ -72,21 +72,21 @@ pub struct Live {
     /// Without bookkeeping that changes on every write.
     pub body: Value,
     pub(crate) version: u64,
-    /// See `fields::mark`.
-    pub(crate) mark: u64,
+    /// See `fields::fingerprint`.
+    pub(crate) fingerprint: u64,
 }
 
 impl Live {
     pub(crate) fn new(mut body: Value) -> Self {
         let sets = Manager::NAMES.iter().filter_map(|manager| fields::applied_by(&body, manager));
-        let mark = fields::mark(sets.map(|set| fields::project(&body, set)));
+        let fingerprint = fields::fingerprint(sets.map(|set| fields::project(&body, set)));
         let version = text(&body, "/metadata/resourceVersion").parse().unwrap_or_default();
         let metadata = map_at(&mut body, &["metadata"]);
         metadata.retain(|key, _| key != "managedFields" && key != "resourceVersion");
         if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
             annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         }
-        Self { body, version, mark }
+        Self { body, version, fingerprint }
     }
 
     pub fn uid(&self) -> &str {
@@ -109,7 +109,7 @@ fn root(api_version: &str) -> String {
     }
 }
 
-impl Served {
+impl ServedKind {
     fn collection(&self, namespace: &str) -> String {
         let is_scoped = self.namespaced && !namespace.is_empty();
         let scope = if is_scoped { format!("/namespaces/{}", escape(namespace)) } else { String::new() };
@@ -117,7 +117,7 @@ impl Served {
     }
 }
 
-fn found<T>(answer: Answer<T>) -> Answer<Option<T>> {
+fn found<T>(answer: ApiResult<T>) -> ApiResult<Option<T>> {
     match answer {
         Err(failure) if failure.code() == 404 => Ok(None),
         other => other.map(Some),
@@ -148,7 +148,7 @@ impl Connection {
             identity: Arc::default(),
             served: Mutex::default(),
             asking: tokio::sync::Mutex::default(),
-            shunned_until: Mutex::default(),
+            fail_fast_until: Mutex::default(),
             requests: AtomicU64::default(),
             namespaces: Mutex::default(),
         })
@@ -160,10 +160,10 @@ impl Connection {
     }
 
     /// Bounds a call, and tells a refusal from a cluster that is away.
-    async fn call<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Answer<T> {
+    async fn call<T>(&self, call: impl Future<Output = kube::Result<T>>) -> ApiResult<T> {
         let away = |cause: &str| Error::transient(format!("{} cannot be reached: {cause}", self.title)).into();
         let started = Instant::now();
-        if let Some(until) = self.shunned_until.lock().as_mut() {
+        if let Some(until) = self.fail_fast_until.lock().as_mut() {
             if started < *until {
                 return Err(away("it does not answer"));
             }
@@ -184,11 +184,12 @@ impl Connection {
         if lost {
             *self.identity.lock() = None;
         }
-        *self.shunned_until.lock() = (lost && started.elapsed() >= CONNECT_TIMEOUT).then(|| Instant::now() + SHUN);
+        *self.fail_fast_until.lock() =
+            (lost && started.elapsed() >= CONNECT_TIMEOUT).then(|| Instant::now() + FAIL_FAST);
         answer
     }
 
-    async fn send(&self, method: Method, url: &str, body: Option<(&str, &Value)>) -> Answer<String> {
+    async fn send(&self, method: Method, url: &str, body: Option<(&str, &Value)>) -> ApiResult<String> {
         let request = http::Request::builder().method(method).uri(url);
         let request = match body {
             Some((format, body)) => request.header("content-type", format).body(body.to_string().into_bytes()),
@@ -197,7 +198,7 @@ impl Connection {
         self.call(self.client.request_text(request.map_err(unsendable)?)).await
     }
 
-    async fn json(&self, method: Method, url: &str, body: Option<(&str, &Value)>) -> Answer<Value> {
+    async fn json(&self, method: Method, url: &str, body: Option<(&str, &Value)>) -> ApiResult<Value> {
         serde_json::from_str(&self.send(method, url, body).await?)
             .map_err(|_| Error::transient(format!("{} gave an answer that is not JSON", self.title)).into())
     }
@@ -215,7 +216,7 @@ impl Connection {
         Ok(self.identity.lock().insert(text(&namespace, "/metadata/uid").to_owned()).clone())
     }
 
-    pub(crate) async fn served(&self, at: &Ref) -> Result<Option<Arc<Served>>> {
+    pub(crate) async fn served(&self, at: &Ref) -> Result<Option<Arc<ServedKind>>> {
         let key = (at.api_version.clone(), at.kind.clone());
         let known = || self.served.lock().get(&key).cloned();
         if let Some(served) = known() {
@@ -229,7 +230,7 @@ impl Connection {
     }
 
     /// Asks which kinds there are in one version of a group, and remembers them.
-    async fn discover(&self, api_version: &str) -> Answer<Vec<Arc<Served>>> {
+    async fn discover(&self, api_version: &str) -> ApiResult<Vec<Arc<ServedKind>>> {
         let list = found(self.json(Method::GET, &root(api_version), None).await)?.unwrap_or_default();
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let resources = items(&list, "/resources");
@@ -237,7 +238,7 @@ impl Connection {
         for entry in resources.iter().filter(|entry| !text(entry, "/name").contains('/')) {
             let (kind, plural) = (text(entry, "/kind").to_owned(), text(entry, "/name").to_owned());
             let status = format!("{plural}/status");
-            let served = Arc::new(Served {
+            let served = Arc::new(ServedKind {
                 namespaced: entry["namespaced"] == true,
                 has_status: resources.iter().any(|other| other["name"] == status),
                 crossplane: items(entry, "/categories")
@@ -271,7 +272,7 @@ impl Connection {
         });
         let served = discoveries.buffered(CONCURRENT_REQUESTS).try_concat().await?;
         let mut kinds = Vec::new();
-        for Served { resource, .. } in served.iter().filter(|it| it.namespaced && it.is_stored).map(|it| &**it) {
+        for ServedKind { resource, .. } in served.iter().filter(|it| it.namespaced && it.is_stored).map(|it| &**it) {
             let kind = Ref::new(&resource.api_version, &resource.kind, namespace, "");
             if !kinds.contains(&kind) {
                 kinds.push(kind);
@@ -280,7 +281,7 @@ impl Connection {
         Ok(kinds)
     }
 
-    pub(crate) async fn url(&self, at: &Ref) -> Answer<String> {
+    pub(crate) async fn url(&self, at: &Ref) -> ApiResult<String> {
         let Some(served) = self.served(at).await? else {
             let message = format!("{} has no kind {} in {}", self.title, at.kind, at.api_version);
             return Err(Failure::Refused(kube::core::Status::failure(&message, "NotFound").with_code(404).boxed()));
@@ -348,7 +349,7 @@ impl Connection {
     }
 
     /// Server-side apply to exactly the object with this UID or, without one, to an object that does not exist.
-    pub(crate) async fn apply(&self, object: &Value, uid: Option<&str>, manager: &str, dry: bool) -> Answer<Value> {
+    pub(crate) async fn apply(&self, object: &Value, uid: Option<&str>, manager: &str, dry: bool) -> ApiResult<Value> {
         let url = self.url(&Ref::of(object)).await?;
         let url = format!("{url}?fieldManager={manager}&force=true&fieldValidation=Strict{}", dry_run(dry));
         let mut object = object.clone();

@@ -6,7 +6,7 @@ use serde_json::Value;
 use sutler_compositions::provider::{Error, Result};
 
 use crate::{
-    Cause, Inventory, Live, Loss, Ref, Site, Survey, disks, failure::Failure, fields, is_stateful,
+    Cause, Inventory, Live, Loss, Ref, ResourceClient, Snapshot, disks, failure::Failure, fields, is_stateful,
     loss::lost_protections, masking,
 };
 
@@ -20,7 +20,7 @@ pub enum Intent {
     Repair,
 }
 
-pub enum How {
+pub enum Strategy {
     Create,
     /// With the applied fields as they are and as they would be.
     Update {
@@ -37,8 +37,8 @@ pub struct Step {
     pub at: Ref,
     /// What to apply: the desired object, with the live values of what has to stay as it is.
     pub object: Value,
-    pub how: How,
-    /// See `Site::authorize`.
+    pub strategy: Strategy,
+    /// See `ResourceClient::authorize`.
     pub losses: Vec<Loss>,
     /// The stateful objects that are absent, and that this step brings about.
     pub(crate) made: Vec<Ref>,
@@ -52,7 +52,7 @@ fn explain(failure: Failure, object: &Value) -> Error {
     Error { message: format!("{}: {}", Ref::of(object), masking::scrub(&error.message, [object])), ..error }
 }
 
-impl Site<'_> {
+impl ResourceClient<'_> {
     /// Gives the object's ignored fields the values that they have in `live`.
     pub fn keep_ignored(&self, object: &mut Value, live: &Value) {
         fields::keep_ignored(object, live, &self.ignored(&Ref::of(object)));
@@ -63,7 +63,7 @@ impl Site<'_> {
         disks::label_templates(&mut object, None, &self.request.labels);
         let at = Ref::of(&object);
         let made = is_stateful(&object).then(|| at.clone()).into_iter().collect();
-        Step { at, object, how: How::Create, losses: Vec::new(), made, adds_protection: false, uid: None }
+        Step { at, object, strategy: Strategy::Create, losses: Vec::new(), made, adds_protection: false, uid: None }
     }
 
     /// Asks the server whether it would create the object. Its namespace or kind may still be to come.
@@ -95,23 +95,25 @@ impl Site<'_> {
         disks::keep_sizes(&mut object, &live.body, is_undoing)?;
         let growth = self.growth(&object, &live.body).await?;
         let checked = growth.as_ref().map_or(&object, |growth| &growth.otherwise);
-        let (how, losses, result) = match self.api.apply(checked, Some(live.uid()), self.manager.name(), true).await {
-            Ok(result) => {
-                self.refuse_restart(&at, live, &result)?;
-                let set = fields::applied_by(&result, self.manager.name()).unwrap_or(&Value::Null);
-                let [before, after] = [&live.body, &result].map(|side| fields::project(side, set));
-                let how = growth.map_or(How::Update { before, after }, |growth| How::Grow(growth.patches));
-                (how, self.update_losses(&live.body, &result, inventory).await?, result)
-            }
-            Err(failure) => {
-                let fixed = failure.immutable_fields().ok_or_else(|| explain(failure, &object))?;
-                let losses = self.replacement_losses(&live.body, &fixed, is_undoing, inventory).await?;
-                (How::Replace(fixed), losses, object.clone())
-            }
-        };
+        let (strategy, losses, result) =
+            match self.api.apply(checked, Some(live.uid()), self.manager.name(), true).await {
+                Ok(result) => {
+                    self.refuse_restart(&at, live, &result)?;
+                    let set = fields::applied_by(&result, self.manager.name()).unwrap_or(&Value::Null);
+                    let [before, after] = [&live.body, &result].map(|side| fields::project(side, set));
+                    let strategy =
+                        growth.map_or(Strategy::Update { before, after }, |growth| Strategy::Grow(growth.patches));
+                    (strategy, self.update_losses(&live.body, &result, inventory).await?, result)
+                }
+                Err(failure) => {
+                    let fixed = failure.immutable_fields().ok_or_else(|| explain(failure, &object))?;
+                    let losses = self.replacement_losses(&live.body, &fixed, is_undoing, inventory).await?;
+                    (Strategy::Replace(fixed), losses, object.clone())
+                }
+            };
         let made = self.claims_to_come(&live.body, &result).await?;
         let adds_protection = !lost_protections(&result, &live.body).is_empty();
-        Ok(Step { at, object, how, losses, made, adds_protection, uid: Some(live.uid().to_owned()) })
+        Ok(Step { at, object, strategy, losses, made, adds_protection, uid: Some(live.uid().to_owned()) })
     }
 
     /// A rollback or a repair may replace what holds no data. For a change, replacing anything takes a permit.
@@ -128,7 +130,7 @@ impl Site<'_> {
         // With no data at stake, this is a mistake to report and not a loss to weigh.
         if matches!(&losses[..], [only] if only.at == at)
             && !self.request.permits.destroy
-            && !self.is_precious(live).await?
+            && !self.is_protected(live).await?
         {
             return Err(Error::permanent(format!(
                 "{at}: this changes an immutable field ({fixed}), so the object would have to be replaced; \
@@ -148,12 +150,12 @@ impl Site<'_> {
     }
 
     /// Does what has to come before the apply. Each part can be done again after a crash.
-    pub async fn clear_way(&self, step: &mut Step) -> Result<()> {
+    pub async fn prepare(&self, step: &mut Step) -> Result<()> {
         self.authorize(&step.losses)?;
-        let propagation = match &step.how {
-            How::Create | How::Update { .. } => return Ok(()),
-            How::Replace(_) => "Background",
-            How::Grow(patches) => {
+        let propagation = match &step.strategy {
+            Strategy::Create | Strategy::Update { .. } => return Ok(()),
+            Strategy::Replace(_) => "Background",
+            Strategy::Grow(patches) => {
                 for (claim, patch) in patches {
                     self.api.merge(claim, patch, false).await?;
                 }
@@ -173,8 +175,8 @@ impl Site<'_> {
     }
 
     /// Carries out a step, and notes the result as free of drift.
-    pub async fn carry_out(&self, mut step: Step, inventory: &mut Inventory) -> Result<()> {
-        self.clear_way(&mut step).await?;
+    pub async fn execute(&self, mut step: Step, inventory: &mut Inventory) -> Result<()> {
+        self.prepare(&mut step).await?;
         let write = async {
             match self.api.apply(&step.object, step.uid.as_deref(), self.manager.name(), false).await {
                 Ok(result) => Ok(Live::new(result)),
@@ -187,35 +189,36 @@ impl Site<'_> {
         };
         let live = self.writing(&step.at, write).await?;
         for tracked in inventory.objects.iter_mut().filter(|tracked| tracked.at == step.at) {
-            (tracked.uid, tracked.mark) = (live.uid().to_owned(), live.mark);
+            (tracked.uid, tracked.fingerprint) = (live.uid().to_owned(), live.fingerprint);
         }
         Ok(())
     }
 
-    /// Checks the survey's suspects against `desired`. Gives each real drift in words,
+    /// Checks the objects that may have drifted against `desired`. Gives each real drift in words,
     /// with the step that undoes it, and notes the others as harmless.
     pub async fn drift(
         &self,
         inventory: &mut Inventory,
-        survey: &Survey,
+        snapshot: &Snapshot,
         desired: &[Value],
     ) -> Result<Vec<(String, Step)>> {
         let mut drift = Vec::new();
-        let suspects: HashMap<&Ref, usize> = survey.suspects.iter().map(|(at, index)| (at, *index)).collect();
+        let maybe_drifted: HashMap<&Ref, usize> =
+            snapshot.maybe_drifted.iter().map(|(at, index)| (at, *index)).collect();
         for object in desired {
-            let Some(&index) = suspects.get(&Ref::of(object)) else { continue };
-            let live = survey.live[index].as_ref();
+            let Some(&index) = maybe_drifted.get(&Ref::of(object)) else { continue };
+            let live = snapshot.live[index].as_ref();
             let step = self.plan(object.clone(), live, Intent::Repair, inventory).await?;
-            let what = match &step.how {
-                How::Create => "was deleted".to_owned(),
-                How::Grow(_) | How::Replace(_) => "was replaced".to_owned(),
-                How::Update { before, after } if before == after => {
+            let what = match &step.strategy {
+                Strategy::Create => "was deleted".to_owned(),
+                Strategy::Grow(_) | Strategy::Replace(_) => "was replaced".to_owned(),
+                Strategy::Update { before, after } if before == after => {
                     if let Some(tracked) = inventory.objects.get_mut(index).filter(|tracked| tracked.at == step.at) {
-                        tracked.mark = live.map_or(0, |live| live.mark);
+                        tracked.fingerprint = live.map_or(0, |live| live.fingerprint);
                     }
                     continue;
                 }
-                How::Update { before, after } => {
+                Strategy::Update { before, after } => {
                     let changed = fields::differences(before, after);
                     format!("was changed at {}", changed[..changed.len().min(3)].join(", "))
                 }

@@ -54,7 +54,7 @@ impl Clusters {
     /// Stops waking a resource, without any request.
     pub fn forget(&self, request: &sutler_compositions::provider::Request, objects: &[Ref]) {
         if let Some(connection) = self.connections.lock().get(&request.cluster) {
-            connection.watches.unsubscribe(&crate::site::subscriber(request), objects);
+            connection.watches.unsubscribe(&crate::client::subscriber(request), objects);
         }
     }
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use sutler_compositions::provider::{OWNER_LABEL, Result};
 
 use crate::{
-    Inventory, Manager, Ref, Site,
+    Inventory, Manager, Ref, ResourceClient,
     fields::{self, items, text},
     has_keep_annotation, is_stateful,
 };
@@ -18,7 +18,7 @@ fn owners(object: &Value) -> &[Value] {
     items(object, "/metadata/ownerReferences")
 }
 
-impl Site<'_> {
+impl ResourceClient<'_> {
     /// The metadata of a namespace's contents, of a definition's custom resources, or of the claims and StatefulSets
     /// that any other object owns.
     pub(crate) async fn dependents(&self, object: &Value) -> Result<Vec<Value>> {

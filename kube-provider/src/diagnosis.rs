@@ -132,7 +132,7 @@ impl Connection {
             && !class.is_empty()
         {
             let class = self.get(&Ref::new("storage.k8s.io/v1", "StorageClass", "", class)).await?;
-            // It gets a volume only once a pod uses it, and that pod may be waiting for this verdict.
+            // It gets a volume only once a pod uses it, and that pod may be waiting for it to be ready.
             if class.is_some_and(|class| class.body["volumeBindingMode"] == "WaitForFirstConsumer") {
                 return Ok(Some(Ready));
             }

@@ -10,7 +10,7 @@ use sutler_compositions::{
 };
 
 use crate::{
-    Ref, Site,
+    Ref, ResourceClient,
     fields::{self, items, map_at, number, text},
 };
 
@@ -146,7 +146,7 @@ pub(crate) struct Growth {
     pub patches: Vec<(Ref, Value)>,
 }
 
-impl Site<'_> {
+impl ResourceClient<'_> {
     /// Every claim that the StatefulSet has made, also for replicas that it no longer has.
     pub async fn claims_of(&self, set: &ClaimSet) -> Result<Vec<Value>> {
         let mut claims = self.api.list(&Ref::claim(&set.namespace, ""), ("labelSelector", "")).await?;

@@ -114,7 +114,7 @@ pub(crate) fn project(value: &Value, set: &Value) -> Value {
 
 /// A short digest of applied fields. A manifest and the live object that was made from it have the same one, unless
 /// the server rewrote a value; other managers' fields and most defaults are not in it.
-pub(crate) fn mark(applied: impl IntoIterator<Item = Value>) -> u64 {
+pub(crate) fn fingerprint(applied: impl IntoIterator<Item = Value>) -> u64 {
     let essence = |mut object: Value| {
         map_at(&mut object, &[]).retain(|key, _| !matches!(key.as_str(), "apiVersion" | "kind" | "status"));
         map_at(&mut object, &["metadata"]).retain(|key, _| !matches!(key.as_str(), "name" | "namespace"));
@@ -183,15 +183,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_manifest_and_its_live_object_have_one_mark() {
+    fn a_manifest_and_its_live_object_have_one_fingerprint() {
         let manifest = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "a", "annotations": null},
             "spec": {"ports": [{"port": 80}]}});
         let mut live = json!({"metadata": {"name": "a", "uid": "1"},
             "spec": {"clusterIP": "10.0.0.1", "ports": [{"port": 80, "protocol": "TCP"}, {"port": 81}]}});
         let set = json!({"f:spec": {"f:ports": {r#"k:{"port":80,"protocol":"TCP"}"#: {".": {}, "f:port": {}}}}});
-        assert_eq!(mark([project(&live, &set)]), mark([manifest.clone()]));
+        assert_eq!(fingerprint([project(&live, &set)]), fingerprint([manifest.clone()]));
         live["spec"]["ports"][0]["port"] = json!(82);
-        assert_ne!(mark([project(&live, &set)]), mark([manifest]));
+        assert_ne!(fingerprint([project(&live, &set)]), fingerprint([manifest]));
     }
 
     #[test]

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sutler_compositions::provider::{Error, Result, State};
 
-use crate::{ClaimSet, How, Live, Ref, Scope, Site, Step, attempt::Attempt, fields, loss::holds_data, readiness};
+use crate::{
+    ClaimSet, Live, Ref, ResourceClient, Scope, Step, Strategy, attempt::Attempt, fields, loss::holds_data, readiness,
+};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -30,8 +32,9 @@ pub(crate) struct Tracked {
     pub at: Ref,
     /// Empty until it has been seen.
     pub uid: String,
-    /// The `fields::mark` under which it is known not to have drifted.
-    pub mark: u64,
+    /// The `fields::fingerprint` under which it is known not to have drifted.
+    #[serde(rename = "mark")]
+    pub fingerprint: u64,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub data: bool,
     /// A Job that has done its work, and need not be there any more.
@@ -49,29 +52,29 @@ pub(crate) struct Tracked {
 
 /// How the cluster compares with an inventory.
 #[derive(Default)]
-pub struct Survey {
+pub struct Snapshot {
     /// In the inventory's order.
     pub(crate) live: Vec<Option<Live>>,
     /// The StatefulSets' claims that are in use.
     pub(crate) claims: Vec<Live>,
     /// The objects that are missing or may have drifted, each with its index in `live`.
-    pub(crate) suspects: Vec<(Ref, usize)>,
+    pub(crate) maybe_drifted: Vec<(Ref, usize)>,
     lost: Option<String>,
     foreign: Option<Error>,
 }
 
-impl Survey {
+impl Snapshot {
     pub(crate) fn of(live: Option<Live>) -> Self {
         Self { live: vec![live], ..Self::default() }
     }
 
     pub fn is_clean(&self) -> bool {
-        self.suspects.is_empty() && self.foreign.is_none()
+        self.maybe_drifted.is_empty() && self.foreign.is_none()
     }
 
     /// The state to report if data is gone.
-    pub fn loss(&self, site: &Site) -> Option<State> {
-        self.lost.clone().map(|what| if site.request.permits.repair { State::Outdated } else { State::Lost(what) })
+    pub fn loss(&self, client: &ResourceClient) -> Option<State> {
+        self.lost.clone().map(|what| if client.request.permits.repair { State::Outdated } else { State::Lost(what) })
     }
 
     pub fn refuse_foreign(&self) -> Result<()> {
@@ -81,18 +84,18 @@ impl Survey {
 
 impl Inventory {
     /// Replaces the list of objects, keeping what is known of those that stay.
-    pub fn track(&mut self, site: &Site, desired: &[Value]) {
+    pub fn track(&mut self, client: &ResourceClient, desired: &[Value]) {
         let mut old: HashMap<Ref, Tracked> = self.objects.drain(..).map(|it| (it.at.clone(), it)).collect();
         for object in desired {
             let at = Ref::of(object);
             let mut tracked = old.remove(&at).unwrap_or_default();
-            let scaled_by_others = site.ignored(&at).iter().any(|pointer| pointer == "/spec/replicas");
+            let scaled_by_others = client.ignored(&at).iter().any(|pointer| pointer == "/spec/replicas");
             let claims = ClaimSet::of(object, scaled_by_others);
             self.retired.extend(std::mem::replace(&mut tracked.claims, claims));
-            tracked.done |= readiness::is_spent(object);
-            self.objects.push(Tracked { at, mark: fields::mark([object.clone()]), ..tracked });
+            tracked.done |= readiness::is_expendable_job(object);
+            self.objects.push(Tracked { at, fingerprint: fields::fingerprint([object.clone()]), ..tracked });
         }
-        site.unsubscribe(&old.values().flat_map(Tracked::watched).collect::<Vec<_>>());
+        client.unsubscribe(&old.values().flat_map(Tracked::watched).collect::<Vec<_>>());
         self.retired.extend(old.into_values().filter_map(|tracked| tracked.claims));
         let current: Vec<_> = self.objects.iter().filter_map(|tracked| tracked.claims.as_ref()).collect();
         self.retired.retain(|old| !current.iter().any(|new| new.covers(old)));
@@ -106,18 +109,18 @@ impl Inventory {
     }
 
     /// Notes what a step is about to do. Tells whether the inventory has to be stored before that.
-    pub fn expect(&mut self, site: &Site, step: &Step) -> bool {
-        let adds = self.expect_additions(site, &step.made, step.adds_protection.then_some(&step.at));
-        self.expect_remake(site, step) || adds
+    pub fn expect(&mut self, client: &ResourceClient, step: &Step) -> bool {
+        let adds = self.expect_additions(client, &step.made, step.adds_protection.then_some(&step.at));
+        self.expect_remake(client, step) || adds
     }
 
     /// Notes what the operation under way found absent and is about to make, and what it is about to protect.
-    pub fn expect_additions(&mut self, site: &Site, made: &[Ref], protected: Option<&Ref>) -> bool {
-        if !site.request.operating || site.request.permits.rollback || (made.is_empty() && protected.is_none()) {
+    pub fn expect_additions(&mut self, client: &ResourceClient, made: &[Ref], protected: Option<&Ref>) -> bool {
+        if !client.request.operating || client.request.permits.rollback || (made.is_empty() && protected.is_none()) {
             return false;
         }
         let attempt = &mut self.attempt;
-        attempt.id = Attempt::id_of(site.request, &site.revision);
+        attempt.id = Attempt::id_of(client.request, &client.revision);
         attempt.made.retain(|at| !made.contains(at));
         attempt.made.extend_from_slice(made);
         attempt.protected.retain(|at| Some(at) != protected);
@@ -126,12 +129,12 @@ impl Inventory {
     }
 
     /// An object that is deleted on purpose must not be taken for lost. Tells whether the step deletes it.
-    pub fn expect_remake(&mut self, site: &Site, step: &Step) -> bool {
-        let is_remade = matches!(step.how, How::Grow(_) | How::Replace(_));
+    pub fn expect_remake(&mut self, client: &ResourceClient, step: &Step) -> bool {
+        let is_remade = matches!(step.strategy, Strategy::Grow(_) | Strategy::Replace(_));
         for tracked in self.objects.iter_mut().filter(|tracked| is_remade && tracked.at == step.at) {
             let with_value = |pointer: String| step.object.pointer(&pointer).map(|value| (pointer, value.clone()));
-            tracked.held = site.ignored(&step.at).into_iter().filter_map(with_value).collect();
-            if matches!(step.how, How::Replace(_)) {
+            tracked.held = client.ignored(&step.at).into_iter().filter_map(with_value).collect();
+            if matches!(step.strategy, Strategy::Replace(_)) {
                 tracked.uid.clear();
                 tracked.volumes.clear();
                 tracked.data = false;
@@ -185,60 +188,63 @@ fn fate(live: Option<&Live>, uid: &str) -> Option<&'static str> {
     }
 }
 
-impl Site<'_> {
+impl ResourceClient<'_> {
     /// Looks at every object, and notes in the inventory what is new, unless data is gone: the inventory is the only
     /// evidence of that. `fresh` bypasses the cache, for after a write by Helm.
-    pub async fn survey(&self, inventory: &mut Inventory, fresh: bool) -> Result<Survey> {
+    pub async fn snapshot(&self, inventory: &mut Inventory, fresh: bool) -> Result<Snapshot> {
         let mut updated = inventory.clone();
-        let survey = self.take_stock(&mut updated, fresh).await?;
-        if survey.lost.is_none() {
+        let snapshot = self.inspect(&mut updated, fresh).await?;
+        if snapshot.lost.is_none() {
             *inventory = updated;
         }
-        Ok(survey)
+        Ok(snapshot)
     }
 
-    async fn take_stock(&self, inventory: &mut Inventory, fresh: bool) -> Result<Survey> {
-        let mut survey = Survey::default();
+    async fn inspect(&self, inventory: &mut Inventory, fresh: bool) -> Result<Snapshot> {
+        let mut snapshot = Snapshot::default();
         let mut vanished = false;
         for (index, tracked) in inventory.objects.iter_mut().enumerate() {
-            let expected =
-                |live: &Live| !fresh && live.mark == tracked.mark && fate(Some(live), &tracked.uid).is_none();
+            let expected = |live: &Live| {
+                !fresh && live.fingerprint == tracked.fingerprint && fate(Some(live), &tracked.uid).is_none()
+            };
             let live = self.look(&tracked.at, Scope::Owned, expected).await?;
             if let Some(fate) = fate(live.as_ref(), &tracked.uid) {
                 vanished = true;
                 if tracked.data {
                     // An operator's object only might have held data, so a permit to replace it covers this too.
                     if !(tracked.at.is_custom() && self.request.permits.destroy) {
-                        survey.lost.get_or_insert(format!("{} {fate}", tracked.at));
+                        snapshot.lost.get_or_insert(format!("{} {fate}", tracked.at));
                     }
-                    (tracked.data, tracked.mark) = (false, 0);
+                    (tracked.data, tracked.fingerprint) = (false, 0);
                 }
             }
             match &live {
                 Some(live) if !self.may_manage(tracked, live) => {
-                    survey.foreign.get_or_insert(self.foreign(&tracked.at, &live.body));
+                    snapshot.foreign.get_or_insert(self.foreign(&tracked.at, &live.body));
                 }
                 Some(live) if live.is_terminating() => {}
                 Some(live) => {
                     tracked.uid = live.uid().to_owned();
                     tracked.held.clear();
                     tracked.data |= holds_data(&live.body);
-                    tracked.done = readiness::is_spent(&live.body);
-                    survey.suspects.extend((live.mark != tracked.mark).then(|| (tracked.at.clone(), index)));
+                    tracked.done = readiness::is_expendable_job(&live.body);
+                    snapshot
+                        .maybe_drifted
+                        .extend((live.fingerprint != tracked.fingerprint).then(|| (tracked.at.clone(), index)));
                 }
-                None => survey.suspects.extend((!tracked.done).then(|| (tracked.at.clone(), index))),
+                None => snapshot.maybe_drifted.extend((!tracked.done).then(|| (tracked.at.clone(), index))),
             }
-            self.survey_claims(tracked, live.as_ref(), &mut survey).await?;
-            survey.live.push(live);
+            self.inspect_claims(tracked, live.as_ref(), &mut snapshot).await?;
+            snapshot.live.push(live);
         }
         if vanished && let Some((name, uid)) = &inventory.namespace {
             let at = Ref::namespace(name);
             if let Some(fate) = fate(self.api.get(&at).await?.as_ref(), uid) {
-                survey.lost = Some(format!("{at} {fate}"));
+                snapshot.lost = Some(format!("{at} {fate}"));
                 inventory.namespace = None;
             }
         }
-        Ok(survey)
+        Ok(snapshot)
     }
 
     fn may_manage(&self, tracked: &Tracked, live: &Live) -> bool {
@@ -248,7 +254,7 @@ impl Site<'_> {
             || self.owns(&live.body, live.uid() == tracked.uid || stand_in || self.manager.has_marked(&live.body))
     }
 
-    async fn survey_claims(&self, tracked: &mut Tracked, set: Option<&Live>, survey: &mut Survey) -> Result<()> {
+    async fn inspect_claims(&self, tracked: &mut Tracked, set: Option<&Live>, snapshot: &mut Snapshot) -> Result<()> {
         let Some(claims) = &tracked.claims else { return Ok(()) };
         let mut needed = claims.names(set.map(|set| &set.body));
         if set.is_none() && claims.is_scaled_by_others() {
@@ -260,15 +266,16 @@ impl Site<'_> {
             let live = self.look(&at, Scope::Any, |live| fate(Some(live), &uid).is_none()).await?;
             // The garbage collector takes the claims that a deleted StatefulSet owned.
             let owners = live.iter().flat_map(|live| fields::items(&live.body, "/metadata/ownerReferences"));
-            let doomed = set.is_none() && !uid.is_empty() && owners.into_iter().any(|it| it["kind"] == "StatefulSet");
-            let fate = fate(live.as_ref(), &uid).or(doomed.then_some("is being deleted"));
+            let is_garbage =
+                set.is_none() && !uid.is_empty() && owners.into_iter().any(|it| it["kind"] == "StatefulSet");
+            let fate = fate(live.as_ref(), &uid).or(is_garbage.then_some("is being deleted"));
             if let Some(fate) = fate.filter(|_| needed.contains(name)) {
-                survey.lost.get_or_insert(format!("{at} of {} {fate}", tracked.at));
+                snapshot.lost.get_or_insert(format!("{at} of {} {fate}", tracked.at));
             }
-            match live.filter(|live| !live.is_terminating() && !doomed) {
+            match live.filter(|live| !live.is_terminating() && !is_garbage) {
                 Some(live) => {
                     tracked.volumes.insert(name.clone(), live.uid().to_owned());
-                    survey.claims.extend(needed.contains(name).then_some(live));
+                    snapshot.claims.extend(needed.contains(name).then_some(live));
                 }
                 None if !needed.contains(name) => self.unsubscribe(&[at]),
                 None => {}
@@ -277,12 +284,12 @@ impl Site<'_> {
         Ok(())
     }
 
-    /// A survey before a change: fails if data is gone and nobody has accepted that.
-    pub async fn survey_for_change(&self, inventory: &mut Inventory) -> Result<Survey> {
-        let survey = self.take_stock(inventory, true).await?;
-        match survey.loss(self) {
+    /// A snapshot before a change: fails if data is gone and nobody has accepted that.
+    pub async fn snapshot_for_change(&self, inventory: &mut Inventory) -> Result<Snapshot> {
+        let snapshot = self.inspect(inventory, true).await?;
+        match snapshot.loss(self) {
             Some(State::Lost(what)) => Err(Error::permanent(format!("{what}; `sutler repair` accepts the loss"))),
-            _ => Ok(survey),
+            _ => Ok(snapshot),
         }
     }
 

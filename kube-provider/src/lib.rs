@@ -4,6 +4,7 @@
 mod api;
 mod attempt;
 mod change;
+mod client;
 mod clusters;
 mod dependents;
 mod diagnosis;
@@ -20,7 +21,6 @@ mod reference;
 mod removal;
 mod report;
 mod router;
-mod site;
 mod watch;
 
 use std::sync::Arc;
@@ -29,13 +29,13 @@ use sutler_compositions::{kind::Kind, provider::Provider};
 
 pub use crate::{
     api::{Connection, Live},
-    change::{How, Intent, Step},
+    change::{Intent, Step, Strategy},
+    client::{Manager, ResourceClient},
     clusters::Clusters,
     disks::ClaimSet,
-    inventory::{Inventory, Survey},
+    inventory::{Inventory, Snapshot},
     loss::{Cause, Loss, has_keep_annotation, is_stateful},
     reference::Ref,
-    site::{Manager, Site},
     watch::Scope,
 };
 

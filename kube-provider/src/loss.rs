@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use sutler_compositions::provider::{Action, Error, InnerChange, Result};
 
 use crate::{
-    ClaimSet, Inventory, Ref, Site,
+    ClaimSet, Inventory, Ref, ResourceClient,
     fields::{self, items, text},
 };
 
@@ -49,7 +49,7 @@ impl fmt::Display for Loss {
             Cause::Hook => write!(f, "replace the hook {at}"),
             Cause::TakenAlong(owner) => write!(f, "delete {at} along with {owner}"),
             Cause::ScaledAway(set) => write!(f, "delete {at} by scaling {set} down"),
-            Cause::Unprotected(how) => write!(f, "{how} of {at}"),
+            Cause::Unprotected(change) => write!(f, "{change} of {at}"),
         }
     }
 }
@@ -120,7 +120,7 @@ pub(crate) fn lost_protections(before: &Value, after: &Value) -> Vec<String> {
     lost
 }
 
-impl Site<'_> {
+impl ResourceClient<'_> {
     /// Refuses losses that the engine has not permitted. Call it before any effect.
     pub fn authorize(&self, losses: &[Loss]) -> Result<()> {
         if losses.is_empty() || self.request.permits.destroy {
@@ -137,7 +137,7 @@ impl Site<'_> {
     }
 
     /// Whether deleting this very object is destructive, apart from what goes along.
-    pub async fn is_precious(&self, object: &Value) -> Result<bool> {
+    pub async fn is_protected(&self, object: &Value) -> Result<bool> {
         Ok(Ref::of(object).is("StatefulSet") || self.may_hold_data(object).await?)
     }
 

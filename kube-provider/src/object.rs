@@ -15,7 +15,7 @@ use sutler_compositions::{
 };
 
 use crate::{
-    ClaimSet, Clusters, How, Intent, Inventory, Manager, Ref, Scope, Site, Survey,
+    ClaimSet, Clusters, Intent, Inventory, Manager, Ref, ResourceClient, Scope, Snapshot, Strategy,
     fields::{self, map_at},
     masking,
 };
@@ -88,7 +88,7 @@ pub(crate) struct Objects {
 
 /// One call's work on one object.
 struct Call<'a> {
-    site: Site<'a>,
+    client: ResourceClient<'a>,
     memo: Memo,
     desired: Value,
     digest: String,
@@ -100,11 +100,11 @@ impl Objects {
         let mut memo: Memo = request.memo()?;
         let mut desired = named(&request.spec, &request.name);
         fields::normalize(&mut desired)?;
-        let site = Site::open(&self.clusters, request, host, Manager::Sutler, &mut memo.inventory).await?;
-        site.api.place(&mut desired, "").await?;
-        site.label(&mut desired);
+        let client = ResourceClient::open(&self.clusters, request, host, Manager::Sutler, &mut memo.inventory).await?;
+        client.api.place(&mut desired, "").await?;
+        client.label(&mut desired);
         let digest = digest::of_json(&json!([desired, request.policy.ignore_changes]));
-        Ok(Call { site, memo, desired, digest })
+        Ok(Call { client, memo, desired, digest })
     }
 }
 
@@ -117,7 +117,7 @@ impl Call<'_> {
     fn inventory(&self) -> Inventory {
         let mut inventory = self.memo.inventory.clone();
         if !self.is_applied() {
-            inventory.track(&self.site, std::slice::from_ref(&self.desired));
+            inventory.track(&self.client, std::slice::from_ref(&self.desired));
             inventory.objects[0].done = false;
         }
         inventory
@@ -126,16 +126,17 @@ impl Call<'_> {
     /// With no intent stored, nothing was made, and the API server itself refuses to create what someone else has.
     /// That is not known of an extension's server.
     async fn needs_no_look(&self) -> Result<bool> {
-        let (request, at) = (self.site.request, Ref::of(&self.desired));
+        let (request, at) = (self.client.request, Ref::of(&self.desired));
         let is_untried = request.memo.is_null() && !request.permits.adopt && !at.is_custom();
-        Ok(is_untried && self.site.is_unseen(&at).await?)
+        Ok(is_untried && self.client.is_unseen(&at).await?)
     }
 
-    async fn report(&self, survey: Survey, state: Option<State>) -> Observation {
-        let mut observation = self.site.report(&survey).await;
+    async fn report(&self, snapshot: Snapshot, state: Option<State>) -> Observation {
+        let mut observation = self.client.report(&snapshot).await;
         observation.state = state.unwrap_or(observation.state);
         observation.parts.clear();
-        observation.readable = json!({"object": survey.into_objects().next().unwrap_or_else(|| self.desired.clone())});
+        observation.readable =
+            json!({"object": snapshot.into_objects().next().unwrap_or_else(|| self.desired.clone())});
         observation.memo = json!(self.memo);
         observation
     }
@@ -145,19 +146,19 @@ impl Call<'_> {
         if !self.memo.inventory.objects.is_empty() {
             return Ok(true);
         }
-        match self.site.api.get(&Ref::of(&self.desired)).await {
-            Err(error) if error.permanent && self.site.request.memo.is_null() => Ok(false),
-            live => Ok(live?.is_some_and(|live| self.site.owns(&live.body, false))),
+        match self.client.api.get(&Ref::of(&self.desired)).await {
+            Err(error) if error.permanent && self.client.request.memo.is_null() => Ok(false),
+            live => Ok(live?.is_some_and(|live| self.client.owns(&live.body, false))),
         }
     }
 
     async fn preview(self, before: Option<&Value>, depth: Depth) -> Result<Vec<InnerChange>> {
-        let Self { site, memo, mut desired, .. } = self;
-        let (request, at) = (site.request, Ref::of(&desired));
-        let live = site.api.get(&at).await?;
+        let Self { client, memo, mut desired, .. } = self;
+        let (request, at) = (client.request, Ref::of(&desired));
+        let live = client.api.get(&at).await?;
         if let Some(live) = &live {
-            if !request.permits.adopt && !site.owns(&live.body, memo.inventory.has_seen(&at, live.uid())) {
-                return Err(site.foreign(&at, &live.body));
+            if !request.permits.adopt && !client.owns(&live.body, memo.inventory.has_seen(&at, live.uid())) {
+                return Err(client.foreign(&at, &live.body));
             }
             // What is known later is taken to stay as it is, so that the rest can be judged.
             fields::keep_ignored(&mut desired, &live.body, &request.later);
@@ -165,21 +166,21 @@ impl Call<'_> {
         if depth == Depth::Guarded {
             stand_in_for_placeholders(&mut desired, before, live.as_ref().map(|live| &live.body));
         }
-        let step = site.plan(desired, live.as_ref(), Intent::Change, &memo.inventory).await?;
+        let step = client.plan(desired, live.as_ref(), Intent::Change, &memo.inventory).await?;
         let mut changes = Vec::new();
         let mut note = |action, mut before, mut after| {
             let changed_secrets = masking::mask_pair(&at, &mut before, &mut after);
             let name = at.to_string();
             changes.push(InnerChange { name, action, before, after, changed_secrets, destructive: false });
         };
-        match &step.how {
-            How::Create => site.check_creation(&step).await?,
-            How::Replace(_) => note(Action::Replace, Value::Null, Value::Null),
+        match &step.strategy {
+            Strategy::Create => client.check_creation(&step).await?,
+            Strategy::Replace(_) => note(Action::Replace, Value::Null, Value::Null),
             // With no earlier spec to compare with, only this shows what an adoption changes.
-            How::Update { before: old, after } if before.is_none() && depth == Depth::Live && old != after => {
+            Strategy::Update { before: old, after } if before.is_none() && depth == Depth::Live && old != after => {
                 note(Action::Update, old.clone(), after.clone());
             }
-            How::Update { .. } | How::Grow(_) => {}
+            Strategy::Update { .. } | Strategy::Grow(_) => {}
         }
         step.losses.iter().for_each(|loss| loss.show_in(&mut changes));
         Ok(changes)
@@ -187,9 +188,9 @@ impl Call<'_> {
 
     async fn read(&self) -> Result<Observation> {
         let at = Ref::of(&self.desired);
-        let live = self.site.look(&at, Scope::Any, |_| true).await?;
+        let live = self.client.look(&at, Scope::Any, |_| true).await?;
         let is_there = live.is_some();
-        let mut observation = self.report(Survey::of(live), (!is_there).then_some(State::Absent)).await;
+        let mut observation = self.report(Snapshot::of(live), (!is_there).then_some(State::Absent)).await;
         if !is_there {
             observation.health = Health::Waiting(format!("{at} does not exist yet"));
             observation.readable = json!({});
@@ -210,67 +211,67 @@ impl Provider for Objects {
             return call.read().await;
         }
         let mut inventory = call.inventory();
-        let survey = if call.needs_no_look().await? {
-            Survey::of(None)
+        let snapshot = if call.needs_no_look().await? {
+            Snapshot::of(None)
         } else {
-            call.site.survey(&mut inventory, false).await?
+            call.client.snapshot(&mut inventory, false).await?
         };
-        if let Some(loss) = survey.loss(&call.site) {
-            return Ok(call.report(survey, Some(loss)).await);
+        if let Some(loss) = snapshot.loss(&call.client) {
+            return Ok(call.report(snapshot, Some(loss)).await);
         }
-        survey.refuse_foreign()?;
+        snapshot.refuse_foreign()?;
         let state = if call.is_applied() {
-            let drift = call.site.drift(&mut inventory, &survey, std::slice::from_ref(&call.desired)).await?;
+            let drift = call.client.drift(&mut inventory, &snapshot, std::slice::from_ref(&call.desired)).await?;
             call.memo.inventory = inventory;
             drift.into_iter().next().map(|(what, _)| State::Drifted(what))
-        } else if let Some(object) = survey.objects().next() {
+        } else if let Some(object) = snapshot.objects().next() {
             // It was made just before a crash.
-            if call.memo.applied.is_empty() && call.site.owns(object, false) {
+            if call.memo.applied.is_empty() && call.client.owns(object, false) {
                 call.memo.inventory = inventory;
             }
             Some(State::Outdated)
         } else {
             let ours: Vec<_> = call.memo.inventory.claim_sets().collect();
             let has_claims =
-                call.site.check_leftover_claims(&call.desired, &ours).await? || call.site.has_claims(ours).await?;
+                call.client.check_leftover_claims(&call.desired, &ours).await? || call.client.has_claims(ours).await?;
             Some(if has_claims { State::Outdated } else { State::Absent })
         };
-        Ok(call.report(survey, state).await)
+        Ok(call.report(snapshot, state).await)
     }
 
     async fn apply(&self, request: &Request, host: &dyn Host) -> Result<Observation> {
         let mut call = self.open(request, host).await?;
-        let (site, at) = (&call.site, Ref::of(&call.desired));
+        let (client, at) = (&call.client, Ref::of(&call.desired));
         let mut inventory = call.inventory();
         let intent = if call.is_applied() { Intent::Repair } else { Intent::Change };
         // Creating fails on anything that is there, so the first attempt need not look again.
         let is_new = call.memo.inventory.objects.is_empty() && !request.permits.adopt;
-        let live = if is_new && site.cached(&at, Scope::Owned).await?.is_none() {
+        let live = if is_new && client.cached(&at, Scope::Owned).await?.is_none() {
             None
         } else {
-            let survey = site.survey_for_change(&mut inventory).await?;
-            survey.refuse_foreign()?;
-            survey.live.into_iter().next().flatten()
+            let snapshot = client.snapshot_for_change(&mut inventory).await?;
+            snapshot.refuse_foreign()?;
+            snapshot.live.into_iter().next().flatten()
         };
-        if !site.note_namespace(&mut inventory, &at.namespace).await? {
+        if !client.note_namespace(&mut inventory, &at.namespace).await? {
             return Err(Error::permanent(format!("{at} cannot be made: namespace {} does not exist", at.namespace)));
         }
         let mut desired = call.desired.clone();
         inventory.restore_held(&mut desired);
-        let step = site.plan(desired, live.as_ref(), intent, &inventory).await?;
-        site.authorize(&step.losses)?;
-        if live.is_some() && inventory.expect(site, &step) {
+        let step = client.plan(desired, live.as_ref(), intent, &inventory).await?;
+        client.authorize(&step.losses)?;
+        if live.is_some() && inventory.expect(client, &step) {
             host.checkpoint(json!(Memo { applied: String::new(), inventory: inventory.clone() })).await?;
         }
-        site.carry_out(step, &mut inventory).await?;
-        inventory.objects[0].done = crate::readiness::is_spent(&call.desired);
+        client.execute(step, &mut inventory).await?;
+        inventory.objects[0].done = crate::readiness::is_expendable_job(&call.desired);
         if live.is_some() {
-            site.free_stuck_pods(&inventory).await?;
+            client.free_stuck_pods(&inventory).await?;
         }
-        let survey = site.survey(&mut inventory, false).await?;
-        let loss = survey.loss(site);
+        let snapshot = client.snapshot(&mut inventory, false).await?;
+        let loss = snapshot.loss(client);
         call.memo = Memo { applied: call.digest.clone(), inventory };
-        Ok(call.report(survey, loss.or(Some(State::Current))).await)
+        Ok(call.report(snapshot, loss.or(Some(State::Current))).await)
     }
 
     async fn delete(&self, request: &Request, host: &dyn Host) -> Result<Deletion> {
@@ -281,14 +282,14 @@ impl Provider for Objects {
         };
         let inventory = call.inventory();
         if !call.may_have_parts().await? {
-            call.site.unsubscribe(&inventory.watched());
+            call.client.unsubscribe(&inventory.watched());
             return Ok(Deletion::Gone);
         }
         if call.memo.inventory.objects.is_empty() && ClaimSet::of(&call.desired, false).is_some() {
             // Once the StatefulSet is gone, only this says that its claims are ours.
             host.checkpoint(json!(Memo { applied: String::new(), inventory: inventory.clone() })).await?;
         }
-        call.site.remove_all(&inventory, &[]).await
+        call.client.remove_all(&inventory, &[]).await
     }
 
     async fn preview(
@@ -321,7 +322,7 @@ impl Provider for Objects {
         if !call.may_have_parts().await? {
             return Ok(Vec::new());
         }
-        call.site.uids(&call.inventory(), &[]).await
+        call.client.uids(&call.inventory(), &[]).await
     }
 
     async fn forget(&self, request: &Request) {

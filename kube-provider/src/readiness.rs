@@ -31,7 +31,7 @@ pub fn is_observed(object: &Value) -> bool {
 }
 
 /// Whether a Job's disappearance would be in order: it has completed, or it cleans up after itself and has not failed.
-pub fn is_spent(object: &Value) -> bool {
+pub fn is_expendable_job(object: &Value) -> bool {
     let expires = !object["spec"]["ttlSecondsAfterFinished"].is_null() && holds(object, "Failed", "True").is_none();
     Ref::of(object).is("Job") && (expires || holds(object, "Complete", "True").is_some())
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 use sutler_compositions::provider::{Deletion, Result};
 
 use crate::{
-    Inventory, Live, Manager, Ref, Scope, Site,
+    Inventory, Live, Manager, Ref, ResourceClient, Scope,
     fields::{self, items, text},
     has_keep_annotation,
 };
@@ -14,7 +14,7 @@ use crate::{
 /// A watch usually tells sooner, but not of an object without the owner label.
 const LOOK_AGAIN: Duration = Duration::from_secs(3);
 
-impl Site<'_> {
+impl ResourceClient<'_> {
     /// Deletes the inventory's objects in reverse order, then the `hooks` and the StatefulSets' claims.
     pub async fn remove_all(&self, inventory: &Inventory, hooks: &[Ref]) -> Result<Deletion> {
         let mut deletion = Deletion::Gone;

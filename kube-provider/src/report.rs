@@ -1,34 +1,34 @@
-//! From a survey to an observation.
+//! From a snapshot to an observation.
 
 use std::{sync::atomic::Ordering, time::Duration};
 
 use serde_json::Value;
 use sutler_compositions::provider::{Health, Observation, Part, Result, State};
 
-use crate::{Inventory, Ref, Site, Survey, diagnosis::reword, disks, fields::text, masking, readiness};
+use crate::{Inventory, Ref, ResourceClient, Snapshot, diagnosis::reword, disks, fields::text, masking, readiness};
 
 /// Pods and events are not watched, so a cause is looked for at these intervals while something is not ready.
 const WHILE_OPERATING: Duration = Duration::from_secs(2);
 const OTHERWISE: Duration = Duration::from_secs(30);
 
-impl Site<'_> {
+impl ResourceClient<'_> {
     /// Health, parts and secrets. The state is `Current`, or `Outdated` while `free_stuck_pods` has work to do.
-    pub async fn report(&self, survey: &Survey) -> Observation {
+    pub async fn report(&self, snapshot: &Snapshot) -> Observation {
         let mut observation = Observation { state: State::Current, ..Observation::default() };
-        let growing = survey.claims.iter().map(|claim| &claim.body).filter(|claim| disks::is_growing(claim));
-        for object in survey.objects().chain(growing) {
+        let growing = snapshot.claims.iter().map(|claim| &claim.body).filter(|claim| disks::is_growing(claim));
+        for object in snapshot.objects().chain(growing) {
             let (name, diagnosis) = (Ref::of(object).to_string(), self.api.diagnose(object).await);
             if !diagnosis.stuck.is_empty() && !self.request.policy.observe {
                 observation.state = State::Outdated;
             }
-            let health = reword(diagnosis.health, |cause| masking::scrub(&cause, survey.objects()));
+            let health = reword(diagnosis.health, |cause| masking::scrub(&cause, snapshot.objects()));
             if matches!((&observation.health, &health), (Health::Ready, _) | (Health::Waiting(_), Health::Failed(_))) {
                 observation.health = reword(health.clone(), |cause| format!("{name}: {cause}"));
             }
             observation.secrets.extend(masking::secrets_in(object));
             observation.parts.push(Part { name, health });
         }
-        for (at, _) in survey.suspects.iter().filter(|(_, index)| survey.live[*index].is_none()) {
+        for (at, _) in snapshot.maybe_drifted.iter().filter(|(_, index)| snapshot.live[*index].is_none()) {
             if observation.health == Health::Ready {
                 observation.health = Health::Waiting(format!("{at} does not exist"));
             }
@@ -63,7 +63,7 @@ impl Site<'_> {
     }
 }
 
-impl Survey {
+impl Snapshot {
     pub fn objects(&self) -> impl Iterator<Item = &Value> {
         self.live.iter().flatten().map(|live| &live.body)
     }

@@ -17,7 +17,7 @@ use serde_json::Value;
 use sutler_compositions::{host::Waker, provider::OWNER_LABEL};
 use tokio::{sync::watch, task::AbortHandle};
 
-use crate::{Connection, Live, Ref, api::Served, fields};
+use crate::{Connection, Live, Ref, api::ServedKind, fields};
 
 const FIRST_LIST_WAIT: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -63,7 +63,7 @@ struct Cache {
 
 struct Entry {
     version: u64,
-    mark: u64,
+    fingerprint: u64,
     json: Arc<str>,
 }
 
@@ -78,11 +78,11 @@ impl Entry {
         } else {
             live.body.to_string()
         };
-        Self { version: live.version, mark: live.mark, json: json.into() }
+        Self { version: live.version, fingerprint: live.fingerprint, json: json.into() }
     }
 
     fn content(&self) -> (u64, &str) {
-        (self.mark, &self.json)
+        (self.fingerprint, &self.json)
     }
 }
 
@@ -128,7 +128,7 @@ impl Watches {
     pub fn subscribe(
         &self,
         api: &Connection,
-        served: &Served,
+        served: &ServedKind,
         scope: Scope,
         at: &Ref,
         subscriber: (&Arc<str>, &Waker),
@@ -210,9 +210,9 @@ impl Watch {
     pub fn cached(&self, at: &Ref) -> Option<Live> {
         let cache = self.cache.lock();
         let entry = cache.entries.get(&key(&at.namespace, &at.name))?;
-        let (version, mark, json) = (entry.version, entry.mark, entry.json.clone());
+        let (version, fingerprint, json) = (entry.version, entry.fingerprint, entry.json.clone());
         drop(cache);
-        Some(Live { body: serde_json::from_str(&json).ok()?, version, mark })
+        Some(Live { body: serde_json::from_str(&json).ok()?, version, fingerprint })
     }
 
     pub fn epoch(&self) -> u64 {
@@ -320,7 +320,7 @@ mod tests {
     use super::*;
 
     fn entry(version: u64, json: &str) -> Entry {
-        Entry { version, mark: 0, json: json.into() }
+        Entry { version, fingerprint: 0, json: json.into() }
     }
 
     fn subscribed() -> Cache {

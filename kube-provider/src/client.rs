@@ -1,4 +1,4 @@
-//! One provider call's view of its cluster.
+//! A cluster client that acts for one resource, during one provider call.
 
 use std::{
     collections::HashMap,
@@ -47,7 +47,7 @@ impl Manager {
     }
 }
 
-pub struct Site<'a> {
+pub struct ResourceClient<'a> {
     pub api: Arc<Connection>,
     pub request: &'a Request,
     pub manager: Manager,
@@ -65,7 +65,7 @@ pub(crate) fn subscriber(request: &Request) -> String {
     format!("{}/{}", request.owner, request.name)
 }
 
-impl<'a> Site<'a> {
+impl<'a> ResourceClient<'a> {
     /// Connects, and ties the inventory to the cluster. Any other cluster is refused from then on.
     pub async fn open(
         clusters: &Clusters,
@@ -109,7 +109,7 @@ impl<'a> Site<'a> {
         Ok(watch)
     }
 
-    async fn recall(&self, watch: &Watch, at: &Ref) -> Option<Live> {
+    async fn read_cache(&self, watch: &Watch, at: &Ref) -> Option<Live> {
         if watch.is_following().await {
             return watch.cached(at);
         }
@@ -120,7 +120,7 @@ impl<'a> Site<'a> {
     /// Subscribes to an object, and gives what the cache has. Nothing does not mean that it is absent.
     pub async fn cached(&self, at: &Ref, scope: Scope) -> Result<Option<Live>> {
         let Some(watch) = self.watch(at, scope).await? else { return Ok(None) };
-        Ok(self.recall(&watch, at).await)
+        Ok(self.read_cache(&watch, at).await)
     }
 
     /// Whether a working watch shows no owned object here. The place is then valid too, and may be read.
@@ -132,7 +132,7 @@ impl<'a> Site<'a> {
     /// Subscribes to an object and reads it: from the cache if that shows what is `expected`, else from the cluster.
     pub async fn look(&self, at: &Ref, scope: Scope, expected: impl Fn(&Live) -> bool) -> Result<Option<Live>> {
         let Some(watch) = self.watch(at, scope).await? else { return Ok(None) };
-        if let Some(live) = self.recall(&watch, at).await.filter(expected) {
+        if let Some(live) = self.read_cache(&watch, at).await.filter(expected) {
             return Ok(Some(live));
         }
         let epoch = watch.epoch();
