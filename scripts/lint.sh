@@ -30,6 +30,25 @@ lint_charts() {
   return $status
 }
 
+# A part may use only parts that are listed above it, so there can be no cycle.
+lint_parts() {
+  local part uses used file status=0 above=' '
+  while IFS=: read -r part uses; do
+    for used in $uses; do
+      [[ $above == *" $used "* ]] || { say "scripts/parts.txt: $used is not above $part" && status=1; }
+    done
+    above+="$part "
+    # Only the root is above a part's own first file, and all that the root has belongs to some part.
+    grep -rsnHP "\bcrate::(?!(${uses// /|}|$part)::)|super::super" "engine/src/$part"{,.rs} && status=1
+    grep -snHP '^use super::' "engine/src/$part"{/mod.rs,.rs} && status=1
+  done < <(grep -v '^#' scripts/parts.txt)
+  for file in engine/src/*; do
+    part=$(basename "$file" .rs)
+    [[ $part == lib || $above == *" $part "* ]] || { say "scripts/parts.txt does not list $part" && status=1; }
+  done
+  return $status
+}
+
 lint_javascript() {
   npm_install "$CACHE/typescript" typescript@7.1.2 &&
     "$CACHE/typescript/node_modules/.bin/tsc" --noEmit --allowJs --checkJs --strict --target es2022 broker/assets/*.js
@@ -47,7 +66,7 @@ dev_lint() {
   need shellcheck shellcheck
   exports=$(tests/tools/kubernetes.sh)
   eval "$exports"
-  for check in shell javascript charts dependencies rust; do
+  for check in parts shell javascript charts dependencies rust; do
     say "checking $check"
     "lint_$check" || failed+=" $check"
   done

@@ -2,6 +2,9 @@
 
 use serde_json::{Value, json};
 
+/// What is shown in the place of such a value, where nothing says what it waits for.
+pub const UNNAMED: &str = "(known later)";
+
 /// What is shown in the place of such a value.
 pub fn stand_in(reference: &str) -> String {
     format!("(known later: {reference})")

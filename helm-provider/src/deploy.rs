@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use serde_json::{Value, json};
 use sutler_compositions::provider::{Error, Health, OWNER_LABEL, Result};
 use sutler_kube_provider::{
-    Intent, Ref, Scope,
+    Ref, Scope,
     fields::{self, map_at},
     masking,
 };
@@ -24,30 +24,29 @@ impl Release<'_> {
     /// Makes a new revision, and gives its objects.
     pub async fn deploy(&mut self, history: &mut History, chart: &Chart) -> Result<Vec<Value>> {
         self.prepare_namespace().await?;
-        history.unlock(&self.site).await?;
+        history.unlock(&self.client).await?;
         let history = &*history;
         let revision = history.latest().map_or(0, |record| record.revision()) + 1;
         let mode = if history.base().is_some() { Mode::Upgrade } else { Mode::Install };
         let command = self.command(mode, history, chart, &self.values(), self.flags(history, chart, revision));
         let (mut rendered, paused) = self.provider.helm.render(command, self.lane()).await?;
         for object in &mut rendered {
-            self.dress(object).await?;
+            self.decorate(object).await?;
         }
 
         let previous = self.objects_of(history.in_effect().collect()).await?;
         if random::may_matter(&tracked(rendered.clone()), &previous) {
             let again = self.dry_run(Mode::ServerDryRun, history, chart, &self.values()).await?;
-            random::keep_stored(&mut rendered, again, &previous);
+            random::keep_stored(&mut rendered, tracked(again), &previous);
         }
         // A first install under Sutler's own name needs no look: Helm refuses objects that lack that name.
         let is_untried = self.is_untried(history);
         let thorough = !is_untried || self.spec.name.is_some() || self.request.permits.adopt;
-        let hooks = self.review_hooks(&rendered, history).await?;
-        let mut review = self.review(tracked(rendered.clone()), &previous, Intent::Change, thorough).await?;
-        self.refuse_destruction(&review)?;
+        let mut review = self.review(&rendered, &previous, history, thorough).await?;
+        self.client.authorize(&review.losses)?;
         let objects: Vec<Value> = review.steps.iter().map(|step| step.object.clone()).collect();
         if !is_untried {
-            self.clear_way(&mut review, &objects, &previous, history).await?;
+            self.prepare(&mut review, &objects, &previous, history).await?;
         }
 
         let mut revised: HashMap<Ref, &Value> = objects.iter().map(|object| (Ref::of(object), object)).collect();
@@ -59,12 +58,12 @@ impl Release<'_> {
         }
         let outcome = tokio::select! {
             outcome = paused.apply(&rendered) => outcome,
-            failure = self.failed_hook(&hooks) => Err(failure),
+            failure = self.failed_hook(&review.hooks) => Err(failure),
         };
         if let Err(error) = outcome {
             // A Helm that was stopped leaves its lock. If this fails too, the next attempt lifts it.
             if let Ok(mut history) = self.history().await {
-                let _ = history.unlock(&self.site).await;
+                let _ = history.unlock(&self.client).await;
             }
             return Err(Error { message: masking::scrub(&error.message, &rendered), ..error });
         }
@@ -77,6 +76,13 @@ impl Release<'_> {
         history.0.is_empty() && self.memo.revision == 0
     }
 
+    /// Neither undoing a change nor taking a release over is an upgrade that the chart's hooks are meant for.
+    pub fn skips_hooks(&self, history: &History) -> bool {
+        let permits = self.request.permits;
+        let is_takeover = permits.adopt && history.foreign(&self.client).is_some();
+        history.base().is_some() && (permits.rollback || is_takeover)
+    }
+
     fn flags(&self, history: &History, chart: &Chart, revision: u64) -> Vec<String> {
         let stamp = stamp(&self.digest(&chart.digest), revision);
         let mut labels = self.request.labels.clone();
@@ -87,9 +93,7 @@ impl Release<'_> {
         labels.extend([(OWNER_LABEL.to_owned(), self.request.owner.clone()), (STAMP_LABEL.to_owned(), stamp)]);
         let mut flags: Vec<_> = labels.iter().map(|(key, value)| format!("--labels={key}={value}")).collect();
         let permits = self.request.permits;
-        // Neither undoing a change nor taking a release over is an upgrade that the chart's hooks are meant for.
-        let is_takeover = permits.adopt && history.foreign(&self.site).is_some();
-        flags.extend((history.base().is_some() && (permits.rollback || is_takeover)).then(|| "--no-hooks".into()));
+        flags.extend(self.skips_hooks(history).then(|| "--no-hooks".into()));
         flags.extend((permits.adopt || !self.is_untried(history)).then(|| "--force-conflicts".into()));
         flags.extend(permits.adopt.then(|| "--take-ownership".into()));
         flags
@@ -97,7 +101,7 @@ impl Release<'_> {
 
     async fn prepare_namespace(&mut self) -> Result<()> {
         let name = &self.spec.namespace;
-        if self.site.note_namespace(&mut self.memo.inventory, name).await? {
+        if self.client.note_namespace(&mut self.memo.inventory, name).await? {
             return Ok(());
         }
         if !self.spec.create_namespace {
@@ -106,23 +110,12 @@ impl Release<'_> {
             )));
         }
         let metadata = json!({"name": name, "labels": self.request.labels});
-        self.site.api.ensure(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await?;
-        self.site.note_namespace(&mut self.memo.inventory, name).await.map(drop)
-    }
-
-    fn refuse_destruction(&self, review: &Review) -> Result<()> {
-        let permits = self.request.permits;
-        if review.destructive.is_empty() || permits.destroy || permits.rollback || self.request.policy.disposable {
-            return Ok(());
-        }
-        let names = review.destructive.iter().map(Ref::to_string).collect::<Vec<_>>().join(", ");
-        Err(Error::permanent(format!(
-            "this would remove {names}, which is destructive; only the operator can allow it"
-        )))
+        self.client.api.ensure(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await?;
+        self.client.note_namespace(&mut self.memo.inventory, name).await.map(drop)
     }
 
     /// Stores the intent, so that what goes on purpose is never taken for lost, and does what Helm cannot.
-    async fn clear_way(
+    async fn prepare(
         &mut self,
         review: &mut Review,
         objects: &[Value],
@@ -131,19 +124,20 @@ impl Release<'_> {
     ) -> Result<()> {
         let inventory = &mut self.memo.inventory;
         inventory.retire(previous);
-        inventory.track(&self.site, objects);
+        inventory.track(&self.client, objects);
         for step in &review.steps {
-            inventory.expect_remake(&self.site, step);
+            inventory.expect(&self.client, step);
         }
+        inventory.expect_additions(&self.client, &review.new_hooks, None);
         self.host.checkpoint(json!(Memo { tracking: String::new(), ..self.memo.clone() })).await?;
         // Helm removes only what its base revision has, and not what a failed one added.
         let base = self.objects_of(history.base().into_iter().collect()).await?;
         for at in review.removed.iter().filter(|at| !base.iter().any(|object| Ref::of(object) == **at)) {
-            self.site.remove(at, Scope::Owned, |_| true).await?;
-            self.site.unsubscribe(std::slice::from_ref(at));
+            self.client.remove(at, Scope::Owned, |_| true, &self.memo.inventory).await?;
+            self.client.unsubscribe(std::slice::from_ref(at));
         }
         for step in &mut review.steps {
-            self.site.clear_way(step).await?;
+            self.client.prepare(step).await?;
         }
         Ok(())
     }
@@ -153,13 +147,13 @@ impl Release<'_> {
         loop {
             tokio::time::sleep(HOOK_CHECK).await;
             for (at, old_uid) in hooks.iter().filter(|(at, _)| at.is("Job") || at.is("Pod")) {
-                let Ok(Some(live)) = self.site.api.get(at).await else { continue };
+                let Ok(Some(live)) = self.client.api.get(at).await else { continue };
                 // Helm sees a hook that has ended, and follows its policy for deleting it.
                 let has_ended = live.body["status"]["phase"] == "Failed"
                     || !live.body["status"]["conditions"].is_null() && at.is("Job");
                 if live.uid() != old_uid
                     && !has_ended
-                    && let Health::Failed(cause) = self.site.api.health(&live.body).await
+                    && let Health::Failed(cause) = self.client.api.health(&live.body).await
                 {
                     return Error::permanent(format!("hook {at}: {cause}"));
                 }

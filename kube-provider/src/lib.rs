@@ -2,14 +2,18 @@
 //! readiness and safe changes.
 
 mod api;
+mod attempt;
 mod change;
+mod client;
 mod clusters;
+mod dependents;
 mod diagnosis;
 mod disks;
 mod failure;
 pub mod fields;
 mod inventory;
 mod kubeconfig;
+mod loss;
 pub mod masking;
 mod object;
 mod readiness;
@@ -17,7 +21,6 @@ mod reference;
 mod removal;
 mod report;
 mod router;
-mod site;
 mod watch;
 
 use std::sync::Arc;
@@ -26,12 +29,13 @@ use sutler_compositions::{kind::Kind, provider::Provider};
 
 pub use crate::{
     api::{Connection, Live},
-    change::{How, Intent, Step},
+    change::{Intent, Step, Strategy},
+    client::{Manager, ResourceClient},
     clusters::Clusters,
     disks::ClaimSet,
-    inventory::{Inventory, Survey, holds_data, is_precious},
+    inventory::{Inventory, Snapshot},
+    loss::{Cause, Loss, has_keep_annotation, is_stateful},
     reference::Ref,
-    site::{Manager, Site},
     watch::Scope,
 };
 

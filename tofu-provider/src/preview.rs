@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use sutler_compositions::{
     host::Host,
+    later,
     provider::{InnerChange, Request, Result},
     secrets::{MASK, Secrets},
 };
@@ -14,8 +15,6 @@ use crate::{memo::Memo, provider::Tofu, spec::Spec, workspace::Workspace};
 
 /// Differs from `MASK`, or the comparison of the two sides would find no change.
 const CHANGED_SECRET: &str = "(new secret)";
-/// Only for display: nothing may match on it.
-const UNKNOWN: &str = "(known later)";
 
 #[derive(Deserialize)]
 struct ShownPlan {
@@ -132,7 +131,7 @@ fn gather(value: &Value, marks: &Value, secrets: &mut Secrets) {
 /// OpenTofu leaves unknown values out, which would read as their removal.
 fn mark_unknown(value: &mut Value, marks: &Value) {
     match (value, marks) {
-        (value, Value::Bool(true)) => *value = UNKNOWN.into(),
+        (value, Value::Bool(true)) => *value = later::UNNAMED.into(),
         (Value::Array(items), Value::Array(marks)) => {
             items.iter_mut().zip(marks).for_each(|(item, marks)| mark_unknown(item, marks));
         }
@@ -161,7 +160,7 @@ mod tests {
             after_unknown: json!({"id": true, "tags": {}}),
         };
         let before = json!({"id": "1", "same": MASK, "tags": {"a/b": MASK}, "unset": null});
-        let after = json!({"id": UNKNOWN, "same": MASK, "tags": {"a/b": CHANGED_SECRET}, "unset": null});
+        let after = json!({"id": later::UNNAMED, "same": MASK, "tags": {"a/b": CHANGED_SECRET}, "unset": null});
         assert_eq!(sides.changed_secrets(&before), ["/tags/a~1b"]);
         assert_eq!(sides.masked(), (before, after));
     }

@@ -17,10 +17,10 @@ pub struct ChangePlan {
     pub undecided: Vec<String>,
     /// The keys of credentials that are out of date even without this change.
     #[serde(skip)]
-    pub(crate) stale_credentials: Vec<String>,
+    pub stale_credentials: Vec<String>,
     /// Those that it breaks.
     #[serde(skip)]
-    pub(crate) broken_credentials: Vec<String>,
+    pub broken_credentials: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

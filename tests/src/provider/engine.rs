@@ -12,8 +12,9 @@ use sutler_compositions::{
     provider::{self, Provider},
 };
 use sutler_engine::{
-    Adoption, Amendment, BindOrder, Caller, ChangePlan, Engine, InstanceRef, NATIVE_PLATFORM, OperationState, Order,
-    Owner, Parts, Polled, PreviewRequest, Receipt, Removal, Role, Seed, Settings,
+    Adoption, BindRequest, Caller, ChangePlan, Clock, CreateRequest, Engine, InstanceRef, NATIVE_PLATFORM,
+    OperationState, Owner, Parts, Polled, PreviewRequest, Random, Receipt, Removal, Role, Seed, Settings, Switch,
+    UpdateRequest,
 };
 use sutler_store::Store;
 use tokio::runtime::Runtime;
@@ -90,8 +91,18 @@ impl Running {
                 audit_retention: NEVER,
                 collection_grace: NEVER,
             };
-            let (leadership, secret_reader, registry) = (store.leadership(), Arc::new(NoSecrets), Registry::new());
-            Engine::start(Parts { store, leadership, catalog, providers, secret_reader, registry, settings }).await
+            let parts = Parts {
+                election: Arc::new(store.leadership()),
+                storage: Arc::new(store),
+                catalog: Arc::new(catalog),
+                providers,
+                secret_reader: Arc::new(NoSecrets),
+                registry: Registry::new(),
+                settings,
+                clock: Clock::system(),
+                random: Random::system(),
+            };
+            Engine::start(parts).await
         });
         Self {
             engine: started.await.expect("the engine starts"),
@@ -107,31 +118,39 @@ impl Running {
 
     /// Absent while there is no instance.
     pub async fn slug(&self) -> Option<String> {
-        self.engine.instance(&self.caller, &self.instance).await.ok().map(|view| view.slug)
+        self.engine.queries.instance(&self.caller, &self.instance).await.ok().map(|view| view.slug)
     }
 
     pub async fn order(&self, parameters: Map<String, Value>) -> Result<Operation, String> {
         let owner = Owner { platform: NATIVE_PLATFORM.into(), organization: TEAM.into(), space: String::new() };
-        let order =
-            Order { id: ID.into(), owner, service: SERVICE.into(), plan: PLAN.into(), parameters, ..Order::default() };
-        self.engine.create(&self.caller, order).await.map(Operation).map_err(text)
+        let order = CreateRequest {
+            id: ID.into(),
+            owner,
+            service: SERVICE.into(),
+            plan: PLAN.into(),
+            parameters,
+            ..CreateRequest::default()
+        };
+        self.engine.operations.create(&self.caller, order).await.map(Operation).map_err(text)
     }
 
     /// Also moves the instance to that version of the catalog.
     pub async fn update(&self, version: &str, params: Map<String, Value>, allow: &[&str]) -> Result<Operation, String> {
         let allow = allow.iter().map(ToString::to_string).collect();
-        let amendment = Amendment { allow, ..amendment(version, params) };
-        self.engine.update(&self.caller, &self.instance, amendment).await.map(Operation).map_err(text)
+        let request = UpdateRequest { allow, ..update_request(version, params) };
+        self.engine.operations.update(&self.caller, &self.instance, request).await.map(Operation).map_err(text)
     }
 
     pub async fn preview_update(&self, version: &str, params: Map<String, Value>) -> Result<Preview, String> {
-        let plan = self.engine.preview_update(&self.caller, &self.instance, amendment(version, params)).await;
+        let plan =
+            self.engine.operations.preview_update(&self.caller, &self.instance, update_request(version, params)).await;
         plan.map(|plan| preview(&plan)).map_err(text)
     }
 
     /// The guarded preview of a rollout to the served catalog.
     pub async fn preview_rollout(&self) -> Result<Preview, String> {
-        let report = self.engine.preview(&self.caller, PreviewRequest::default()).await.map_err(text)?.report();
+        let report =
+            self.engine.previews.preview(&self.caller, PreviewRequest::default()).await.map_err(text)?.report();
         Ok(preview(&report.changes().next().cloned().unwrap_or_default()))
     }
 
@@ -146,9 +165,10 @@ impl Running {
             resources: new.iter().map(|it| (it.to_string(), Seed { new: true, ..Seed::default() })).collect(),
             ..Adoption::default()
         };
-        self.engine.adopt(&self.caller, &adoption).await.map_err(text)?;
+        self.engine.operations.adopt(&self.caller, &adoption).await.map_err(text)?;
         let progress = eventually("the adoption has ended", || async {
-            let progress = self.engine.adoption_progress(&self.caller, &self.instance).await.map_err(text)?;
+            let progress =
+                self.engine.operations.adoption_progress(&self.caller, &self.instance).await.map_err(text)?;
             if progress.state == OperationState::InProgress { Err(progress.description) } else { Ok(progress) }
         });
         let progress = progress.await;
@@ -156,30 +176,30 @@ impl Running {
     }
 
     pub async fn repair(&self) -> Result<(), String> {
-        self.engine.repair(&self.caller, &self.instance).await.map(drop).map_err(text)
+        self.engine.operations.switch(&self.caller, &self.instance, Switch::Repair, &[]).await.map(drop).map_err(text)
     }
 
     pub async fn delete(&self) -> Result<Operation, String> {
-        self.engine.delete(&self.caller, &self.instance, Removal::Normal).await.map(Operation).map_err(text)
+        self.engine.operations.delete(&self.caller, &self.instance, Removal::Normal).await.map(Operation).map_err(text)
     }
 
     pub async fn bind(&self, id: &str) -> Result<Operation, String> {
-        let order = BindOrder { can_wait: true, ..BindOrder::default() };
-        self.engine.bind(&self.caller, &self.instance.binding(id), order).await.map(Operation).map_err(text)
+        let order = BindRequest { can_wait: true, ..BindRequest::default() };
+        self.engine.operations.bind(&self.caller, &self.instance.binding(id), order).await.map(Operation).map_err(text)
     }
 
     pub async fn credentials(&self, id: &str) -> Result<Value, String> {
-        let read = self.engine.credentials(&self.caller, &self.instance.binding(id)).await.map_err(text)?;
+        let read = self.engine.queries.credentials(&self.caller, &self.instance.binding(id)).await.map_err(text)?;
         Ok(read.answer["credentials"].clone())
     }
 
     pub async fn unbind(&self, id: &str) -> Result<Operation, String> {
-        self.engine.unbind(&self.caller, &self.instance.binding(id)).await.map(Operation).map_err(text)
+        self.engine.operations.unbind(&self.caller, &self.instance.binding(id)).await.map(Operation).map_err(text)
     }
 
     /// Gives the cause if the operation fails.
     pub async fn wait(&self, operation: &Operation) -> Result<(), String> {
-        match self.engine.wait(&operation.0, 2 * PATIENCE).await {
+        match self.engine.queries.wait(&operation.0, 2 * PATIENCE).await {
             Polled::Is(progress) if progress.state == OperationState::Failed => Err(progress.description),
             Polled::Is(progress) if progress.state == OperationState::InProgress => {
                 panic!("the operation did not end: {}", progress.description)
@@ -189,7 +209,7 @@ impl Running {
     }
 
     pub async fn status(&self) -> Status {
-        let explanation = self.engine.explain(&self.caller, &self.instance).await.expect("an instance");
+        let explanation = self.engine.queries.explain(&self.caller, &self.instance).await.expect("an instance");
         let parts = explanation.resources.into_iter().flat_map(|resource| resource.parts);
         Status {
             state: explanation.instance.standing.name().to_owned(),
@@ -199,8 +219,8 @@ impl Running {
     }
 }
 
-fn amendment(version: &str, parameters: Map<String, Value>) -> Amendment {
-    Amendment { parameters, version: Some(version.to_owned()), ..Amendment::default() }
+fn update_request(version: &str, parameters: Map<String, Value>) -> UpdateRequest {
+    UpdateRequest { parameters, version: Some(version.to_owned()), ..UpdateRequest::default() }
 }
 
 fn preview(plan: &ChangePlan) -> Preview {

@@ -2,14 +2,12 @@
 
 mod catalog;
 mod direct;
-mod drive;
 mod engine;
 mod host;
 mod rig;
 mod spy;
 
 pub use direct::{DirectRouter, DirectRunner};
-pub use drive::{apply, converge, destroy, observe};
 pub use engine::{Preview, Status};
 pub use host::{MemoryHost, request};
 pub use rig::{MAIN, Rig};

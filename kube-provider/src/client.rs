@@ -1,10 +1,14 @@
-//! One provider call's view of its cluster.
+//! A cluster client that acts for one resource, during one provider call.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
+use parking_lot::Mutex;
 use serde_json::Value;
 use sutler_compositions::{
     host::{Host, Waker},
@@ -43,7 +47,7 @@ impl Manager {
     }
 }
 
-pub struct Site<'a> {
+pub struct ResourceClient<'a> {
     pub api: Arc<Connection>,
     pub request: &'a Request,
     pub manager: Manager,
@@ -51,13 +55,17 @@ pub struct Site<'a> {
     subscriber: Arc<str>,
     /// Something was read that no watch follows.
     pub(crate) unwatched: AtomicBool,
+    /// The plan's revision.
+    pub(crate) revision: String,
+    /// The metadata of StatefulSets and claims, by namespace, once it has been listed.
+    pub(crate) storage: Mutex<HashMap<String, Arc<Vec<Value>>>>,
 }
 
 pub(crate) fn subscriber(request: &Request) -> String {
     format!("{}/{}", request.owner, request.name)
 }
 
-impl<'a> Site<'a> {
+impl<'a> ResourceClient<'a> {
     /// Connects, and ties the inventory to the cluster. Any other cluster is refused from then on.
     pub async fn open(
         clusters: &Clusters,
@@ -76,8 +84,17 @@ impl<'a> Site<'a> {
             )));
         }
         inventory.cluster = identity;
-        let subscriber = subscriber(request).into();
-        Ok(Self { api, request, manager, waker: host.waker(), subscriber, unwatched: AtomicBool::new(false) })
+        inventory.attempt.expire(request, host);
+        Ok(Self {
+            api,
+            request,
+            manager,
+            waker: host.waker(),
+            subscriber: subscriber(request).into(),
+            unwatched: AtomicBool::new(false),
+            revision: host.revision().to_owned(),
+            storage: Mutex::default(),
+        })
     }
 
     /// Subscribes to an object. Gives nothing if the cluster lacks its kind.
@@ -92,7 +109,7 @@ impl<'a> Site<'a> {
         Ok(watch)
     }
 
-    async fn recall(&self, watch: &Watch, at: &Ref) -> Option<Live> {
+    async fn read_cache(&self, watch: &Watch, at: &Ref) -> Option<Live> {
         if watch.is_following().await {
             return watch.cached(at);
         }
@@ -103,7 +120,7 @@ impl<'a> Site<'a> {
     /// Subscribes to an object, and gives what the cache has. Nothing does not mean that it is absent.
     pub async fn cached(&self, at: &Ref, scope: Scope) -> Result<Option<Live>> {
         let Some(watch) = self.watch(at, scope).await? else { return Ok(None) };
-        Ok(self.recall(&watch, at).await)
+        Ok(self.read_cache(&watch, at).await)
     }
 
     /// Whether a working watch shows no owned object here. The place is then valid too, and may be read.
@@ -115,7 +132,7 @@ impl<'a> Site<'a> {
     /// Subscribes to an object and reads it: from the cache if that shows what is `expected`, else from the cluster.
     pub async fn look(&self, at: &Ref, scope: Scope, expected: impl Fn(&Live) -> bool) -> Result<Option<Live>> {
         let Some(watch) = self.watch(at, scope).await? else { return Ok(None) };
-        if let Some(live) = self.recall(&watch, at).await.filter(expected) {
+        if let Some(live) = self.read_cache(&watch, at).await.filter(expected) {
             return Ok(Some(live));
         }
         let epoch = watch.epoch();
