@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# ./dev test and ./dev crash
+# ./dev test, ./dev simulate and ./dev crash
 
 TESTCLUSTER=tests/cluster/testcluster
 
@@ -95,9 +95,18 @@ dev_test() {
   esac
 }
 
+dev_simulate() {
+  local scenarios=${1:-100000} seed=${2:-$((RANDOM << 20))}
+  [[ $# -le 2 && $scenarios$seed =~ ^[0-9]+$ ]] || usage
+  say "$scenarios scenarios, from the seed $seed"
+  SUTLER_TEST_SCENARIOS=$scenarios SUTLER_TEST_SEED=$seed \
+    cargo test --locked --release -p sutler-engine --test simulation -- --nocapture
+}
+
 dev_crash() {
   export SUTLER_TEST_KILLS=${1:-500} SUTLER_TEST_SEED=${2:-$RANDOM} SUTLER_TEST_OUTAGE=60
   [[ $# -le 2 && $SUTLER_TEST_KILLS$SUTLER_TEST_SEED =~ ^[0-9]+$ ]] || usage
+  dev_simulate 100000 $((SUTLER_TEST_SEED << 20))
   say "$SUTLER_TEST_KILLS kills on each store, with the seed $SUTLER_TEST_SEED"
   dev_test --test e2e -- cluster::crash --nocapture
 }

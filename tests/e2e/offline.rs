@@ -10,10 +10,11 @@ async fn check_passes_the_shipped_catalogs_and_points_at_a_fault() {
     assert!(sutler(["check", "examples/local"]).await.ok().ends_with("No faults in 1 service with 2 plans.\n"));
     let shipped = sutler(["check", "services", "-o", "json"]).await.json();
     assert_eq!((&shipped["faults"], &shipped["notes"]), (&json!([]), &json!([])));
-    let noted = sutler(["check", "examples/cache"]).await.ok();
-    assert!(noted.contains("all bindings get the same secret in") && noted.contains("No faults"), "{noted}");
     let dir = tempfile::tempdir().unwrap();
     let text = fs::read_to_string(sutler_tests::repo_root().join("examples/local/redis.yaml")).unwrap();
+    fs::write(dir.path().join("redis.yaml"), text.replace("binding.resources.password", "resources.admin")).unwrap();
+    let noted = sutler(["check", dir.path().to_str().unwrap()]).await.ok();
+    assert!(noted.contains("all bindings get the same secret in") && noted.contains("No faults"), "{noted}");
     fs::write(dir.path().join("redis.yaml"), text.replace("params.eviction", "params.evicton")).unwrap();
     let ran = sutler(["check", dir.path().to_str().unwrap(), "--output=json"]).await;
     assert_eq!((ran.code, &ran.json()["faults"][0]["file"]), (Some(1), &json!("redis.yaml")));

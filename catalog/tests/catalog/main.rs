@@ -73,7 +73,14 @@ fn kinds() -> Kinds {
         placement: |_| Placement::Elsewhere,
         ..object.clone()
     };
-    [password, object, helm].into_iter().collect()
+    let redis = Kind {
+        name: "redis",
+        schema: || json!({"type": "object"}),
+        readable: &["name"],
+        generated: false,
+        ..password.clone()
+    };
+    [password, object, helm, redis].into_iter().collect()
 }
 
 const CACHE: &str = include_str!("cache.yaml");

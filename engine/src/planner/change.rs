@@ -13,6 +13,7 @@ use super::{
     plan::{ChangePlan, ResourceChange},
     redactor::Redactor,
     replay::{binding_walk, replay},
+    rotating::Rotating,
 };
 use crate::records::{BINDING_PREFIX, CHILD_PREFIX, CREDENTIALS, Instance, Spec};
 use crate::repository::LoadedRevision;
@@ -44,6 +45,8 @@ pub(super) struct Change<'a> {
     pub redactor: &'a Redactor,
     /// Keys of credentials that are known to differ for other reasons.
     pub stale: &'a [String],
+    /// What may have been rotated since the two sides were evaluated.
+    pub rotating: &'a Rotating,
     /// Put before each address, for a binding's or a child's resources.
     pub prefix: &'a str,
 }
@@ -77,7 +80,17 @@ impl Planner {
         let after = redactor.candidate_inputs(after, &spec.params, target).map_err(Error::Parameters)?;
         let mut old = Walk::instance(&current.revision.blueprint, &self.kinds, before);
         let mut new = Walk::instance(&target.revision.blueprint, &self.kinds, after);
-        let change = Change { planner: self, instance, current, target, options, redactor, stale: &[], prefix: "" };
+        let change = Change {
+            planner: self,
+            instance,
+            current,
+            target,
+            options,
+            redactor,
+            stale: &[],
+            rotating: &Rotating::default(),
+            prefix: "",
+        };
         let mut plan = change.resources(instance, Some(&mut old), &mut new).await?;
         plan.absorb(change.dependants(Some(&old), &new).await?);
         Ok(plan)
@@ -89,6 +102,7 @@ impl Planner {
         instance: &Instance,
         walk: &Walk<'_>,
         target: &LoadedRevision,
+        rotating: &Rotating,
     ) -> Result<Option<Harm>> {
         let change = Change {
             planner: self,
@@ -98,6 +112,7 @@ impl Planner {
             options: PreviewOptions { inside: false, ..PreviewOptions::live(&[]) },
             redactor: &Redactor::default(),
             stale: instance.common.operation.update().map_or(&[], |update| &update.stale_credentials),
+            rotating,
             prefix: "",
         };
         let broken = change.dependants(None, walk).await?.broken_credentials;
@@ -151,6 +166,7 @@ impl Change<'_> {
                 before: before.as_ref().unwrap_or(handed_out),
                 after: new.outcome(),
                 stale: self.stale,
+                rotating: self.rotating,
             };
             plan.absorb(answers.plan(self.current, self.target));
         }

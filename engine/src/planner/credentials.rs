@@ -11,6 +11,7 @@ use sutler_compositions::{
 use super::{
     gate::Harm,
     plan::{ChangePlan, ResourceChange},
+    rotating::Rotating,
 };
 use crate::records::CREDENTIALS;
 use crate::repository::LoadedRevision;
@@ -38,8 +39,14 @@ fn harm(keys: Vec<String>) -> Option<Harm> {
 }
 
 /// The harm of giving a binding another answer than the one that was handed out.
-pub(crate) fn credentials_harm(handed_out: &Value, answer: &Value, loaded: &LoadedRevision) -> Option<Harm> {
-    harm(broken_keys(&differences(handed_out, answer), loaded.may_change()))
+pub(crate) fn credentials_harm(
+    handed_out: &Value,
+    answer: &Value,
+    loaded: &LoadedRevision,
+    rotating: &Rotating,
+) -> Option<Harm> {
+    let fields = differences(handed_out, answer);
+    harm(broken_keys(fields.iter().filter(|field| !rotating.explains(field)), loaded.may_change()))
 }
 
 /// One binding's answers around a change.
@@ -51,6 +58,7 @@ pub(super) struct Answers<'a> {
     pub after: Outcome,
     /// Keys that are known to differ for other reasons.
     pub stale: &'a [String],
+    pub rotating: &'a Rotating,
 }
 
 impl Answers<'_> {
@@ -66,6 +74,7 @@ impl Answers<'_> {
         // Going back to what was handed out breaks nothing.
         let is_new = |field: &&FieldChange| {
             self.handed_out.is_none_or(|answer| answer[CREDENTIALS].pointer(&field.path) != field.after.as_ref())
+                && !self.rotating.explains(field)
         };
         let mut change = ResourceChange::new(CREDENTIALS, CREDENTIALS, Action::Update);
         plan.broken_credentials =

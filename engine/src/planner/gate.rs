@@ -160,7 +160,7 @@ impl<'a> Gate<'a> {
     /// Whether its data may be dropped with no word from the operator.
     fn is_expendable(&self, entry: &Entry) -> bool {
         match entry.committed {
-            None => entry.policy.disposable || (self.mandate == Mandate::Retry && entry.provenance == Provenance::Made),
+            None => entry.provenance == Provenance::Made && (entry.policy.disposable || self.mandate == Mandate::Retry),
             Some(_) => entry.policy.disposable && !entry.is_protected() && self.contents(entry).is_empty(),
         }
     }

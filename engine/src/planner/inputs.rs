@@ -5,14 +5,13 @@ use std::{collections::BTreeMap, io, path::Path};
 use serde_json::{Map, Value, json};
 use sutler_catalog::SecretSource;
 use sutler_compositions::{
-    digest,
     provider::{Cluster, Error, Result},
     secrets::Secrets,
     walk::{Inputs, Walk},
 };
 
-use super::{Planner, gate::covers, replay::Replayed};
-use crate::records::{Binding, Entries, Entry, Instance, Placed, Spec};
+use super::{Planner, gate::covers, replay::Replayed, rotating::Rotating};
+use crate::records::{Binding, Instance, Placed, Spec};
 use crate::repository::LoadedRevision;
 
 pub(crate) struct Gathered {
@@ -21,8 +20,8 @@ pub(crate) struct Gathered {
     pub missing: Vec<String>,
     /// The slugs of the bindings in `inputs`.
     pub listed: Vec<String>,
-    /// A digest of the Environment's secrets in `inputs`, and of what may rotate in its parent.
-    pub rotating: Option<String>,
+    /// The Environment's secrets in `inputs`, and what may rotate in its parent.
+    pub rotating: Rotating,
 }
 
 /// What a child reads of its parent.
@@ -31,7 +30,7 @@ pub(super) struct ParentView {
     pub scope: Value,
     is_predicted: bool,
     secrets: Vec<String>,
-    rotating: Option<String>,
+    rotating: Rotating,
 }
 
 impl ParentView {
@@ -47,7 +46,7 @@ impl ParentView {
             secrets: walk.secrets().within(&outcome.outputs),
             scope: json!({"id": parent.id, "outputs": outcome.outputs}),
             is_predicted: !outcome.later.is_empty(),
-            rotating: None,
+            rotating: Rotating::default(),
         })
     }
 }
@@ -74,8 +73,8 @@ impl Planner {
         let (secrets, missing) = self.read_secrets(loaded).await?;
         known_secrets.add_all(&secrets);
         parent.iter().flat_map(|parent| &parent.secrets).for_each(|secret| known_secrets.add(secret));
-        let own = secrets.as_object().is_some_and(|it| !it.is_empty()).then(|| digest::of_json(&secrets));
-        let rotating = self.rotating_inputs([&own, &parent.and_then(|it| it.rotating.clone())], &Entries::new());
+        let mut rotating = parent.map(|parent| parent.rotating.clone()).unwrap_or_default();
+        rotating.add(&secrets);
         let mut bindings = if loaded.uses.bindings { self.repository.bindings_of(instance).await? } else { Vec::new() };
         bindings.retain(|binding| binding.listed);
         bindings.sort_by(|a, b| (a.common.created_at, &a.id).cmp(&(b.common.created_at, &b.id)));
@@ -90,21 +89,6 @@ impl Planner {
         };
         let listed = bindings.iter().map(|binding| binding.common.slug.clone()).collect();
         Ok(Gathered { inputs, missing, listed, rotating })
-    }
-
-    /// A digest of what changes by somebody's design, and so may change credentials: the given digests, certificates,
-    /// and what is observed of things that are not the record's own. `None` if there is nothing of the sort.
-    pub fn rotating_inputs(&self, digests: [&Option<String>; 2], entries: &Entries) -> Option<String> {
-        let is_managed = |address: &String| {
-            entries.values().any(|it| it.address == *address && !it.policy.observe && !self.is_generated(it))
-        };
-        let rotates = |entry: &&Entry| {
-            let is_foreign = entry.policy.observe && !entry.depends_on.iter().any(is_managed);
-            !entry.pending_deletion && (is_foreign || self.kinds.get(&entry.kind).is_some_and(|kind| kind.renews))
-        };
-        let readings: Vec<_> = entries.values().filter(rotates).map(|entry| &entry.readable).collect();
-        let is_any = !readings.is_empty() || digests.iter().any(|digest| digest.is_some());
-        is_any.then(|| digest::of_json(&json!([digests, readings]))[..32].to_owned())
     }
 
     async fn read_secrets(&self, loaded: &LoadedRevision) -> Result<(Value, Vec<String>)> {

@@ -15,6 +15,7 @@ mod plan;
 mod redactor;
 mod replay;
 mod resources;
+mod rotating;
 
 use std::{collections::BTreeMap, sync::Arc};
 

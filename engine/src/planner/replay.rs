@@ -11,6 +11,7 @@ use super::{
     inputs::Gathered,
     logins::Logins,
     matching::{MatchScope, Matcher},
+    rotating::Rotating,
 };
 use crate::records::{Binding, Entries, Instance};
 use crate::repository::LoadedRevision;
@@ -46,8 +47,7 @@ pub(crate) struct Replayed<'a> {
     pub walk: Walk<'a>,
     pub entries: Entries,
     pub logins: Logins,
-    /// A digest of the inputs that others may rotate: as they are now, and as the instance last took them up.
-    pub rotating: Option<String>,
+    pub rotating: Rotating,
 }
 
 impl Planner {
@@ -61,11 +61,11 @@ impl Planner {
         instance: &Instance,
         loaded: &'a LoadedRevision,
     ) -> Result<Replayed<'a>> {
-        let Gathered { inputs, rotating, .. } = self.gather(instance, &instance.spec, loaded).await?;
+        let Gathered { inputs, mut rotating, .. } = self.gather(instance, &instance.spec, loaded).await?;
         let (status, logins) = (&instance.common.status, Logins::of(&inputs));
         let mut walk = Walk::instance(&loaded.revision.blueprint, &self.kinds, inputs);
         let entries = replay(&mut walk, self.scope(instance, &instance.common.slug, loaded), &status.resources);
-        let rotating = self.rotating_inputs([&rotating, &status.rotating_inputs], &status.resources);
+        rotating.add_readings(self, &status.resources);
         Ok(Replayed { walk, entries, logins, rotating })
     }
 }

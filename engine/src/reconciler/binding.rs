@@ -33,7 +33,6 @@ struct Built {
     result: PassResult,
     answer: Value,
     left_over: Vec<u32>,
-    rotating_inputs: Option<String>,
 }
 
 impl Reconciler {
@@ -86,7 +85,7 @@ impl Reconciler {
 impl Pass<'_, Binding> {
     async fn converge_binding(&self, consents: &[Consent]) -> Result<Next> {
         let (binding, clock) = (self.record, &self.reconciler.repository.clock);
-        let Built { mut result, answer, left_over, rotating_inputs } = self.build().await;
+        let Built { mut result, answer, left_over } = self.build().await;
         let is_made = result.is_ready();
         // Until its instance is done with a consent, more may follow from it.
         let used = consents.iter().map(|it| it.id).filter(|id| self.instance.common.status.consents_used.contains(id));
@@ -94,7 +93,7 @@ impl Pass<'_, Binding> {
             (binding.listed, binding.answer) = (true, Some(answer.clone()));
             let status = &mut binding.common.status;
             status.commit(left_over);
-            (status.rotating_inputs, status.consents_used) = (rotating_inputs.clone(), used.clone().collect());
+            status.consents_used = used.clone().collect();
         };
         if !left_over.is_empty() {
             self.writer.conclude(|binding| commit(binding, &left_over)).await?;
@@ -141,22 +140,19 @@ impl Pass<'_, Binding> {
             Some(result) => Err(result),
             None => planner.replay_instance(self.instance, self.loaded).await.map_err(PassResult::of_error),
         };
-        let Replayed { walk, logins, rotating, .. } = match replayed {
+        let Replayed { walk, logins, mut rotating, .. } = match replayed {
             Ok(replayed) => replayed,
             Err(result) => return Built { result, ..Built::default() },
         };
         let Converged { mut result, outcome, mut left_over } =
             self.converge(&mut binding_walk(binding, &walk, self.loaded), logins).await;
-        let rotating_inputs =
-            self.writer.status(|status| planner.rotating_inputs([&rotating, &None], &status.resources));
-        // Whoever rotates a secret or a certificate means the credentials to follow.
-        let handed_out = binding.handed_out().filter(|_| rotating_inputs == binding.common.status.rotating_inputs);
-        let harm = handed_out.and_then(|old| credentials_harm(old, &outcome.outputs, self.loaded));
+        self.writer.status(|status| rotating.add_readings(planner, &status.resources));
+        let harm = binding.handed_out().and_then(|old| credentials_harm(old, &outcome.outputs, self.loaded, &rotating));
         if let (true, Err(refusal)) = (result.is_ready(), self.gate.check(CREDENTIALS, harm)) {
             result.refuse(refusal);
             left_over.clear();
         }
-        Built { result, answer: outcome.outputs, left_over, rotating_inputs }
+        Built { result, answer: outcome.outputs, left_over }
     }
 
     /// What about its instance keeps it from being made.

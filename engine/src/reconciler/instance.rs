@@ -23,7 +23,6 @@ const ABORT_GRACE: Duration = Duration::from_secs(2);
 struct Built {
     result: PassResult,
     left_over: Vec<u32>,
-    rotating_inputs: Option<String>,
 }
 
 impl Reconciler {
@@ -136,12 +135,11 @@ impl Pass<'_, Instance> {
         let Some(built) = self.unless_aborted(self.build()).await else {
             return Ok(Next::NEVER.within(Duration::ZERO));
         };
-        let Built { mut result, left_over, rotating_inputs } = built?;
+        let Built { mut result, left_over } = built?;
         let (clock, is_ready) = (&self.reconciler.repository.clock, result.is_ready());
         let consent_id = self.reconciler.repository.random.value();
         let commit = |instance: &mut Instance, left_over: &[u32]| {
             instance.common.status.commit(left_over);
-            instance.common.status.rotating_inputs.clone_from(&rotating_inputs);
             take_effect(instance, consents, consent_id);
         };
         if !left_over.is_empty() {
@@ -170,7 +168,7 @@ impl Pass<'_, Instance> {
         if let Some(parent) = self.reconciler.changing_ancestor(instance) {
             return only(PassResult::waiting_for(format!("waiting for its parent '{}', which is updating", parent.id)));
         }
-        let Gathered { inputs, missing, listed, rotating } =
+        let Gathered { inputs, missing, listed, mut rotating } =
             match planner.gather(instance, instance.desired_spec(), self.loaded).await {
                 Ok(gathered) => gathered,
                 Err(error) => return only(PassResult::of_error(error)),
@@ -187,15 +185,14 @@ impl Pass<'_, Instance> {
         }
         let stage = self.operation().running_stage().filter(|_| instance.common.is_provisioned() && result.is_ready());
         if matches!(stage, Some(Stage::Applying | Stage::RollingBack(_))) {
-            let harm = planner.broken_credentials(instance, &walk, self.loaded).await?;
+            self.writer.status(|status| rotating.add_readings(planner, &status.resources));
+            let harm = planner.broken_credentials(instance, &walk, self.loaded, &rotating).await?;
             if let Err(refusal) = self.gate.check(CREDENTIALS, harm) {
                 result.refuse(refusal);
                 left_over.clear();
             }
         }
-        let rotating_inputs =
-            self.writer.status(|status| planner.rotating_inputs([&rotating, &None], &status.resources));
-        Ok(Built { result, left_over, rotating_inputs })
+        Ok(Built { result, left_over })
     }
 
     /// `None` if the operation was aborted, and `work` did not end soon afterwards.

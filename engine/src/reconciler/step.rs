@@ -48,6 +48,7 @@ impl<T: Managed> Pass<'_, T> {
         seen.secrets.iter().for_each(|secret| secrets.add(secret));
         if entry.committed.is_none() && entry.provenance == Provenance::Unknown {
             self.note_provenance(context, matched, &seen).await?;
+            request.permits = self.gate.permits(&context.entry());
         }
         let drift = match &seen.state {
             State::Lost(_) if permits.repair && !entry.policy.observe => None,

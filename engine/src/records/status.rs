@@ -20,9 +20,6 @@ pub(crate) struct Status {
     pub listed: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub consents_used: BTreeSet<u32>,
-    /// A digest of the inputs that others may rotate, as they were when it was last ready.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub rotating_inputs: Option<String>,
     /// The leader's term that has begun effects, and has not seen them end.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub effects_of: Option<u64>,

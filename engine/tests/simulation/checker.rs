@@ -1,0 +1,449 @@
+//! The guarantees, judged from what was asked, what callers are told, and what happens in the world. It knows the
+//! designs, and nothing of the planner.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use serde_json::Value;
+use sutler_compositions::provider::Action;
+use sutler_engine::{
+    ChangePlan, Engine, Error, InstanceView, OperationKind, OperationState, Polled, Progress, Receipt, RolloutState,
+    Standing, UpdateRequest,
+};
+use sutler_store::Kind;
+
+use crate::{
+    design::{CHILD, Design, LARGE_QUOTA, PLANS, Resource, SERVER, TEAM_QUOTA},
+    replicas::Replicas,
+    run::{Tally, operator, reference},
+    scenario::{BINDINGS, CHILDREN, Id, Request, SERVERS, Update},
+    world::Effect,
+};
+
+/// The error says which guarantee is broken, and how.
+pub type Checked = Result<(), String>;
+
+macro_rules! ensure {
+    ($holds:expr, $number:literal, $($message:tt)+) => {
+        if !$holds {
+            return Err(format!("guarantee {}: {}", $number, format!($($message)+)));
+        }
+    };
+}
+
+/// An instance as its owner sees it.
+#[derive(Clone)]
+struct Seen {
+    view: InstanceView,
+    parameters: Value,
+    design: Design,
+}
+
+/// What a tenant has put on a disk, under the terms of that time.
+struct Data {
+    id: Id,
+    resource: Resource,
+    /// The operator has since named it or its namespace.
+    is_allowed: bool,
+    is_delete_requested: bool,
+    /// The operation after which its instance last wanted it.
+    wanted_after: String,
+}
+
+pub struct Preview {
+    before: Seen,
+    plan: ChangePlan,
+}
+
+pub struct Checker {
+    replicas: Arc<Replicas>,
+    /// By version.
+    pub designs: Vec<Design>,
+    pub tally: Tally,
+    /// Accepted operations that have not been seen to end.
+    pending: Vec<Receipt>,
+    /// By the disk's uid.
+    data: BTreeMap<u64, Data>,
+    /// Protected data that was destroyed, until it is known whether its operation claims to have been undone.
+    destroyed: Vec<(String, Data)>,
+    /// As last handed out, by instance and binding.
+    credentials: BTreeMap<(Id, Id), Value>,
+    /// The instances for which the operator has allowed new credentials.
+    may_get_credentials: BTreeSet<Id>,
+    /// Slugs whose things someone else has changed since all was last settled, or has ever removed.
+    tampered: BTreeSet<String>,
+    robbed: BTreeSet<String>,
+    /// The instances that have had a delete or an unbind requested.
+    removed: BTreeSet<Id>,
+    /// Since the last preview.
+    effects: Vec<Effect>,
+}
+
+fn all_ids() -> impl Iterator<Item = Id> {
+    SERVERS.into_iter().chain(CHILDREN)
+}
+
+fn generation(progress: &Progress) -> (&str, u64) {
+    let (rest, number) = progress.operation.rsplit_once('.').expect("a token");
+    (rest.split_once('.').expect("a token").1, number.parse().expect("a token"))
+}
+
+fn claims_no_change(progress: &Progress) -> bool {
+    ["the change was rolled back", "nothing was changed"].iter().any(|words| progress.description.ends_with(words))
+}
+
+impl Checker {
+    pub fn new(replicas: Arc<Replicas>, design: Design) -> Self {
+        let (tally, pending, data, destroyed, credentials, may_get_credentials, tampered, robbed, removed, effects) =
+            Default::default();
+        let designs = vec![design];
+        Self {
+            replicas,
+            designs,
+            tally,
+            pending,
+            data,
+            destroyed,
+            credentials,
+            may_get_credentials,
+            tampered,
+            robbed,
+            removed,
+            effects,
+        }
+    }
+
+    /// A request counts from when it is sent, since one that is never answered may have been stored.
+    pub fn requested(&mut self, request: &Request) {
+        let (ids, allow) = match request {
+            Request::Update(Update { id, allow, .. }) | Request::Switch(id, _, allow) => (vec![*id], allow),
+            Request::Rollout(allow) => (SERVERS.into(), allow),
+            Request::Unbind(id, _) => return self.removed.extend([id]),
+            Request::Delete(id, _) => {
+                self.removed.insert(id);
+                return self.data.values_mut().for_each(|data| data.is_delete_requested |= data.id == *id);
+            }
+            _ => return,
+        };
+        let children = if ids.contains(&SERVERS[0]) { &CHILDREN[..] } else { &[] };
+        if allow.iter().any(|name| name == "credentials") {
+            self.may_get_credentials.extend(ids.iter().chain(children));
+        }
+        for data in self.data.values_mut() {
+            let names =
+                |prefix: &str, slot: usize| allow.iter().any(|name| name.starts_with(&format!("{prefix}r{slot}")));
+            let (slot, in_namespace) = (data.resource.slot, data.resource.in_namespace);
+            data.is_allowed |= ids.contains(&data.id) && (names("", slot) || (in_namespace && names("", 0)));
+            data.is_allowed |= children.contains(&data.id) && names("child/", slot);
+        }
+    }
+
+    pub fn answered(&mut self, answer: sutler_engine::Result<Option<Receipt>>) {
+        match answer {
+            Ok(receipt) => self.pending.extend(receipt.filter(|it| it.progress.state == OperationState::InProgress)),
+            Err(Error::QuotaExceeded(_)) => self.tally.note("quota used up"),
+            Err(_) => self.tally.note("request refused"),
+            self.effects.push(effect);
+        }
+        Ok(())
+    }
+
+    /// Guarantee 9. None of these reads waits, so together they show one moment.
+    async fn check_limits(&self, engine: &Engine) -> Checked {
+        let mut views = Vec::new();
+        for id in all_ids() {
+            views.extend(engine.queries.instance(&operator(), &reference(id)).await);
+        }
+        let count = |counts: &dyn Fn(&InstanceView) -> bool| views.iter().filter(|view| counts(view)).count();
+        ensure!(views.len() <= TEAM_QUOTA, 9, "the team has {} instances", views.len());
+        ensure!(count(&|it| it.plan == PLANS[1]) <= LARGE_QUOTA, 9, "the team has too many large instances");
+        for view in &views {
+            ensure!(count(&|it| it.name == view.name) == 1, 9, "two instances are named {}", view.name);
+            let is_parent = |it: &InstanceView| {
+                Some(&it.id) == view.parent.as_ref() && it.last_operation.kind != OperationKind::Delete
+            };
+            ensure!(view.parent.is_none() || count(&is_parent) == 1, 9, "the parent of {} is deleted", view.id);
+        }
+        Ok(())
+    }
+
+    /// Guarantees 1 and 2: an accepted operation is known to every replica, and what it reports is so.
+    async fn check_operations(&mut self, engine: &Engine) -> Checked {
+        for receipt in std::mem::take(&mut self.pending) {
+            let Receipt { subject, progress: accepted, .. } = &receipt;
+            let (slug, id) = (generation(accepted).0, &subject.instance().id);
+            let seen = self.see(engine, id).await;
+            let progress = match engine.queries.poll(&operator(), subject, Some(&accepted.operation)).await {
+                Ok(Polled::Is(progress)) if progress.state == OperationState::InProgress => {
+                    self.pending.push(receipt);
+                    continue;
+                }
+                Ok(Polled::Is(progress)) => progress,
+                Ok(Polled::Gone) => {
+                    let left = self.left_of(|owner| owner == slug);
+                    ensure!(left.is_empty(), 2, "{subject:?} is reported as gone, but {left:?} is still there");
+                    continue;
+                }
+                Err(error) => {
+                    // A replica that never saw a record cannot tell how its operations ended, once it is removed.
+                    let was_removed = self.removed.contains(id.as_str());
+                    ensure!(was_removed, 1, "the accepted {} of {subject:?} is unknown: {error}", accepted.kind);
+                    continue;
+                }
+            };
+            if progress.state == OperationState::Failed {
+                ensure!(
+                    !progress.description.is_empty(),
+                    2,
+                    "the {} of {subject:?} failed for no cause",
+                    progress.kind
+                );
+                self.tally.note(match () {
+                    () if progress.description.ends_with("rolled back") => "update rolled back",
+                    () if progress.refused => "operation refused",
+                    () => "operation failed",
+                });
+                continue;
+            }
+            self.tally.note("operation succeeded");
+            let is_fresh = |it: &Seen| it.view.last_operation == progress && it.view.standing == Standing::Ready;
+            if let Some(seen) = seen.filter(|it| is_fresh(it) && !self.tampered.contains(slug)) {
+                self.check_built(&seen)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Guarantee 2: all that its design wants is there, as wanted and ready.
+    fn check_built(&self, Seen { view, parameters, design }: &Seen) -> Checked {
+        let world = self.replicas.world.lock();
+        for resource in design.wanted(parameters) {
+            let (address, id) = (resource.address(), &view.id);
+            let settings = world.things.get(&resource.name(&view.slug)).map(|thing| &thing.settings);
+            let is_right = settings.is_some_and(|settings| {
+                settings["mode"] == "ok"
+                    && settings["tampered"].is_null()
+                    && settings["format"] == resource.other_format
+                    && settings["size"] == usize::from(view.plan == PLANS[1])
+                    && (resource.kind() != "app" || settings["level"] == parameters["level"].as_u64().unwrap_or(0))
+            });
+            ensure!(is_right, 2, "{id} is reported as ready with {parameters}, but its {address} has {settings:?}");
+        }
+        Ok(())
+    }
+
+    /// Guarantee 6.
+    async fn check_credentials(&mut self, engine: &Engine) -> Checked {
+        for id in all_ids() {
+            let Ok(bindings) = engine.queries.bindings(&operator(), &reference(id)).await else { continue };
+            for binding in BINDINGS.into_iter().filter(|id| bindings.iter().any(|binding| binding.id == *id)) {
+                let Ok(mut read) = engine.queries.credentials(&operator(), &reference(id).binding(binding)).await
+                else {
+                    continue;
+                };
+                let mut now = read.answer.remove("credentials").expect("credentials");
+                now.as_object_mut().expect("a map").remove("rotating");
+                let Some(mut before) = self.credentials.insert((id, binding), now.clone()) else { continue };
+                if before == now || before["user"] != now["user"] {
+                    continue;
+                }
+                if self.designs.iter().any(|design| design.size_may_change) {
+                    before["size"] = now["size"].clone();
+                }
+                let is_requested = before == now || self.may_get_credentials.contains(id);
+                ensure!(is_requested, 6, "the credentials of {id}/{binding} changed from {before} to {now}");
+                self.tally.note("credentials changed on request");
+            }
+        }
+        Ok(())
+    }
+
+    /// What is still under way, and not paused.
+    pub async fn busy(&self) -> Option<String> {
+        let (engine, caller) = (self.replicas.engine(0).await.1, operator());
+        for id in all_ids() {
+            let Ok(view) = engine.queries.instance(&caller, &reference(id)).await else { continue };
+            let bindings = engine.queries.bindings(&caller, &reference(id)).await.unwrap_or_default();
+            let mut operations = bindings.into_iter().map(|it| it.last_operation).chain([view.last_operation]);
+            let running = operations.find(|it| it.state == OperationState::InProgress);
+            if let Some(running) = running.filter(|_| view.standing != Standing::Paused) {
+                return Some(format!("on {id}, {running:?}"));
+            }
+        }
+        let rollouts = engine.rollouts.list(&caller, Some(SERVER)).await.unwrap_or_default();
+        rollouts
+            .iter()
+            .find(|it| it.state == RolloutState::Running || !it.moving.is_empty())
+            .map(|it| format!("{it:?}"))
+    }
+
+    /// Once nothing has gone wrong for a good while. Tenants then put data in what is ready, and what the operator
+    /// allowed for it is used up.
+    pub async fn check_settled(&mut self) -> Checked {
+        self.check().await?;
+        let busy = self.busy().await;
+        ensure!(busy.is_none(), 2, "this does not end: {}", busy.unwrap_or_default());
+        let (chaos, engine) = (self.replicas.chaos.clone(), self.replicas.engine(0).await.1);
+        let all = async {
+            let parent = self.see(&engine, SERVERS[0]).await.map(|it| it.view);
+            let rollouts = engine.rollouts.list(&operator(), Some(SERVER)).await.unwrap_or_default();
+            rollouts.iter().take(1).for_each(|_| self.tally.note("rollout ended"));
+            for id in all_ids() {
+                let Some(seen) = self.see(&engine, id).await else { continue };
+                let parent = parent.as_ref().filter(|_| seen.view.parent.is_some());
+                // A parent that was paused halfway holds its children as they are.
+                if !parent.is_some_and(|it| it.standing == Standing::Paused) && seen.view.standing != Standing::Paused {
+                    self.check_instance(&engine, id, &seen, parent).await?;
+                    self.tampered.remove(&seen.view.slug);
+                }
+            }
+            Ok(())
+        };
+        chaos.suspended(all).await
+    }
+
+    async fn check_instance(&mut self, engine: &Engine, id: Id, seen: &Seen, parent: Option<&InstanceView>) -> Checked {
+        let Seen { view, parameters, design } = seen;
+        let (slug, number) = generation(&view.last_operation);
+        for (name, data) in self.destroyed.extract_if(.., |(_, data)| data.id == id) {
+            let is_its_doing = data.wanted_after == format!("{slug}.{}", number - 1);
+            ensure!(
+                !(is_its_doing && claims_no_change(&view.last_operation)),
+                2,
+                "{name} is gone, but {:?}",
+                view.last_operation
+            );
+        }
+        if view.standing == Standing::Lost {
+            ensure!(self.robbed.contains(slug), 5, "{id} has lost data that nobody took: {}", view.message);
+            self.tally.note("data lost");
+        }
+        if view.standing != Standing::Ready {
+            ensure!(!view.message.is_empty(), 2, "{id} is {} for no cause", view.standing);
+            return Ok(());
+        }
+        ensure!(
+            parent.is_none_or(|it| it.standing == Standing::Ready),
+            2,
+            "{id} is ready, but its parent is {parent:?}"
+        );
+        self.check_built(seen)?;
+        let mut left = self.left_of(|owner| owner == slug);
+        left.retain(|name| design.wanted(parameters).all(|resource| resource.name(slug) != *name));
+        ensure!(left.is_empty(), 1, "{id} is ready, and {left:?} is left behind");
+        for resource in design.wanted(parameters).filter(|resource| resource.kind() == "disk") {
+            let uid = self.replicas.world.lock().things[&resource.name(slug)].uid;
+            let wanted_after = format!("{slug}.{number}");
+            self.data.insert(
+                uid,
+                Data { id, resource: *resource, is_allowed: false, is_delete_requested: false, wanted_after },
+            );
+        }
+        let bindings = engine.queries.bindings(&operator(), &reference(id)).await.unwrap_or_default();
+        for binding in &bindings {
+            let given = self.credentials.iter().find(|(key, _)| **key == (id, &binding.id)).map(|(_, given)| given);
+            if let Some(given) = given.filter(|_| binding.standing == Standing::Ready) {
+                let world = self.replicas.world.lock();
+                let user = given["user"].as_str().and_then(|user| world.things.get(user));
+                let works = user.is_some_and(|user| user.settings["password"] == given["password"]);
+                ensure!(works, 2, "{id}/{} is ready, but its login fails", binding.id);
+            } else if binding.message.contains("--allow credentials") {
+                self.tally.note("credentials held back");
+            }
+        }
+        if bindings.iter().all(|binding| binding.standing == Standing::Ready) {
+            self.may_get_credentials.remove(id);
+        }
+        Ok(())
+    }
+
+    /// The things of these owners, but for those that some design says to keep.
+    fn left_of(&self, is_chosen: impl Fn(&str) -> bool) -> Vec<String> {
+        let world = self.replicas.world.lock();
+        let kept = || self.designs.iter().flat_map(|design| &design.resources).filter(|resource| resource.keep);
+        let left = world
+            .things
+            .iter()
+            .filter(|(name, it)| is_chosen(&it.owner) && kept().all(|kept| kept.name(&it.owner) != **name));
+        left.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Guarantee 4, first half: a preview changes nothing. `None` if the instance is in no state to compare.
+    pub async fn preview(&mut self, id: Id, request: UpdateRequest) -> Result<Option<Preview>, String> {
+        let (chaos, engine) = (self.replicas.chaos.clone(), self.replicas.engine(0).await.1);
+        let preview = async {
+            let before = self.see(&engine, id).await.filter(|it| it.view.standing == Standing::Ready)?;
+            let writes = self.replicas.records.lock().version;
+            let plan = engine.operations.preview_update(&operator(), &reference(id), request).await.ok()?;
+            Some((Preview { before, plan }, self.replicas.records.lock().version - writes))
+        };
+        let Some((preview, writes)) = chaos.suspended(preview).await else { return Ok(None) };
+        ensure!(writes == 0 && self.replicas.world.lock().effects.is_empty(), 4, "a preview changed something");
+        self.effects.clear();
+        Ok(Some(preview))
+    }
+
+    /// Guarantee 4, second half: the update did what its preview showed, and nothing else.
+    pub async fn compare(&mut self, Preview { before, plan }: &Preview, update: &Update) -> Checked {
+        let engine = self.replicas.engine(0).await.1;
+        let after = self.see(&engine, update.id).await.ok_or("guarantee 1: an updated instance is gone")?;
+        let (slug, ending) = (&before.view.slug, &after.view.last_operation);
+        let effects: Vec<_> = self.effects.iter().filter(|effect| effect.thing.owner == *slug).collect();
+        self.tally.note("preview compared with its update");
+        let is_refused =
+            |change: &&sutler_engine::ResourceChange| change.destructive && !update.allow.contains(&change.address);
+        if !plan.problems.is_empty() || plan.changes.iter().any(|change| is_refused(&change)) {
+            let is_unchanged = after.view.revision == before.view.revision && after.parameters == before.parameters;
+            ensure!(
+                effects.is_empty() && is_unchanged,
+                4,
+                "the preview objected with {plan:?}, yet {effects:?} happened"
+            );
+            return Ok(());
+        }
+        // An address is known only later, so only the update can tell that it changes.
+        let was_unknown = before.design.shows_address && ending.description.contains("(address)");
+        ensure!(!ending.refused || was_unknown, 4, "the preview had no objection, yet {ending:?}");
+        let designs = || self.designs.iter().chain([&before.design]).flat_map(|design| &design.resources);
+        let names = |address: &str, name: &str| {
+            designs().any(|it| address.starts_with(&format!("r{}", it.slot)) && it.name(slug) == name)
+        };
+        for effect in effects.iter().filter(|_| ending.state == OperationState::Succeeded) {
+            let name = effect.along_with.as_ref().unwrap_or(&effect.name);
+            let mut shown = plan.changes.iter().filter(|change| names(&change.address, name));
+            let is_shown = shown.any(|change| match effect.action {
+                Action::Create => matches!(change.action, Action::Create | Action::Replace),
+                Action::Delete => matches!(change.action, Action::Delete | Action::Replace),
+                Action::Replace => !change.inside.is_empty(),
+                Action::Update => true,
+            });
+            ensure!(is_shown, 4, "{effect:?} was not in the preview: {plan:?}");
+        }
+        Ok(())
+    }
+
+    pub async fn existing(&self, ids: &[Id]) -> Vec<Id> {
+        let (engine, mut existing) = (self.replicas.engine(0).await.1, Vec::new());
+        for id in ids {
+            existing.extend(engine.queries.instance(&operator(), &reference(id)).await.map(|_| *id));
+        }
+        existing
+    }
+
+    /// Guarantee 1: once all is deleted, nothing is left in the world or in the store.
+    pub fn check_empty(&self) -> Checked {
+        let records = self.replicas.records.lock();
+        let left = records.of(Kind::Composite).chain(records.of(Kind::Binding)).next();
+        ensure!(
+            left.is_none(),
+            1,
+            "a record is left: {}",
+            left.map(|it| String::from_utf8_lossy(&it.body)).unwrap_or_default()
+        );
+        let left = self.left_of(|_| true);
+        ensure!(left.is_empty(), 1, "{left:?} is left behind");
+        Ok(())
+    }
+}

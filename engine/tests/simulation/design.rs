@@ -1,0 +1,289 @@
+//! Generated catalogs. A design says in plain terms what an instance consists of. The engine gets it as templates,
+//! and the checker reads it as it is.
+
+use std::{fmt, sync::Arc};
+
+use serde_json::{Value, json};
+use sutler_catalog::{Catalog, Plan, Quota, Revision, SecretSource, Service};
+
+pub const SERVER: &str = "server";
+/// Its instances are children of a `server`.
+pub const CHILD: &str = "child";
+pub const PLANS: [&str; 2] = ["small", "large"];
+pub const TEAM_QUOTA: usize = 3;
+pub const LARGE_QUOTA: usize = 1;
+/// The first slot holds the namespace, the last an app, and the others disks.
+pub const SLOTS: usize = 5;
+const APP: usize = SLOTS - 1;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Mode {
+    #[default]
+    Ok,
+    /// The server refuses it.
+    Fail,
+    /// It never turns ready.
+    Hang,
+}
+
+impl Mode {
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Resource {
+    pub slot: usize,
+    /// It has the slot's second address, and perhaps says where it came from.
+    pub is_renamed: bool,
+    pub says_moved: bool,
+    /// Tells its outside name from others.
+    pub thing: usize,
+    pub other_host: bool,
+    pub other_format: bool,
+    pub mode: Mode,
+    pub disposable: bool,
+    pub keep: bool,
+    /// Wanted only with the parameter `extra`.
+    pub optional: bool,
+    pub in_namespace: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Design {
+    pub resources: Vec<Resource>,
+    /// Part of the credentials, also of the children's.
+    pub endpoint: u8,
+    /// The host name by which bindings and children reach their things.
+    pub other_host: bool,
+    /// The credentials hold the plan's size, and perhaps let it change.
+    pub shows_size: bool,
+    pub size_may_change: bool,
+    /// The credentials hold the app's address, which is known only later and changes when the app is made anew.
+    pub shows_address: bool,
+    /// The app's settings hold the number of bindings.
+    pub counts_bindings: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Edit {
+    AddOrRemove(usize),
+    /// Adds a disk that names the first one's thing by the other host name.
+    Twin(usize),
+    Rename {
+        slot: usize,
+        says_moved: bool,
+    },
+    OtherThing(usize),
+    OtherHost(usize),
+    OtherFormat(usize),
+    Mode(usize, Mode),
+    Disposable(usize),
+    Keep(usize),
+    Optional(usize),
+    Endpoint,
+    DependantsHost,
+    SizeMayChange,
+}
+
+fn host(other: bool) -> &'static str {
+    if other { "alias" } else { "host" }
+}
+
+pub fn address(slot: usize, is_renamed: bool) -> String {
+    format!("r{slot}{}", if is_renamed { "b" } else { "a" })
+}
+
+impl Resource {
+    pub fn new(slot: usize) -> Self {
+        Self { slot, thing: slot, ..Self::default() }
+    }
+
+    pub fn address(&self) -> String {
+        address(self.slot, self.is_renamed)
+    }
+
+    pub fn kind(&self) -> &'static str {
+        match self.slot {
+            0 => "namespace",
+            APP => "app",
+            _ => "disk",
+        }
+    }
+
+    pub fn name(&self, slug: &str) -> String {
+        format!("{slug}-{}", self.thing)
+    }
+}
+
+/// A scenario begins with none of the rest.
+impl fmt::Debug for Resource {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let traits = [(self.disposable, "disposable "), (self.keep, "kept "), (self.optional, "optional ")];
+        traits.iter().filter(|(applies, _)| *applies).try_for_each(|(_, word)| out.write_str(word))?;
+        write!(out, "{} {}{}", self.kind(), self.address(), if self.in_namespace { " in the namespace" } else { "" })
+    }
+}
+
+impl Design {
+    pub fn edit(&mut self, edit: Edit) {
+        let mut change = |slot: usize, change: &dyn Fn(&mut Resource)| {
+            self.resources.iter_mut().filter(|resource| resource.slot == slot).for_each(change);
+        };
+        match edit {
+            Edit::Rename { slot, says_moved } => {
+                change(slot, &|it| (it.is_renamed, it.says_moved) = (!it.is_renamed, says_moved))
+            }
+            Edit::OtherThing(slot @ 1..) => {
+                change(slot, &|it| it.thing = if it.thing == slot { slot + SLOTS } else { slot })
+            }
+            Edit::OtherHost(slot) => change(slot, &|it| it.other_host ^= true),
+            Edit::OtherFormat(slot @ 1..APP) => change(slot, &|it| it.other_format ^= true),
+            Edit::Mode(slot, mode) => change(slot, &|it| it.mode = mode),
+            Edit::Disposable(slot) => change(slot, &|it| it.disposable ^= true),
+            Edit::Keep(slot) => change(slot, &|it| it.keep ^= true),
+            Edit::Optional(slot @ ..APP) => change(slot, &|it| it.optional ^= true),
+            Edit::AddOrRemove(slot @ ..APP) => match self.resources.iter().position(|it| it.slot == slot) {
+                Some(place) => drop(self.resources.remove(place)),
+                None => self.resources.push(Resource::new(slot)),
+            },
+            Edit::Twin(slot @ 2..APP) => {
+                self.resources.retain(|it| it.slot != slot);
+                let first = self.resources.iter().find(|it| it.slot == 1).copied();
+                self.resources.extend(first.map(|it| Resource {
+                    slot,
+                    other_host: !it.other_host,
+                    disposable: true,
+                    ..it
+                }));
+            }
+            Edit::Endpoint => self.endpoint += 1,
+            Edit::DependantsHost => self.other_host ^= true,
+            Edit::SizeMayChange => self.size_may_change ^= true,
+            _ => {}
+        }
+    }
+
+    /// What a child always consists of.
+    pub fn of_child() -> Self {
+        Self { resources: vec![Resource::new(1), Resource::new(APP)], ..Self::default() }
+    }
+
+    /// What an instance with these parameters must have.
+    pub fn wanted(&self, parameters: &Value) -> impl Iterator<Item = &Resource> {
+        self.resources.iter().filter(|resource| !resource.optional || parameters["extra"] != false)
+    }
+
+    fn template(&self, resource: &Resource, is_child: bool) -> Value {
+        let mut spec = json!({
+            "name": resource.name("{{instance.slug}}"),
+            "host": if is_child { "{{parent.outputs.host}}" } else { host(resource.other_host) },
+            "login": if is_child { "{{parent.outputs.login}}" } else { "{{secrets.admin.password}}" },
+            "settings": {"format": resource.other_format, "mode": resource.mode.name(), "size": "{{plan.size}}"},
+        });
+        let mut after = Vec::new();
+        if resource.in_namespace {
+            spec["namespace"] = Resource::new(0).name("{{instance.slug}}").into();
+            after.extend(self.resources.iter().filter(|it| it.slot == 0).map(Resource::address));
+        }
+        if resource.slot == APP {
+            after.extend(self.resources.iter().filter(|it| it.slot != APP).map(Resource::address));
+            spec["settings"]["level"] = "{{params.level}}".into();
+            spec["settings"]["bindings"] = self.counts_bindings.then_some("{{length bindings}}").into();
+            if resource.mode == Mode::Ok {
+                spec["settings"]["mode"] = "{{params.mode}}".into();
+            }
+        }
+        json!({
+            "kind": resource.kind(),
+            "spec": spec,
+            "when": resource.optional.then_some("{{params.extra}}"),
+            "after": after,
+            "movedFrom": resource.says_moved.then(|| address(resource.slot, !resource.is_renamed)),
+            "policy": {"keep": resource.keep, "disposable": resource.disposable},
+        })
+    }
+
+    fn composition(&self, is_child: bool) -> Value {
+        let resources: serde_json::Map<_, _> =
+            self.resources.iter().map(|it| (it.address(), self.template(it, is_child))).collect();
+        let outputs = match is_child {
+            true => {
+                json!({"endpoint": "{{parent.outputs.endpoint}}", "host": "host", "login": "{{parent.outputs.login}}"})
+            }
+            false => {
+                json!({"endpoint": self.endpoint, "host": host(self.other_host), "login": "{{secrets.admin.password}}"})
+            }
+        };
+        let app = self.resources.iter().find(|it| it.slot == APP).map(Resource::address).unwrap_or_default();
+        let user = json!({
+            "name": "{{binding.slug}}",
+            "host": "{{outputs.host}}",
+            "login": "{{outputs.login}}",
+            "settings": {"password": "{{binding.resources.password.value}}"},
+        });
+        let credentials = json!({
+            "user": "{{binding.slug}}",
+            "password": "{{binding.resources.password.value}}",
+            "endpoint": "{{outputs.endpoint}}",
+            "rotating": "{{outputs.login}}",
+            "size": self.shows_size.then_some("{{plan.size}}"),
+            "address": self.shows_address.then(|| format!("{{{{resources.{app}.address}}}}")),
+        });
+        let binding = json!({
+            "resources": {"password": {"kind": "password", "spec": {}}, "user": {"kind": "user", "spec": user}},
+            "answer": {"credentials": credentials},
+            "mayChange": Vec::from_iter(self.size_may_change.then_some("size")),
+        });
+        json!({"resources": resources, "outputs": outputs, "binding": binding})
+    }
+
+    /// `version` tells this design's revisions from all others.
+    pub fn service(&self, name: &str, version: usize) -> Service {
+        let plan = |(size, plan): (usize, &str)| {
+            let mut properties =
+                json!({"extra": {"default": true}, "level": {"default": 0}, "mode": {"default": "ok"}});
+            if name == CHILD {
+                properties["parent_reference"] = json!({});
+            }
+            let revision = json!({
+                "serviceId": name,
+                "service": name,
+                "planId": plan,
+                "plan": plan,
+                "version": version.to_string(),
+                "blueprint": {"root": name, "compositions": {name: self.composition(name == CHILD)}, "plan": {"size": size}},
+                "parameters": {"type": "object", "properties": properties},
+                "parent": (name == CHILD).then_some(SERVER),
+            });
+            let revision: Arc<Revision> = serde_json::from_value(revision).expect("a revision");
+            let updates_to = PLANS.map(String::from).into();
+            Plan {
+                id: plan.into(),
+                name: plan.into(),
+                updates_to,
+                digest: revision.digest(),
+                revision,
+                ..Plan::default()
+            }
+        };
+        Service {
+            id: name.into(),
+            name: name.into(),
+            plans: PLANS.into_iter().enumerate().map(plan).collect(),
+            ..Service::default()
+        }
+    }
+}
+
+pub fn catalog(services: Vec<Service>) -> Arc<Catalog> {
+    let mut catalog = Catalog::default();
+    catalog.services = services;
+    catalog.environment.secrets.insert("admin".into(), SecretSource::Secret { namespace: None, name: "admin".into() });
+    catalog.environment.quotas = vec![
+        Quota { limit: TEAM_QUOTA as u32, ..Quota::default() },
+        Quota { limit: LARGE_QUOTA as u32, plan: Some(PLANS[1].into()), ..Quota::default() },
+    ];
+    Arc::new(catalog)
+}

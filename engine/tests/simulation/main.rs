@@ -1,0 +1,65 @@
+//! The real engine on a fake store, clock and outside world, driven by scenarios that follow from a seed.
+//!
+//! `SUTLER_TEST_SCENARIOS` says how many to run, and `SUTLER_TEST_SEED` where to begin.
+
+mod chaos;
+mod checker;
+mod design;
+mod replicas;
+mod run;
+mod scenario;
+mod store;
+mod world;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+
+use crate::{
+    run::{Tally, run},
+    scenario::Scenario,
+};
+
+const QUICK_SET: u64 = 300;
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+}
+
+#[test]
+fn the_guarantees_hold_in_every_scenario() {
+    let (first, count) = (setting("SUTLER_TEST_SEED", 0), setting("SUTLER_TEST_SCENARIOS", QUICK_SET));
+    let (next, total, failed) = (AtomicU64::new(first), Mutex::new(Tally::default()), Mutex::new(None));
+    let work = || {
+        while let Some(seed) = Some(next.fetch_add(1, Ordering::Relaxed)).filter(|seed| *seed < first + count) {
+            match run(&Scenario::generate(seed)) {
+                _ if failed.lock().is_some() => return,
+                Ok(tally) => total.lock().add(&tally),
+                Err(_) => *failed.lock() = Some(seed),
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        (0..std::thread::available_parallelism().map_or(1, usize::from)).for_each(|_| drop(scope.spawn(work)));
+    });
+    if let Some(seed) = failed.into_inner() {
+        let short = Scenario::generate(seed).shrink(|scenario| run(scenario).is_err());
+        let violation = run(&short).expect_err("a scenario repeats exactly");
+        panic!("{violation}\n\n{short}\nTo repeat it: SUTLER_TEST_SEED={seed} SUTLER_TEST_SCENARIOS=1");
+    }
+    let total = total.into_inner();
+    println!("{count} scenarios from the seed {first}:\n{total}");
+    // A generator that no longer gets this far would pass for the wrong reason.
+    for reached in Tally::MILESTONES.into_iter().filter(|_| count >= QUICK_SET) {
+        assert!(total.count(reached) > 0, "no scenario had this: {reached}");
+    }
+    assert!(count < QUICK_SET || total.count("crash") >= 10 * count, "there are too few crashes");
+}
+
+#[test]
+fn a_seed_repeats_exactly() {
+    for seed in 0..5 {
+        let scenario = Scenario::generate(seed);
+        assert_eq!(run(&scenario), run(&scenario), "seed {seed}");
+    }
+}

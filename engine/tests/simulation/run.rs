@@ -1,0 +1,244 @@
+//! Plays one scenario, and has the checker look after each step.
+
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+
+use futures::future::join_all;
+use serde_json::{Value, json};
+use sutler_catalog::Service;
+use sutler_engine::{
+    BindRequest, Caller, CreateRequest, Engine, InstanceRef, NATIVE_PLATFORM, Owner, Receipt, Removal, Role,
+    RolloutOrder, Switch, UpdateRequest,
+};
+use tokio::time::sleep;
+
+use crate::{
+    checker::{Checked, Checker},
+    design::{CHILD, Design, SERVER, catalog},
+    replicas::{RESYNC, Replicas, TIMEOUT},
+    scenario::{CHILDREN, Event, Id, Request, SERVERS, Scenario, Step, Update},
+};
+
+/// How often each thing of note has happened.
+#[derive(Debug, Default, PartialEq)]
+pub struct Tally(BTreeMap<&'static str, u64>);
+
+impl Tally {
+    pub const MILESTONES: [&str; 11] = [
+        "crash",
+        "operation succeeded",
+        "operation refused",
+        "update rolled back",
+        "preview compared with its update",
+        "data destroyed on request",
+        "credentials changed on request",
+        "credentials held back",
+        "data lost",
+        "rollout ended",
+        "quota used up",
+    ];
+
+    pub fn note(&mut self, what: &'static str) {
+        *self.0.entry(what).or_default() += 1;
+    }
+
+    pub fn count(&self, what: &str) -> u64 {
+        self.0.get(what).copied().unwrap_or_default()
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        other.0.iter().for_each(|(what, count)| *self.0.entry(what).or_default() += count);
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.0.iter().try_for_each(|(what, count)| writeln!(out, "{count:>10}  {what}"))
+    }
+}
+
+pub fn operator() -> Caller {
+    Caller::new("operator", Role::Operator)
+}
+
+pub fn reference(id: &str) -> InstanceRef {
+    InstanceRef::new(NATIVE_PLATFORM, id)
+}
+
+pub fn run(scenario: &Scenario) -> Result<Tally, String> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    runtime.expect("a runtime").block_on(async {
+        let mut run = Run::start(scenario);
+        let verdict = tokio::time::timeout(Duration::from_hours(24), run.play(scenario)).await;
+        let mut tally = std::mem::take(&mut run.checker.tally);
+        tally.0.extend([("crash", run.replicas.crashes()), ("write", run.replicas.records.lock().version)]);
+        run.replicas.stop();
+        verdict.unwrap_or_else(|_| Err("guarantee 2: a request was never answered".into())).map(|()| tally)
+    })
+}
+
+struct Run {
+    replicas: Arc<Replicas>,
+    checker: Checker,
+    child_service: Service,
+}
+
+impl Run {
+    fn start(scenario: &Scenario) -> Self {
+        let child_service = Design::of_child().service(CHILD, 0);
+        let served = catalog(vec![child_service.clone(), scenario.design.service(SERVER, 0)]);
+        let replicas = Replicas::start(scenario.replicas, served, scenario.seed);
+        Self { checker: Checker::new(replicas.clone(), scenario.design.clone()), replicas, child_service }
+    }
+
+    async fn play(&mut self, scenario: &Scenario) -> Checked {
+        for (number, step) in (1..).zip(&scenario.steps) {
+            self.step(step).await.map_err(|violation| format!("after step {number}, {violation}"))?;
+        }
+        self.clear_up().await.map_err(|violation| format!("when all was deleted at the end, {violation}"))
+    }
+
+    async fn step(&mut self, Step { event, faults, millis }: &Step) -> Checked {
+        if matches!(event, Event::PreviewedUpdate(_)) {
+            self.settle().await?;
+        }
+        self.replicas.chaos.arm(faults);
+        match event {
+            Event::Requests(requests) => drop(self.ask(requests, faults.seed as usize).await),
+            Event::PreviewedUpdate(update) => self.previewed_update(update).await?,
+            Event::Edit(edits) => {
+                let mut design = self.checker.designs.last().expect("a design").clone();
+                edits.iter().for_each(|edit| design.edit(*edit));
+                let service = design.service(SERVER, self.checker.designs.len());
+                self.replicas.serve(catalog(vec![self.child_service.clone(), service]));
+                self.checker.designs.push(design);
+            }
+            Event::Tamper { place, removes } => {
+                let mut world = self.replicas.world.lock();
+                let chosen = world.things.iter().cycle().nth(*place).map(|(name, it)| (name.clone(), it.owner.clone()));
+                if let Some((name, owner)) = chosen {
+                    world.tamper(&name, *removes);
+                    self.checker.tampered_with(owner, *removes);
+                }
+            }
+            Event::RotatePassword => self.replicas.world.lock().password += 1,
+            Event::ChangeLeader => self.replicas.change_leader().await,
+            Event::Settle => return self.settle().await,
+        }
+        sleep(Duration::from_millis(*millis)).await;
+        self.checker.check().await
+    }
+
+    /// Gives whether the first request was accepted.
+    async fn ask(&mut self, requests: &[Request], first_replica: usize) -> bool {
+        requests.iter().for_each(|request| self.checker.requested(request));
+        let answers = join_all(requests.iter().zip(first_replica..).map(async |(request, replica)| {
+            let (process, engine) = self.replicas.engine(replica).await;
+            process.dead.run_until_cancelled(self.send(&engine, request)).await
+        }));
+        let answers = answers.await;
+        let is_accepted = matches!(answers.first(), Some(Some(Ok(Some(_)))));
+        answers.into_iter().flatten().for_each(|answer| self.checker.answered(answer));
+        is_accepted
+    }
+
+    async fn send(&self, engine: &Engine, request: &Request) -> sutler_engine::Result<Option<Receipt>> {
+        let (operations, caller) = (&engine.operations, &operator());
+        Ok(Some(match request {
+            Request::Create { id, name, plan, mode } => {
+                let is_child = CHILDREN.contains(id);
+                let mut parameters = json!({"mode": mode.name()});
+                if is_child {
+                    parameters["parent_reference"] = SERVERS[0].into();
+                }
+                let request = CreateRequest {
+                    id: id.to_string(),
+                    name: Some(name.to_string()),
+                    owner: Owner {
+                        platform: NATIVE_PLATFORM.into(),
+                        organization: "team".into(),
+                        space: String::new(),
+                    },
+                    service: if is_child { CHILD } else { SERVER }.into(),
+                    plan: plan.to_string(),
+                    parameters: serde_json::from_value(parameters).expect("a map"),
+                    ..CreateRequest::default()
+                };
+                operations.create(caller, request).await?
+            }
+            Request::Update(update) => operations.update(caller, &reference(update.id), self.request(update)).await?,
+            Request::Delete(id, removal) => operations.delete(caller, &reference(id), *removal).await?,
+            Request::Bind(id, binding) => {
+                let request = BindRequest { can_wait: true, ..BindRequest::default() };
+                operations.bind(caller, &reference(id).binding(*binding), request).await?
+            }
+            Request::Unbind(id, binding) => operations.unbind(caller, &reference(id).binding(*binding)).await?,
+            Request::Abort(id) => operations.abort(caller, &reference(id), None).await?,
+            Request::Retry(id) => operations.retry(caller, &reference(id)).await?,
+            Request::Switch(id, switch, allow) => {
+                return operations.switch(caller, &reference(id), *switch, allow).await.map(|_| None);
+            }
+            Request::Rollout(allow) => {
+                let order = RolloutOrder { allow: allow.clone(), ..RolloutOrder::default() };
+                return engine.rollouts.start(caller, SERVER, &order).await.map(|_| None);
+            }
+            Request::CancelRollout { abort } => {
+                return engine.rollouts.cancel(caller, SERVER, *abort).await.map(|_| None);
+            }
+        }))
+    }
+
+    fn request(&self, update: &Update) -> UpdateRequest {
+        let mut parameters = json!({"level": update.level, "mode": update.mode.name(), "extra": update.extra});
+        parameters.as_object_mut().expect("a map").retain(|_, value| *value != Value::Null);
+        let served = if CHILDREN.contains(&update.id) { 0 } else { self.checker.designs.len() - 1 };
+        UpdateRequest {
+            plan: update.plan.map(Into::into),
+            parameters: serde_json::from_value(parameters).expect("a map"),
+            version: update.upgrades.then(|| served.to_string()),
+            allow: update.allow.clone(),
+            ..UpdateRequest::default()
+        }
+    }
+
+    async fn previewed_update(&mut self, update: &Update) -> Checked {
+        let request = self.request(update);
+        let preview = self.checker.preview(update.id, request).await?;
+        let is_accepted = self.ask(&[Request::Update(update.clone())], 0).await;
+        self.settle().await?;
+        match preview.filter(|_| is_accepted) {
+            Some(preview) => self.checker.compare(&preview, update).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Crashes that are still due happen first. Then nothing more goes wrong, and all must come to an end.
+    async fn settle(&mut self) -> Checked {
+        sleep(TIMEOUT / 4).await;
+        self.replicas.chaos.calm();
+        // A rollout may take each server in turn through an update and its rollback.
+        for _ in 0..4 * SERVERS.len() {
+            if self.checker.busy().await.is_none() {
+                break;
+            }
+            sleep(TIMEOUT).await;
+            self.checker.check().await?;
+        }
+        sleep(RESYNC + TIMEOUT / 2).await;
+        self.checker.check_settled().await
+    }
+
+    async fn clear_up(&mut self) -> Checked {
+        self.settle().await?;
+        for ids in [&CHILDREN[..], &SERVERS] {
+            let ids: Vec<Id> = self.checker.existing(ids).await;
+            if !ids.is_empty() {
+                self.ask(&ids.iter().map(|id| Request::Switch(id, Switch::Resume, Vec::new())).collect::<Vec<_>>(), 0)
+                    .await;
+                self.ask(&ids.iter().map(|id| Request::Delete(id, Removal::Force)).collect::<Vec<_>>(), 0).await;
+                sleep(TIMEOUT).await;
+            }
+        }
+        self.checker.check().await?;
+        self.checker.check_empty()
+    }
+}

@@ -1,0 +1,226 @@
+//! The outside world, and the providers that act on it. It is as unforgiving as the real one: two host names lead to
+//! the same place, a mark names only the instance, and a namespace takes all that is in it along.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use sutler_compositions::{
+    host::{Host, SecretReader, Waker},
+    kind::{Kind, Placement, Supports},
+    provider::{Action, Deletion, Depth, Error, Health, InnerChange, Observation, Provider, Request, Result, State},
+};
+use sutler_store::Kind as RecordKind;
+
+use crate::{
+    chaos::{Outage, Process},
+    store::Records,
+};
+
+pub const KINDS: [&str; 4] = ["namespace", "disk", "app", "user"];
+
+#[derive(Clone, Debug)]
+pub struct Thing {
+    pub uid: u64,
+    pub owner: String,
+    /// The spec's `settings`. A disk's `format` cannot change without wiping it.
+    pub settings: Value,
+    pub namespace: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Effect {
+    pub action: Action,
+    pub name: String,
+    /// As it was before, or is after it was made.
+    pub thing: Thing,
+    /// The namespace that took it along.
+    pub along_with: Option<String>,
+}
+
+#[derive(Default)]
+pub struct World {
+    /// By name.
+    pub things: BTreeMap<String, Thing>,
+    /// Counts the rotations of the administrator's password.
+    pub password: u32,
+    /// Since the checker last took them.
+    pub effects: Vec<Effect>,
+    /// Things that were made or changed while no stored record named them.
+    pub unintended: Vec<String>,
+    wakers: BTreeMap<String, Waker>,
+    made: u64,
+}
+
+impl World {
+    pub fn password(&self) -> String {
+        format!("admin-{}-password", self.password)
+    }
+
+    /// Someone else changes or removes a thing, and a watch tells of it.
+    pub fn tamper(&mut self, name: &str, removes: bool) {
+        let Some(thing) = self.things.get_mut(name) else { return };
+        thing.settings["tampered"] = true.into();
+        self.wakers.get(&thing.owner).inspect(|wake| wake());
+        self.things.retain(|own, thing| !removes || (own != name && thing.namespace.as_deref() != Some(name)));
+    }
+
+    fn own(&self, request: &Request) -> Result<Option<&Thing>> {
+        if request.spec["login"] != self.password() {
+            return Err(Error::permanent("the login was refused"));
+        }
+        match self.things.get(name_of(&request.spec)) {
+            Some(thing) if thing.owner != request.owner => Err(Error::permanent("it is someone else's")),
+            found => Ok(found),
+        }
+    }
+
+    fn observe(&self, kind: &str, request: &Request) -> Result<Observation> {
+        let (thing, was_made) = (self.own(request)?, request.memo == true);
+        let state = match thing {
+            None if was_made && kind == "disk" => State::Lost("the disk has vanished".into()),
+            None if was_made => State::Drifted("it was deleted".into()),
+            None => State::Absent,
+            Some(thing) if thing.settings["tampered"] == true => State::Drifted("it was changed".into()),
+            Some(thing) if thing.settings != request.spec["settings"] => State::Outdated,
+            Some(_) => State::Current,
+        };
+        let hangs = thing.is_some_and(|thing| thing.settings["mode"] == "hang");
+        Ok(Observation {
+            state,
+            health: if hangs { Health::Waiting("it is starting".into()) } else { Health::Ready },
+            readable: json!({"address": thing.map(|thing| format!("10.0.0.{}", thing.uid))}),
+            memo: (was_made || thing.is_some()).into(),
+            ..Observation::default()
+        })
+    }
+
+    fn apply(&mut self, kind: &str, request: &Request) -> Result<Observation> {
+        let (name, settings) = (name_of(&request.spec).to_owned(), request.spec["settings"].clone());
+        let (before, namespace) = (self.own(request)?.cloned(), request.spec["namespace"].as_str().map(String::from));
+        let wipes = before.as_ref().is_some_and(|thing| wipes(thing, request));
+        if settings["mode"] == "fail" {
+            return Err(Error::permanent("the server refuses these settings"));
+        } else if namespace.as_ref().is_some_and(|namespace| !self.things.contains_key(namespace)) {
+            return Err(Error::permanent("its namespace does not exist"));
+        } else if wipes && !request.permits.destroy {
+            return Err(Error::permanent("another format would wipe it"));
+        }
+        self.made += 1;
+        let uid = before.as_ref().filter(|_| !wipes).map_or(self.made, |thing| thing.uid);
+        let thing = Thing { uid, owner: request.owner.clone(), settings, namespace };
+        let action = before.as_ref().map_or(Action::Create, |_| if wipes { Action::Replace } else { Action::Update });
+        self.effects.push(Effect {
+            action,
+            name: name.clone(),
+            thing: before.unwrap_or(thing.clone()),
+            along_with: None,
+        });
+        self.things.insert(name, thing);
+        self.observe(kind, request)
+    }
+
+    fn delete(&mut self, request: &Request) -> Result<Deletion> {
+        if self.own(request)?.is_some() {
+            let name = name_of(&request.spec);
+            let goes = |own: &String, thing: &mut Thing| own == name || thing.namespace.as_deref() == Some(name);
+            for (own, thing) in self.things.extract_if(.., goes) {
+                let along_with = (own != name).then(|| name.to_owned());
+                self.effects.push(Effect { action: Action::Delete, name: own, thing, along_with });
+            }
+        }
+        Ok(Deletion::Gone)
+    }
+}
+
+fn name_of(spec: &Value) -> &str {
+    spec["name"].as_str().unwrap_or_default()
+}
+
+fn wipes(thing: &Thing, request: &Request) -> bool {
+    thing.settings["format"] != request.spec["settings"]["format"]
+}
+
+fn unreachable(_: Outage) -> Error {
+    Error::transient("the server cannot be reached")
+}
+
+/// One process's way to the world, for one kind.
+#[derive(Clone)]
+pub struct Access {
+    pub kind: &'static str,
+    pub world: Arc<Mutex<World>>,
+    pub records: Arc<Mutex<Records>>,
+    pub process: Process,
+}
+
+impl Access {
+    fn is_intended(&self, request: &Request) -> bool {
+        let (records, name) = (self.records.lock(), format!(r#""name":{}"#, request.spec["name"]));
+        let mut stored = records.of(RecordKind::Composite).chain(records.of(RecordKind::Binding));
+        stored.any(|record| str::from_utf8(&record.body).is_ok_and(|text| text.contains(&name)))
+    }
+}
+
+#[async_trait]
+impl Provider for Access {
+    fn kind(&self) -> Kind {
+        let placement: fn(&Value) -> Placement = match self.kind {
+            "namespace" => |spec| Placement::Namespace(name_of(spec).into()),
+            _ => |spec| spec["namespace"].as_str().map_or(Placement::Elsewhere, |it| Placement::Inside(it.into())),
+        };
+        Kind {
+            readable: &["address"],
+            generated: false,
+            supports: Supports::default(),
+            identity: |spec, _| json!({"host": spec["host"], "name": spec["name"]}),
+            placement,
+            ..Kind::generated(self.kind, || json!({}))
+        }
+    }
+
+    async fn observe(&self, request: &Request, host: &dyn Host) -> Result<Observation> {
+        self.world.lock().wakers.insert(request.owner.clone(), host.waker());
+        self.process.read(|| self.world.lock().observe(self.kind, request)).await.map_err(unreachable)?
+    }
+
+    async fn apply(&self, request: &Request, _: &dyn Host) -> Result<Observation> {
+        let apply = || {
+            let mut world = self.world.lock();
+            world.unintended.extend((!self.is_intended(request)).then(|| name_of(&request.spec).to_owned()));
+            world.apply(self.kind, request)
+        };
+        self.process.write(apply).await.map_err(unreachable)?
+    }
+
+    async fn delete(&self, request: &Request, _: &dyn Host) -> Result<Deletion> {
+        self.process.write(|| self.world.lock().delete(request)).await.map_err(unreachable)?
+    }
+
+    async fn preview(&self, request: &Request, _: Option<&Value>, _: Depth, _: &dyn Host) -> Result<Vec<InnerChange>> {
+        let look = || self.world.lock().things.get(name_of(&request.spec)).is_some_and(|thing| wipes(thing, request));
+        let wipe = || InnerChange {
+            name: "its contents".into(),
+            action: Action::Replace,
+            before: Value::Null,
+            after: json!({}),
+            changed_secrets: Vec::new(),
+            destructive: true,
+        };
+        Ok(Vec::from_iter(self.process.read(look).await.map_err(unreachable)?.then(wipe)))
+    }
+
+    async fn uids(&self, request: &Request, _: &dyn Host) -> Result<Vec<String>> {
+        let look = || Ok(self.world.lock().own(request)?.iter().map(|thing| thing.uid.to_string()).collect());
+        self.process.read(look).await.map_err(unreachable)?
+    }
+}
+
+#[async_trait]
+impl SecretReader for Access {
+    async fn read(&self, _: Option<&str>, _: &str) -> Result<BTreeMap<String, String>> {
+        let read = || BTreeMap::from([("password".to_owned(), self.world.lock().password())]);
+        self.process.read(read).await.map_err(unreachable)
+    }
+}
