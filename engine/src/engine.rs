@@ -4,16 +4,16 @@ use std::{sync::Arc, time::Duration};
 
 use sutler_catalog::Catalog;
 use sutler_compositions::{host::SecretReader, kind::Kinds, provider::Provider};
-use tokio::sync::{broadcast, watch};
+use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
+use crate::claims::Claims;
 use crate::collector::Collector;
 use crate::operations::Operations;
 use crate::planner::Planner;
 use crate::previews::Previews;
 use crate::queries::Queries;
 use crate::reconciler::{Reconciler, Scheduler};
-use crate::records::Subject;
 use crate::repository::{Election, Repository, Storage};
 use crate::rollouts::Rollouts;
 use crate::support::{Clock, Random, Settings};
@@ -39,6 +39,7 @@ pub struct Engine {
     pub previews: Previews,
     pub rollouts: Rollouts,
     pub transfers: Transfers,
+    pub claims: Claims,
     planner: Arc<Planner>,
     leader: Arc<Leader>,
     _tasks: [AbortOnDropHandle<()>; 2],
@@ -82,7 +83,8 @@ impl Engine {
         tokio::join!(repository.instances.loaded(), repository.bindings.loaded());
         let _tasks = [follow, AbortOnDropHandle::new(tokio::spawn(leader.clone().run()))];
         let (queries, transfers) = (Queries::new(planner.clone()), Transfers::new(planner.clone()));
-        Arc::new(Self { operations, queries, previews, rollouts, transfers, planner, leader, _tasks })
+        let claims = Claims::new(repository, operations.clone(), queries.clone());
+        Arc::new(Self { operations, queries, previews, rollouts, transfers, claims, planner, leader, _tasks })
     }
 
     /// Starts no more passes, gives the running ones `grace` to end, and hands leadership on once
@@ -113,11 +115,6 @@ impl Engine {
 
     pub fn leadership(&self) -> &dyn Election {
         &*self.leader.election
-    }
-
-    /// Names each instance and binding whose record changes or goes. A receiver that lags must look at all again.
-    pub fn changes(&self) -> broadcast::Receiver<Subject> {
-        self.planner.repository.changes.subscribe()
     }
 
     /// Sets the gauges. Call it before each scrape.

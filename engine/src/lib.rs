@@ -2,6 +2,7 @@
 //! `scripts/parts.txt` allows: support, records, repository, planner, queries, operations and reconciler, the clients
 //! of operations, and engine, which puts them together.
 
+mod claims;
 mod collector;
 mod engine;
 mod operations;
@@ -15,6 +16,7 @@ mod rollouts;
 mod support;
 mod transfer;
 
+pub use claims::*;
 pub use engine::*;
 pub use operations::*;
 pub use planner::*;

@@ -7,9 +7,10 @@ use kube::{
 };
 use serde_json::{Value, json};
 use sutler_catalog::{Claim, Service, widen};
+use sutler_engine::ClaimKind;
 
 use super::{
-    Claims, Kind,
+    Cluster, crd_name,
     definition::{self, MARK, SCHEMA, VERSION},
     has_code,
 };
@@ -17,7 +18,7 @@ use super::{
 /// The namespace of the Sutler that last offered it, which goes on serving its claims when the Service is gone.
 const OFFERED_BY: &str = "sutler.dev/offered-by";
 
-impl Claims {
+impl Cluster {
     fn definitions(&self) -> Api<DynamicObject> {
         let kind = GroupVersionKind::gvk("apiextensions.k8s.io", "v1", "CustomResourceDefinition");
         Api::all_with(self.client.clone(), &ApiResource::from_gvk(&kind))
@@ -25,20 +26,20 @@ impl Claims {
 
     /// Succeeds if the kind can be served. Without the right to write definitions, it uses what is there.
     pub(super) async fn install(&self, service: &Service, claim: &Claim) -> Result<()> {
-        let (api, kind) = (self.definitions(), Kind::of(claim));
+        let (api, kind) = (self.definitions(), ClaimKind::of(claim));
         let mut wanted = definition::crd(service, claim);
         wanted["metadata"]["annotations"][OFFERED_BY] = self.namespace.as_str().into();
-        let written = match api.get_opt(&kind.definition()).await {
+        let written = match api.get_opt(&crd_name(&kind)).await {
             Ok(None) => api.create(&PostParams::default(), &serde_json::from_value(wanted)?).await,
             Ok(Some(live)) => match self.revised(&kind, &json!(live), wanted).await? {
-                Some(revised) => api.replace(&kind.definition(), &PostParams::default(), &revised).await,
+                Some(revised) => api.replace(&crd_name(&kind), &PostParams::default(), &revised).await,
                 None => return Ok(()),
             },
             Err(error) => Err(error),
         };
         match written {
             Err(error) if has_code(&error, 403) => {
-                let crd = kind.definition();
+                let crd = crd_name(&kind);
                 tracing::warn!(crd, "Sutler may not write this CRD; apply `sutler crds --catalog DIR` yourself");
                 Ok(())
             }
@@ -46,7 +47,7 @@ impl Claims {
         }
     }
 
-    async fn revised(&self, kind: &Kind, live: &Value, mut wanted: Value) -> Result<Option<DynamicObject>> {
+    async fn revised(&self, kind: &ClaimKind, live: &Value, mut wanted: Value) -> Result<Option<DynamicObject>> {
         ensure!(live["metadata"]["labels"][MARK] == "true", "someone else's CRD has this name; choose another group");
         ensure!(live["spec"]["names"]["kind"] == kind.kind, "its CRD has another kind; choose another plural too");
         let schema = wanted.pointer_mut(SCHEMA).context("a definition has a schema")?;
@@ -63,7 +64,7 @@ impl Claims {
     }
 
     /// The kinds that this Sutler has offered at any time.
-    pub(super) async fn installed(&self) -> Result<Vec<Kind>> {
+    pub(super) async fn installed(&self) -> Result<Vec<ClaimKind>> {
         let definitions = match self.definitions().list(&ListParams::default().labels(MARK)).await {
             Err(error) if has_code(&error, 403) => return Ok(Vec::new()),
             listed => listed?,
@@ -73,14 +74,13 @@ impl Claims {
             let is_ours = crd["metadata"]["annotations"][OFFERED_BY] == self.namespace
                 && text("/spec/versions/0/name")? == VERSION;
             let (group, kind, plural) = (text("/spec/group")?, text("/spec/names/kind")?, text("/spec/names/plural")?);
-            is_ours.then_some(Kind { group, kind, plural })
+            is_ours.then_some(ClaimKind { group, kind, plural })
         };
         Ok(definitions.items.iter().filter_map(|crd| kind(json!(crd))).collect())
     }
 
-    /// Removing a definition deletes all its claims, which none of their owners asked for.
-    pub(super) async fn is_being_uninstalled(&self, kind: &Kind) -> Result<bool> {
-        match self.definitions().get_metadata(&kind.definition()).await {
+    pub(super) async fn is_crd_terminating(&self, kind: &ClaimKind) -> kube::Result<bool> {
+        match self.definitions().get_metadata(&crd_name(kind)).await {
             Err(error) if has_code(&error, 403) => Ok(false),
             crd => Ok(crd?.metadata.deletion_timestamp.is_some()),
         }

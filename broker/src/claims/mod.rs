@@ -1,17 +1,14 @@
 //! Claims: namespaced custom resources that order an instance and get its credentials in a Secret.
 //!
-//! A pass reads its claim from the API server and its instance from the store, and translates one into the other.
-//! Watches only say when a pass is due.
+//! This is the Kubernetes side of them. The rules are the engine's.
 
-mod agenda;
-mod binding;
+mod api;
 pub mod definition;
 mod install;
-mod pass;
 mod secret;
 mod status;
 mod watch;
-mod wish;
+mod writer;
 
 use std::sync::Arc;
 
@@ -21,10 +18,7 @@ use kube::{
     Api, Client,
     api::{ApiResource, DynamicObject, GroupVersionKind},
 };
-use serde_json::{Value, json};
-use sutler_catalog::Claim;
-use sutler_compositions::digest;
-use sutler_engine::{CLAIM_PLATFORM, Caller, Claimant, Engine, InstanceRef, Role};
+use sutler_engine::{Cause, ClaimKind, Error, Salt};
 use tokio::sync::OnceCell;
 
 use crate::{app::App, wiring::Home};
@@ -45,103 +39,61 @@ pub struct Options {
 pub fn start(options: Options, home: &Home, app: &App) -> Result<()> {
     let Some(config) = home.config.clone().filter(|_| options.claims) else { return Ok(()) };
     let named: Vec<_> = options.claim_namespaces.iter().map(|it| it.trim()).filter(|it| !it.is_empty()).collect();
-    let claims = Arc::new(Claims {
-        engine: app.engine.clone(),
+    let engine = app.engine.clone();
+    let cluster = Arc::new(Cluster {
         client: Client::try_from(config)?,
         namespace: home.namespace.clone(),
         scopes: if named.is_empty() { vec![None] } else { named.iter().map(|it| Some((*it).to_owned())).collect() },
-        salt: app.store.derive_key("claims"),
-        cluster: OnceCell::new(),
+        salt: Salt(app.store.derive_key("claims")),
+        uid: OnceCell::new(),
     });
     tokio::spawn(app.draining.clone().run_until_cancelled_owned(async move {
-        let leadership = claims.engine.leadership();
+        let leadership = engine.leadership();
         loop {
             leadership.acquired().await;
             tokio::select! {
                 () = leadership.lost() => {}
-                () = watch::serve(&claims) => {}
+                () = watch::serve(&engine, &cluster) => {}
             }
         }
     }));
     Ok(())
 }
 
-struct Claims {
-    engine: Arc<Engine>,
+/// The cluster whose claims are served.
+struct Cluster {
     client: Client,
     /// Sutler's own.
     namespace: String,
     /// The namespaces that are served. `None` stands for all.
     scopes: Vec<Option<String>>,
-    salt: [u8; 32],
+    salt: Salt,
     /// The UID of `kube-system`.
-    cluster: OnceCell<String>,
+    uid: OnceCell<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Kind {
-    group: String,
-    kind: String,
-    plural: String,
-}
-
-/// A claim by its name, whether or not it exists.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Key {
-    kind: Kind,
-    namespace: String,
-    name: String,
-}
-
-impl Kind {
-    fn of(claim: &Claim) -> Self {
-        Self { group: claim.group.clone(), kind: claim.kind.clone(), plural: claim.plural.clone() }
-    }
-
-    fn definition(&self) -> String {
-        format!("{}.{}", self.plural, self.group)
-    }
-
-    fn resource(&self) -> ApiResource {
-        let kind = GroupVersionKind::gvk(&self.group, definition::VERSION, &self.kind);
-        ApiResource::from_gvk_with_plural(&kind, &self.plural)
-    }
-}
-
-impl Key {
-    fn of(claimant: &Claimant) -> Self {
-        let Claimant { group, kind, plural, namespace, name, .. } = claimant.clone();
-        Self { kind: Kind { group, kind, plural }, namespace, name }
-    }
-
-    fn caller(&self) -> Caller {
-        let name = format!("{} {}/{}", self.kind.kind, self.namespace, self.name);
-        Caller::new(name, Role::Platform(CLAIM_PLATFORM.into()))
-    }
-}
-
-impl Claims {
-    fn api(&self, kind: &Kind, namespace: Option<&str>) -> Api<DynamicObject> {
+impl Cluster {
+    fn api(&self, kind: &ClaimKind, namespace: Option<&str>) -> Api<DynamicObject> {
         match namespace {
-            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &kind.resource()),
-            None => Api::all_with(self.client.clone(), &kind.resource()),
+            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &api_resource(kind)),
+            None => Api::all_with(self.client.clone(), &api_resource(kind)),
         }
     }
-
-    fn serves(&self, namespace: &str) -> bool {
-        self.scopes.iter().any(|scope| scope.as_ref().is_none_or(|served| served == namespace))
-    }
-
-    /// Salted, so that it tells nothing of the secrets in the value.
-    fn fingerprint(&self, value: &Value) -> String {
-        digest::of_json(&json!([self.salt, value]))[..32].to_owned()
-    }
 }
 
-fn instance(id: &str) -> InstanceRef {
-    InstanceRef::new(CLAIM_PLATFORM, id)
+fn crd_name(kind: &ClaimKind) -> String {
+    format!("{}.{}", kind.plural, kind.group)
+}
+
+fn api_resource(kind: &ClaimKind) -> ApiResource {
+    let gvk = GroupVersionKind::gvk(&kind.group, definition::VERSION, &kind.kind);
+    ApiResource::from_gvk_with_plural(&gvk, &kind.plural)
 }
 
 fn has_code(error: &kube::Error, code: u16) -> bool {
     matches!(error, kube::Error::Api(status) if status.code == code)
+}
+
+fn engine_error(error: kube::Error) -> Error {
+    if has_code(&error, 409) { Error::VersionConflict(error.to_string()) } else { Error::Unavailable(Cause::of(error)) }
 }

@@ -14,7 +14,6 @@ use std::sync::Arc;
 pub use self::{
     adopt::{AdoptedBinding, Adoption, AdoptionPreview, AdoptionProgress},
     bind::BindRequest,
-    claim::ClaimedInstance,
     control::{Switch, Switched},
     create::CreateRequest,
     update::UpdateRequest,

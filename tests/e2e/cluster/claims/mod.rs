@@ -2,6 +2,7 @@
 
 mod changes;
 mod ownership;
+mod recovery;
 mod redis;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -22,7 +23,7 @@ fn catalog(group: &str, home: &str) -> String {
 }
 
 /// A broker with an API group of its own, and two tenants.
-struct Site {
+struct Fixture {
     broker: Broker,
     group: String,
     home: Namespace,
@@ -30,18 +31,20 @@ struct Site {
     client: kube::Client,
 }
 
-impl Site {
+impl Fixture {
     async fn start(store: Store) -> Self {
         let (group, home, other) =
             (format!("{}.test", random_name("g")), Namespace::new().await, Namespace::new().await);
         let broker = Broker::on(store).with_cluster().file("catalog.yaml", &catalog(&group, &home));
         let broker = broker.env("SUTLER_CLAIM_NAMESPACES", format!("{home},{other}")).start().await;
-        let site = Self { broker, group, home, other, client: cluster::client().await };
+        let fixture = Self { broker, group, home, other, client: cluster::client().await };
         for kind in ["Note", "Page"] {
-            eventually("the CRD is served", || async { site.api(&site.home, kind).list(&Default::default()).await })
-                .await;
+            eventually("the CRD is served", || async {
+                fixture.api(&fixture.home, kind).list(&Default::default()).await
+            })
+            .await;
         }
-        site
+        fixture
     }
 
     fn api(&self, namespace: &str, kind: &str) -> Api<DynamicObject> {
@@ -58,6 +61,10 @@ impl Site {
 
     async fn apply(&self, kind: &str, name: &str, spec: Value) {
         eventually("the claim is accepted", || self.try_apply(&self.home, kind, name, spec.clone())).await;
+    }
+
+    async fn merge(&self, kind: &str, name: &str, patch: Value) {
+        self.api(&self.home, kind).patch(name, &PatchParams::default(), &Patch::Merge(patch)).await.unwrap();
     }
 
     async fn delete(&self, kind: &str, name: &str) {
@@ -124,6 +131,11 @@ impl Site {
         let names = ["notes", "pages"].map(|plural| format!("{plural}.{}", self.group));
         kubectl(["delete", "crd", "--wait=false", "--ignore-not-found", &names[0], &names[1]]).await;
     }
+}
+
+fn secret(fixture: &Fixture, name: &str, value: &str) -> String {
+    let metadata = json!({"name": name, "namespace": fixture.home.name()});
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"value": value}}).to_string()
 }
 
 fn decoded(secret: &Value) -> Value {
