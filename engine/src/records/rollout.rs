@@ -103,6 +103,13 @@ impl RolloutState {
     }
 }
 
+impl Rollout {
+    /// It is running, or was cancelled and has updates that have not ended. Its counts may still change.
+    pub fn is_active(&self) -> bool {
+        self.state == RolloutState::Running || !self.moving.is_empty()
+    }
+}
+
 impl Run {
     pub fn end(&mut self, state: RolloutState, message: String, now: Timestamp) {
         let rollout = &mut self.rollout;
@@ -111,7 +118,7 @@ impl Run {
 
     /// The leader still has something to do for it.
     pub fn is_active(&self) -> bool {
-        self.rollout.state == RolloutState::Running || !self.rollout.moving.is_empty()
+        self.rollout.is_active()
     }
 }
 
