@@ -12,6 +12,7 @@ mod osb;
 mod portal;
 mod server;
 mod wiring;
+mod wording;
 
 use std::process::ExitCode;
 

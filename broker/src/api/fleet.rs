@@ -10,24 +10,27 @@ use sutler_engine::{
 use super::{
     Refusal,
     endpoint::{Accepted, Answer, Call, Json, Lines, Nothing},
-    wire::{ExportFile, ImportOrder, PreviewLine, PreviewOrder, RolloutQuery, RolloutStarted, Rotated, SwitchMany},
+    wire::{
+        CancelQuery, ExportFile, ImportOrder, PreviewLine, PreviewOrder, RolloutQuery, RolloutStarted, Rotated,
+        SwitchMany,
+    },
 };
 
 pub async fn switch_all(call: Call, _: Nothing, body: SwitchMany) -> Answer<Json<Switched>> {
-    Ok(Json(call.app.engine.operations.switch_all(&call.caller, &body.filter, body.action, &[]).await?))
+    Ok(Json(call.app.engine.operations.switch_all(&call.caller, &body.filter, body.action, &body.allow).await?))
 }
 
 pub async fn preview(call: Call, _: Nothing, body: PreviewOrder) -> Answer<Lines<PreviewLine>> {
     let PreviewOrder { source, service, to, live, quick } = body;
-    let survey = call.app.engine.previews.preview(&call.caller, PreviewRequest { source, service, to, live }).await?;
-    let first = survey.report();
-    let rest = Some(survey).filter(|_| first.unchecked > 0 && !quick);
+    let run = call.app.engine.previews.preview(&call.caller, PreviewRequest { source, service, to, live }).await?;
+    let first = run.report();
+    let rest = Some(run).filter(|_| first.unchecked > 0 && !quick);
     // It is driven by the connection, so it ends when the caller hangs up.
-    let refine = |survey: Option<PreviewRun>| async move {
-        let mut survey = survey?;
-        Some(match survey.refine().await {
-            Ok(0) => (PreviewLine::Preview(survey.report()), None),
-            Ok(left) => (PreviewLine::Unchecked(left), Some(survey)),
+    let refine = |run: Option<PreviewRun>| async move {
+        let mut run = run?;
+        Some(match run.refine().await {
+            Ok(0) => (PreviewLine::Preview(run.report()), None),
+            Ok(left) => (PreviewLine::Unchecked(left), Some(run)),
             Err(error) => (PreviewLine::Error(Refusal::from(error).problem), None),
         })
     };
@@ -43,8 +46,8 @@ pub async fn start_rollout(call: Call, _: Nothing, order: RolloutOrder) -> Answe
     Ok(Accepted(RolloutStarted { rollout }))
 }
 
-pub async fn cancel_rollout(call: Call, _: Nothing, _: Nothing) -> Answer<Json<Rollout>> {
-    Ok(Json(call.app.engine.rollouts.cancel(&call.caller, &call.segment("{service}")?, false).await?))
+pub async fn cancel_rollout(call: Call, query: CancelQuery, _: Nothing) -> Answer<Json<Rollout>> {
+    Ok(Json(call.app.engine.rollouts.cancel(&call.caller, &call.segment("{service}")?, query.abort).await?))
 }
 
 pub async fn revisions(call: Call, _: Nothing, _: Nothing) -> Answer<Json<Vec<RevisionView>>> {

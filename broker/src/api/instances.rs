@@ -6,15 +6,15 @@ use serde_json::json;
 use sutler_catalog::{Plan, Service};
 use sutler_engine::{
     BindRequest, BindingRef, BindingView, ChangePlan, CreateRequest, Credentials, Explanation, InstancePage,
-    InstanceRef, InstanceView, OperationState, Polled, Receipt, Removal, Subject, UpdateRequest,
+    InstanceRef, InstanceView, OperationState, Polled, Progress, Receipt, Removal, Subject, UpdateRequest,
 };
 
 use super::{
     Refusal,
     endpoint::{Accepted, Answer, Call, Json, Nothing},
     wire::{
-        DeleteQuery, InstanceUpdate, ListQuery, Locator, NewBinding, NewInstance, Offer, OfferedPlan, OperationStatus,
-        PollQuery, Started, SwitchOne,
+        AbortQuery, DeleteQuery, InstanceUpdate, ListQuery, Locator, NewBinding, NewInstance, Offer, OfferedPlan,
+        OperationStatus, PollQuery, SharedCredentials, Started, SwitchOne,
     },
 };
 
@@ -123,9 +123,22 @@ pub async fn delete(call: Call, query: DeleteQuery, _: Nothing) -> Answer<Accept
 }
 
 pub async fn switch(call: Call, at: Locator, body: SwitchOne) -> Answer<Json<InstanceView>> {
-    Ok(Json(
-        call.app.engine.operations.switch(&call.caller, &call.instance(&at.platform).await?, body.action, &[]).await?,
-    ))
+    let instance = call.instance(&at.platform).await?;
+    Ok(Json(call.app.engine.operations.switch(&call.caller, &instance, body.action, &body.allow).await?))
+}
+
+pub async fn abort(call: Call, query: AbortQuery, _: Nothing) -> Answer<Accepted<Started>> {
+    let instance = call.instance(&query.platform).await?;
+    started(call.app.engine.operations.abort(&call.caller, &instance, query.operation.as_deref()).await?)
+}
+
+pub async fn retry(call: Call, at: Locator, _: Nothing) -> Answer<Accepted<Started>> {
+    started(call.app.engine.operations.retry(&call.caller, &call.instance(&at.platform).await?).await?)
+}
+
+pub async fn shared_credentials(call: Call, at: Locator, _: Nothing) -> Answer<Json<SharedCredentials>> {
+    let keys = call.app.engine.queries.shared_credentials(&call.caller, &call.instance(&at.platform).await?).await?;
+    Ok(Json(SharedCredentials { keys }))
 }
 
 pub async fn bindings(call: Call, at: Locator, _: Nothing) -> Answer<Json<Vec<BindingView>>> {
@@ -166,11 +179,14 @@ async fn status(call: &Call, subject: Subject, query: &PollQuery) -> Answer<Json
         polled = call.app.wait(&receipt, Duration::from_secs(seconds).min(LONGEST_WAIT)).await;
     }
     Ok(Json(match polled {
-        Polled::Is(progress) => {
-            OperationStatus { state: progress.state, description: progress.description, refused: progress.refused }
+        Polled::Is(Progress { state, description, refused, usable, .. }) => {
+            OperationStatus { state, description, refused, usable }
         }
-        Polled::Gone => {
-            OperationStatus { state: OperationState::Succeeded, description: String::new(), refused: false }
-        }
+        Polled::Gone => OperationStatus {
+            state: OperationState::Succeeded,
+            description: String::new(),
+            refused: false,
+            usable: false,
+        },
     }))
 }

@@ -144,18 +144,41 @@ pub struct OperationStatus {
     pub description: String,
     /// It failed because a safeguard said no.
     pub refused: bool,
+    /// The instance or binding is ready for use. After a failed update: it was rolled back, or never changed.
+    #[serde(default)]
+    pub usable: bool,
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AbortQuery {
+    pub platform: Option<String>,
+    /// The token from `progress.operation`. With it, no later operation is aborted.
+    pub operation: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct SharedCredentials {
+    /// The keys that hold a secret which all bindings share, and no unbind revokes. `*` stands for computed keys.
+    pub keys: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SwitchOne {
     pub action: Switch,
+    /// For a repair: what it may remove or replace, or `credentials`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SwitchMany {
     pub action: Switch,
+    /// For a repair: what it may remove or replace, or `credentials`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow: Vec<String>,
     /// `{}` takes all.
     pub filter: InstanceFilter,
 }
@@ -188,6 +211,13 @@ pub enum PreviewLine {
 #[serde(deny_unknown_fields)]
 pub struct RolloutQuery {
     pub service: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct CancelQuery {
+    /// Also roll back the updates that have begun.
+    pub abort: bool,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

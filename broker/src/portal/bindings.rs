@@ -14,6 +14,7 @@ use super::{
     session::{Fields, Submitted, Visitor},
     words,
 };
+use crate::wording;
 
 type BindingPath = Path<(String, String, String)>;
 
@@ -42,6 +43,7 @@ struct BindForm<'a> {
     it: InstanceView,
     name: String,
     form: Form,
+    shared_secret: Option<String>,
 }
 
 impl<'a> BindForm<'a> {
@@ -52,7 +54,9 @@ impl<'a> BindForm<'a> {
             Some(name) => name,
             None => free_name("app", &engine.queries.bindings(caller, reference).await?),
         };
-        Ok(Self { visitor, it: engine.queries.instance(caller, reference).await?, name, form: Form::new(fields, None) })
+        let it = engine.queries.instance(caller, reference).await?;
+        let shared_secret = wording::shared_secret(&engine.queries.shared_credentials(caller, reference).await?);
+        Ok(Self { visitor, it, name, form: Form::new(fields, None), shared_secret })
     }
 
     fn show(&self) -> Answer {
@@ -93,6 +97,15 @@ struct Found<'a> {
     binding: BindingView,
     all: Vec<BindingView>,
     link: String,
+    /// The warning, if all bindings share a secret.
+    shared_secret: Option<String>,
+}
+
+impl Found<'_> {
+    /// What to call an unbind.
+    fn removal(&self) -> &'static str {
+        if self.shared_secret.is_some() { "Remove" } else { "Revoke" }
+    }
 }
 
 async fn find<'a>(visitor: &'a Visitor, reference: &BindingRef) -> Result<Found<'a>, Failure> {
@@ -101,7 +114,8 @@ async fn find<'a>(visitor: &'a Visitor, reference: &BindingRef) -> Result<Found<
     let binding = all.iter().find(|binding| binding.id == reference.id).cloned();
     let binding = binding.ok_or_else(|| Failure::not_found(format!("there is no binding '{}'", reference.id)))?;
     let it = engine.queries.instance(caller, &reference.instance).await?;
-    Ok(Found { visitor, it, binding, all, link: links::binding(reference) })
+    let shared_secret = wording::shared_secret(&engine.queries.shared_credentials(caller, &reference.instance).await?);
+    Ok(Found { visitor, it, binding, all, link: links::binding(reference), shared_secret })
 }
 
 #[derive(Template)]
@@ -161,7 +175,7 @@ struct Revocation<'a> {
 
 pub async fn ask_to_revoke(visitor: Visitor, path: BindingPath) -> Answer {
     let found = find(&visitor, &binding_of(path)).await?;
-    visitor.page(SECTION, &format!("Revoke {}", found.binding.id)).show(&Revocation { found })
+    visitor.page(SECTION, &format!("{} {}", found.removal(), found.binding.id)).show(&Revocation { found })
 }
 
 pub async fn revoke(path: BindingPath, Submitted(visitor, _): Submitted) -> Answer {

@@ -108,16 +108,24 @@ struct Rollouts<'a> {
     is_busy: bool,
 }
 
+impl Rollouts<'_> {
+    /// A cancellation names a service, and acts on its latest rollout.
+    fn is_latest(&self, rollout: &Rollout) -> bool {
+        self.rollouts.iter().all(|other| other.service != rollout.service || other.number <= rollout.number)
+    }
+}
+
 pub async fn rollouts(visitor: Visitor) -> Answer {
     let mut rollouts = visitor.app.engine.rollouts.list(&visitor.caller, None).await?;
-    rollouts.sort_by_key(|rollout| rollout.state != RolloutState::Running);
+    rollouts.sort_by_key(|rollout| !rollout.is_active());
     rollouts.truncate(PAGE);
-    let is_busy = rollouts.iter().any(|rollout| rollout.state == RolloutState::Running);
+    let is_busy = rollouts.iter().any(Rollout::is_active);
     visitor.page("Rollouts", "Rollouts").busy(is_busy).show(&Rollouts { visitor: &visitor, rollouts, is_busy })
 }
 
 pub async fn cancel_rollout(Submitted(visitor, answers): Submitted) -> Answer {
-    visitor.app.engine.rollouts.cancel(&visitor.caller, answers.text("service"), false).await?;
+    let abort = answers.given("abort").is_some();
+    visitor.app.engine.rollouts.cancel(&visitor.caller, answers.text("service"), abort).await?;
     Ok(redirect("/portal/rollouts"))
 }
 

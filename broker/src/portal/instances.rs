@@ -1,4 +1,4 @@
-//! The list of instances, the page of one, and deleting it.
+//! The list of instances, the page of one, and aborting, retrying, repairing and deleting it.
 
 use actix_web::{HttpRequest, http::StatusCode, web::Path};
 use askama::Template;
@@ -85,6 +85,13 @@ struct Details<'a> {
     is_busy: bool,
 }
 
+impl Details<'_> {
+    /// The instance, or one of its bindings.
+    fn has_any(&self, standing: Standing) -> bool {
+        self.it.standing == standing || self.about.bindings.iter().any(|it| it.binding.standing == standing)
+    }
+}
+
 pub async fn show(visitor: Visitor, reference: Path<InstanceRef>, request: HttpRequest) -> Answer {
     let (engine, caller) = (&visitor.app.engine, &visitor.caller);
     let (about, choices) = match tokio::try_join!(
@@ -113,8 +120,36 @@ pub async fn show(visitor: Visitor, reference: Path<InstanceRef>, request: HttpR
 pub async fn switch(reference: Path<InstanceRef>, Submitted(visitor, answers): Submitted) -> Answer {
     let switch: Switch = serde_json::from_value(Value::from(answers.text("switch")))
         .map_err(|_| Failure::new(StatusCode::BAD_REQUEST, "there is no such switch"))?;
-    visitor.app.engine.operations.switch(&visitor.caller, &reference, switch, &[]).await?;
+    let allow: Vec<_> = answers.text("allow").split_whitespace().map(str::to_owned).collect();
+    visitor.app.engine.operations.switch(&visitor.caller, &reference, switch, &allow).await?;
     Ok(redirect(&links::instance(&reference)))
+}
+
+/// The form names the operation that its page showed, so that a stale page aborts nothing newer.
+pub async fn abort(reference: Path<InstanceRef>, Submitted(visitor, answers): Submitted) -> Answer {
+    let operation = Some(answers.text("operation"));
+    let receipt = visitor.app.engine.operations.abort(&visitor.caller, &reference, operation).await?;
+    visitor.app.wait(&receipt, CLICK_WAIT).await;
+    Ok(redirect(&links::instance(&reference)))
+}
+
+pub async fn retry(reference: Path<InstanceRef>, Submitted(visitor, _): Submitted) -> Answer {
+    let receipt = visitor.app.engine.operations.retry(&visitor.caller, &reference).await?;
+    visitor.app.wait(&receipt, CLICK_WAIT).await;
+    Ok(redirect(&links::instance(&reference)))
+}
+
+#[derive(Template)]
+#[template(path = "repair.html")]
+struct Repair<'a> {
+    visitor: &'a Visitor,
+    about: &'a Explanation,
+}
+
+pub async fn ask_to_repair(visitor: Visitor, reference: Path<InstanceRef>) -> Answer {
+    let about = visitor.app.engine.queries.explain(&visitor.caller, &reference).await?;
+    visitor.caller.must_be_operator("repair an instance")?;
+    visitor.page(SECTION, &format!("Repair {}", about.instance.name)).show(&Repair { visitor: &visitor, about: &about })
 }
 
 #[derive(Template)]

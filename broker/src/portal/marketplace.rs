@@ -138,7 +138,7 @@ impl<'a> OrderForm<'a> {
     fn show(&self) -> Answer {
         self.slip
             .visitor
-            .page(SECTION, &format!("CreateRequest {}", self.slip.service.name))
+            .page(SECTION, &format!("Order {}", self.slip.service.name))
             .status(self.form.status)
             .show(self)
     }

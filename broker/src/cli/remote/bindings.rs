@@ -11,8 +11,9 @@ use super::{
     terminal::{remark, show, table, time},
 };
 use crate::{
-    api::wire::{NewBinding, Started},
+    api::wire::{NewBinding, SharedCredentials, Started},
     cli::output::{Output, yaml},
+    wording,
 };
 
 #[derive(clap::Args)]
@@ -23,7 +24,7 @@ pub struct Bind {
     binding: Option<String>,
     #[command(flatten)]
     parameters: GivenParameters,
-    /// Take over this binding's parameters. It stays valid until it is unbound
+    /// Take over this binding's parameters. It stays until it is unbound
     #[arg(long, value_name = "BINDING", conflicts_with = "parameters")]
     rotate: Option<String>,
     #[command(flatten)]
@@ -64,6 +65,9 @@ pub async fn bind(options: Bind) -> Result<()> {
     let order = NewBinding { id: binding, parameters: parameters.read()?, predecessor: rotate };
     let (instance, view) = client.find(&which).await?;
     let started: Started = client.json(client.about(Method::POST, &instance, &["bindings"]).json(&order)).await?;
+    if order.predecessor.is_some() {
+        warn_of_shared_secret(&client, &instance).await?;
+    }
     if waiting.no_wait {
         return show_accepted(common.output, &started);
     }
@@ -77,12 +81,21 @@ pub async fn unbind(Unbind { binding: options, waiting }: Unbind) -> Result<()> 
     let OneBinding { which, binding, common } = options;
     let client = common.connection.open()?;
     let (instance, view) = client.find(&which).await?;
+    warn_of_shared_secret(&client, &instance).await?;
     let started: Started = client.json(client.about(Method::DELETE, &instance, &["bindings", &binding])).await?;
     if waiting.no_wait {
         return show_accepted(common.output, &started);
     }
-    client.follow(&started, format!("Revoking {binding}")).await?;
-    show(common.output, &instance.binding(&binding), || format!("Revoked the binding {binding} of {}.", view.name))
+    client.follow(&started, format!("Removing {binding}")).await?;
+    show(common.output, &instance.binding(&binding), || format!("Removed the binding {binding} of {}.", view.name))
+}
+
+async fn warn_of_shared_secret(client: &Client, instance: &InstanceRef) -> Result<()> {
+    let shared: SharedCredentials = client.json(client.about(Method::GET, instance, &["shared-credentials"])).await?;
+    if let Some(warning) = wording::shared_secret(&shared.keys) {
+        remark(&warning);
+    }
+    Ok(())
 }
 
 pub async fn credentials(OneBinding { which, binding, common }: OneBinding) -> Result<()> {

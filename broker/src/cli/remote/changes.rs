@@ -59,6 +59,7 @@ pub fn plan(plan: &ChangePlan) -> String {
         let allow =
             if change.destructive { format!("  DESTRUCTIVE: needs --allow {}", change.address) } else { String::new() };
         lines.push(format!("{sign} {verb} {}{kind}{moved}{allow}", change.address));
+        lines.extend(change.harm.iter().map(|harm| format!("!     {harm}")));
         change.fields.iter().for_each(|it| field(it, "    ", &mut lines));
         for inner in &change.inside {
             let (sign, verb) = wording(inner.action);
@@ -229,7 +230,7 @@ mod tests {
             {"path": "/values/conf", "before": "a 1\nb 2\n", "after": "a 1\nb 3\n"},
         ]);
         let inside = json!([{"name": "StatefulSet/db", "action": "delete", "fields": [], "destructive": true}]);
-        let change = json!({"address": "server", "kind": "helm", "action": "update", "fields": fields, "inside": inside, "destructive": true});
+        let change = json!({"address": "server", "kind": "helm", "action": "update", "fields": fields, "inside": inside, "destructive": true, "harm": "server: StatefulSet/db would be deleted"});
         let group = json!({
             "plans": ["small"],
             "instances": [{"name": "x\n```\n# y", "platform": "p", "id": "1"}],
@@ -250,6 +251,7 @@ mod tests {
 ````diff
 1 instance on plan small: x ``` # y
 ~ update server (helm)  DESTRUCTIVE: needs --allow server
+!     server: StatefulSet/db would be deleted
 ~     /values/memory: "1Gi" -> "2Gi"
 ~     /values/conf:
 -         b 2

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use reqwest::{Certificate, Method, RequestBuilder, Response, StatusCode, redirect};
 use serde::{Serialize, de::DeserializeOwned};
-use sutler_engine::{InstanceRef, InstanceView, OperationState};
+use sutler_engine::{InstanceRef, InstanceView, OperationState, Progress};
 use url::Url;
 
 use super::terminal::Activity;
@@ -179,18 +179,25 @@ impl Client {
 
     /// Shows what the operation waits for until it ends, and fails if it does.
     pub async fn follow(&self, started: &Started, title: String) -> Result<()> {
-        let mut activity = Activity::new(title);
-        let query = PollQuery { platform: None, operation: Some(started.progress.operation.clone()), wait: Some(1) };
-        let path = started.binding.as_deref().map_or(vec!["operation"], |id| vec!["bindings", id, "operation"]);
-        let (mut state, mut description) = (started.progress.state, started.progress.description.clone());
-        while state == OperationState::InProgress {
-            activity.show(&description);
-            let poll = || self.about(Method::GET, &started.instance, &path).query(&query);
-            OperationStatus { state, description, .. } = self.patiently(&mut activity, poll).await?;
-        }
+        let OperationStatus { state, description, .. } = self.wait(started, title).await?;
         if state == OperationState::Failed {
             bail!("the {} failed: {}", started.progress.kind, super::terminal::printable(&description));
         }
         Ok(())
+    }
+
+    /// Shows what the operation waits for, and tells how it ended.
+    pub async fn wait(&self, started: &Started, title: String) -> Result<OperationStatus> {
+        let mut activity = Activity::new(title);
+        let Progress { operation, state, description, refused, usable, .. } = started.progress.clone();
+        let query = PollQuery { platform: None, operation: Some(operation), wait: Some(1) };
+        let path = started.binding.as_deref().map_or(vec!["operation"], |id| vec!["bindings", id, "operation"]);
+        let mut status = OperationStatus { state, description, refused, usable };
+        while status.state == OperationState::InProgress {
+            activity.show(&status.description);
+            let poll = || self.about(Method::GET, &started.instance, &path).query(&query);
+            status = self.patiently(&mut activity, poll).await?;
+        }
+        Ok(status)
     }
 }

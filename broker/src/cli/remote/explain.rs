@@ -7,7 +7,7 @@ use sutler_engine::{Explanation, InstanceView, ResourceView};
 use super::{
     Common,
     client::Which,
-    terminal::{columns, short, show, time},
+    terminal::{columns, short, show, state, time},
 };
 
 #[derive(clap::Args)]
@@ -48,7 +48,7 @@ fn text(explanation: &Explanation) -> String {
     let owner = &instance.owner;
     let facts = [
         ("Instance:", Some(format!("{} ({}, plan {})", instance.name, instance.service, instance.plan))),
-        ("State:", Some(instance.standing.name().to_owned())),
+        ("State:", Some(state(instance))),
         ("Cause:", Some(root_cause.clone()).filter(|cause| !cause.is_empty())),
         ("Id:", Some(instance.id.clone())),
         ("Slug:", Some(instance.slug.clone())),
@@ -58,10 +58,7 @@ fn text(explanation: &Explanation) -> String {
         ),
         ("Revision:", Some(format!("{} ({currency})", short(&instance.revision)))),
         ("Cluster:", instance.cluster.clone()),
-        (
-            "Parent:",
-            parent.as_ref().map(|it| format!("{} ({})", it.name, it.standing.name())).or(instance.parent.clone()),
-        ),
+        ("Parent:", parent.as_ref().map(|it| format!("{} ({})", it.name, state(it))).or(instance.parent.clone())),
         ("Parameters:", (!parameters.is_empty()).then(|| serde_json::Value::from(parameters.clone()).to_string())),
         ("Dashboard:", instance.dashboard_url.clone()),
     ];
@@ -90,10 +87,7 @@ fn resource(resource: &ResourceView) -> Node {
 }
 
 fn child(child: &InstanceView) -> Node {
-    Node(
-        [child.name.clone(), format!("child ({})", child.service), child.standing.name().into(), child.message.clone()],
-        Vec::new(),
-    )
+    Node([child.name.clone(), format!("child ({})", child.service), state(child), child.message.clone()], Vec::new())
 }
 
 fn draw(nodes: Vec<Node>, indent: &str, rows: &mut Vec<[String; 4]>) {

@@ -1,10 +1,10 @@
-//! `sutler create`, `update` and `delete`
+//! `sutler create`, `update`, `abort`, `retry` and `delete`
 
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use reqwest::Method;
-use sutler_engine::{ChangePlan, InstanceView};
+use sutler_engine::{ChangePlan, InstanceView, OperationState};
 
 use super::{
     Common, GivenParameters, changes,
@@ -12,7 +12,7 @@ use super::{
     terminal::{confirm, one_line, show},
 };
 use crate::{
-    api::wire::{DeleteQuery, InstanceUpdate, NewInstance, Started},
+    api::wire::{AbortQuery, DeleteQuery, InstanceUpdate, NewInstance, Started},
     cli::output::{Output, count},
 };
 
@@ -86,6 +86,16 @@ pub struct Delete {
     common: Common,
 }
 
+#[derive(clap::Args)]
+pub struct OneInstance {
+    #[command(flatten)]
+    which: Which,
+    #[command(flatten)]
+    waiting: Waiting,
+    #[command(flatten)]
+    common: Common,
+}
+
 pub fn show_accepted(output: Output, started: &Started) -> Result<()> {
     let subject = started.binding.as_ref().map_or("instance".to_owned(), |id| format!("binding {id} of instance"));
     let (verb, id) = (started.progress.kind, &started.instance.id);
@@ -100,12 +110,44 @@ pub async fn create(options: Create) -> Result<()> {
     if waiting.no_wait {
         return show_accepted(common.output, &started);
     }
+    follow_order(&client, common.output, &started, order.name.as_ref().unwrap_or(&started.instance.id)).await
+}
+
+async fn follow_order(client: &Client, output: Output, started: &Started, name: &str) -> Result<()> {
     let id = one_line(&started.instance.id);
-    let followed = client.follow(&started, format!("Creating {}", order.name.as_ref().unwrap_or(&id))).await;
-    followed.map_err(|error| {
-        anyhow::anyhow!("{error:#}\n`sutler explain {id}` tells more, and `sutler delete {id}` removes it")
+    client.follow(started, format!("Creating {name}")).await.map_err(|error| {
+        anyhow::anyhow!(
+            "{error:#}\n`sutler explain {id}` tells more, `sutler retry {id}` tries again, and `sutler delete {id}` \
+             removes it"
+        )
     })?;
-    show_result(&client, common.output, &started, "Created").await
+    show_result(client, output, started, "Created").await
+}
+
+pub async fn retry(OneInstance { which, waiting, common }: OneInstance) -> Result<()> {
+    let client = common.connection.open()?;
+    let (instance, view) = client.find(&which).await?;
+    let started: Started = client.json(client.about(Method::POST, &instance, &["retry"])).await?;
+    if waiting.no_wait {
+        return show_accepted(common.output, &started);
+    }
+    follow_order(&client, common.output, &started, &view.name).await
+}
+
+pub async fn abort(OneInstance { which, waiting, common }: OneInstance) -> Result<()> {
+    let client = common.connection.open()?;
+    let (instance, InstanceView { name, id, last_operation, .. }) = client.find(&which).await?;
+    let query = AbortQuery { platform: None, operation: Some(last_operation.operation) };
+    let started: Started = client.json(client.about(Method::POST, &instance, &["abort"]).query(&query)).await?;
+    let (kind, rolls_back) = (started.progress.kind, started.progress.state == OperationState::InProgress);
+    if waiting.no_wait && rolls_back {
+        let text = || format!("The {kind} of {name} is being rolled back. `sutler explain {id}` tells how it stands.");
+        return show(common.output, &started, text);
+    }
+    let status = client.wait(&started, format!("Aborting the {kind} of {name}")).await?;
+    let ending = one_line(&format!("the {kind} of {name}: {}", status.description));
+    ensure!(status.usable || !rolls_back, "the instance is not ready after stopping {ending}");
+    show(common.output, &status, || format!("Stopped {ending}."))
 }
 
 async fn show_result(client: &Client, output: Output, started: &Started, done: &str) -> Result<()> {

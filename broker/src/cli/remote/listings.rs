@@ -8,8 +8,8 @@ use sutler_engine::{
 };
 
 use super::{
-    Common,
-    terminal::{short, show, table, time},
+    Common, rollout,
+    terminal::{short, show, state, table, time},
 };
 use crate::api::wire::{ListQuery, Offer, OfferedPlan, RolloutQuery};
 
@@ -142,15 +142,7 @@ pub async fn list(List { filter, common }: List) -> Result<()> {
     let row = |it: &InstanceView| {
         let [name, service, plan, id, message] =
             [&it.name, &it.service, &it.plan, &it.id, &it.message].map(String::clone);
-        [
-            name,
-            service,
-            plan,
-            it.standing.name().into(),
-            format!("{}/{}", it.owner.platform, it.owner.organization),
-            id,
-            message,
-        ]
+        [name, service, plan, state(it), format!("{}/{}", it.owner.platform, it.owner.organization), id, message]
     };
     let heads = ["NAME", "SERVICE", "PLAN", "STATE", "OWNER", "ID", "MESSAGE"];
     show(common.output, &instances, || table(heads, instances.iter().map(row), "No instances."))
@@ -172,13 +164,20 @@ pub async fn rollouts(Rollouts { service, common }: Rollouts) -> Result<()> {
             it.number.to_string(),
             it.state.name().into(),
             format!("{}/{}", it.moved, it.total),
+            it.moving.len().to_string(),
+            it.failed.len().to_string(),
             time(it.started_at),
             by,
             message,
         ]
     };
-    let heads = ["SERVICE", "NUMBER", "STATE", "MOVED", "STARTED", "BY", "MESSAGE"];
-    show(common.output, &rollouts, || table(heads, rollouts.iter().map(row), "No rollouts."))
+    let heads = ["SERVICE", "NUMBER", "STATE", "MOVED", "MOVING", "FAILED", "STARTED", "BY", "MESSAGE"];
+    let failures = rollouts.iter().filter(|it| !it.failed.is_empty());
+    let failures = failures
+        .map(|it| format!("\nRollout {} of {}:\n{}", it.number, it.service, rollout::failures(it).collect::<String>()));
+    show(common.output, &rollouts, || {
+        table(heads, rollouts.iter().map(row), "No rollouts.") + &failures.collect::<String>()
+    })
 }
 
 #[derive(clap::Args)]

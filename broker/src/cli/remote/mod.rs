@@ -9,6 +9,7 @@ mod instances;
 mod listings;
 mod login;
 mod preview;
+mod repair;
 mod rollout;
 mod switch;
 mod terminal;
@@ -17,7 +18,6 @@ mod transfer;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use sutler_engine::Switch;
 
 use super::parameters::GivenParameters;
 
@@ -35,9 +35,13 @@ pub enum Command {
     Update(instances::Update),
     /// Delete an instance, with its data and its bindings
     Delete(instances::Delete),
+    /// Stop an order, or roll back an update, that is under way
+    Abort(instances::OneInstance),
+    /// Try a failed order again, under the catalog as it is now
+    Retry(instances::OneInstance),
     /// Make a binding, and print its credentials
     Bind(bindings::Bind),
-    /// Revoke a binding
+    /// Remove a binding, and what was made for it
     Unbind(bindings::Unbind),
     /// List an instance's bindings
     Bindings(bindings::Bindings),
@@ -59,8 +63,8 @@ pub enum Command {
     Pause(switch::Options),
     /// Manage paused instances again
     Resume(switch::Options),
-    /// Make anew, empty, what instances have lost
-    Repair(switch::Options),
+    /// Make anew, empty, what instances have lost, or allow a change that is held back
+    Repair(repair::Options),
     /// Take over existing releases, objects or databases as instances
     Adopt(adopt::Options),
     /// Read the audit trail
@@ -86,6 +90,8 @@ impl Command {
             Self::Marketplace(options) => listings::marketplace(options).await,
             Self::Create(options) => instances::create(options).await,
             Self::Delete(options) => instances::delete(options).await,
+            Self::Abort(options) => instances::abort(options).await,
+            Self::Retry(options) => instances::retry(options).await,
             Self::Bind(options) => bindings::bind(options).await,
             Self::Unbind(options) => bindings::unbind(options).await,
             Self::Bindings(options) => bindings::list(options).await,
@@ -95,9 +101,9 @@ impl Command {
             Self::Rollout(options) => rollout::run(options).await,
             Self::Rollouts(options) => listings::rollouts(options).await,
             Self::Revisions(options) => listings::revisions(options).await,
-            Self::Pause(options) => switch::run(options, Switch::Pause).await,
-            Self::Resume(options) => switch::run(options, Switch::Resume).await,
-            Self::Repair(options) => switch::run(options, Switch::Repair).await,
+            Self::Pause(options) => switch::pause(options).await,
+            Self::Resume(options) => switch::resume(options).await,
+            Self::Repair(options) => repair::run(options).await,
             Self::Audit(options) => listings::audit(options).await,
             Self::Quotas(options) => listings::quotas(options).await,
             Self::Export(options) => transfer::export(options).await,

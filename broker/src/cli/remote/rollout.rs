@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use reqwest::Method;
 use sutler_engine::{Rollout, RolloutOrder, RolloutState};
 
@@ -14,8 +14,8 @@ use super::{
     terminal::{Activity, confirm, one_line, remark, short, show},
 };
 use crate::{
-    api::wire::{PreviewOrder, RolloutQuery, RolloutStarted},
-    cli::output::{Output, count},
+    api::wire::{CancelQuery, PreviewOrder, RolloutQuery, RolloutStarted},
+    cli::output::count,
 };
 
 const POLL: Duration = Duration::from_millis(250);
@@ -41,6 +41,9 @@ pub struct Options {
     /// Stop the rollout that is under way. Updates that have begun go on
     #[arg(long, conflicts_with_all = ["fingerprint", "to", "allow", "batch"])]
     cancel: bool,
+    /// With --cancel: roll back the updates that have begun, and wait for that
+    #[arg(long, requires = "cancel")]
+    abort: bool,
     /// Do not ask
     #[arg(short, long)]
     yes: bool,
@@ -53,11 +56,15 @@ pub struct Options {
 pub async fn run(options: Options) -> Result<()> {
     let (client, output) = (options.common.connection.open()?, options.common.output);
     let (service, path) = (&options.service, ["services", &options.service, "rollout"]);
-    if options.cancel {
-        let rollout: Rollout = client.json(client.request(Method::DELETE, &path)).await?;
-        return show(output, &rollout, || outcome(&rollout));
-    }
     let query = RolloutQuery { service: Some(service.clone()) };
+    if options.cancel {
+        let cancel = client.request(Method::DELETE, &path).query(&CancelQuery { abort: options.abort });
+        let mut rollout: Rollout = client.json(cancel).await?;
+        if options.abort && !options.waiting.no_wait {
+            rollout = follow(&client, &query, rollout).await?;
+        }
+        return show(output, &rollout, || outcome(&rollout, options.abort));
+    }
     let rollout = if options.watch {
         let all: Vec<Rollout> = client.get(&["rollouts"], &query).await?;
         Some(all.into_iter().next().with_context(|| format!("{service} has had no rollout"))?)
@@ -66,8 +73,13 @@ pub async fn run(options: Options) -> Result<()> {
     };
     match rollout {
         None => show(output, &rollout, || format!("Every instance of {service} is there already.")),
-        Some(rollout) if options.waiting.no_wait => show(output, &rollout, || outcome(&rollout)),
-        Some(rollout) => follow(&client, output, &query, rollout).await,
+        Some(rollout) if options.waiting.no_wait => show(output, &rollout, || outcome(&rollout, false)),
+        Some(rollout) => {
+            let rollout = follow(&client, &query, rollout).await?;
+            let shown = show(output, &rollout, || outcome(&rollout, false));
+            ensure!(rollout.state == RolloutState::Succeeded, one_line(&rollout.message));
+            shown
+        }
     }
 }
 
@@ -95,9 +107,10 @@ async fn start(client: &Client, options: &Options, path: &[&str]) -> Result<Opti
     Ok(client.post::<RolloutStarted>(path, &order).await?.rollout)
 }
 
-async fn follow(client: &Client, output: Output, query: &RolloutQuery, mut rollout: Rollout) -> Result<()> {
+/// Until its last update has ended, also after a cancellation.
+async fn follow(client: &Client, query: &RolloutQuery, mut rollout: Rollout) -> Result<Rollout> {
     let mut activity = Activity::new(format!("Rollout {} of {}", rollout.number, rollout.service));
-    while rollout.state == RolloutState::Running {
+    while rollout.is_active() {
         let now = match rollout.moving.as_slice() {
             [] => rollout.message.clone(),
             moving => format!("updating {}", changes::some_of(moving.iter().map(|instance| &instance.name))),
@@ -109,15 +122,15 @@ async fn follow(client: &Client, output: Output, query: &RolloutQuery, mut rollo
         rollout =
             all.into_iter().find(|it| it.number == rollout.number).context("the rollout is no longer on record")?;
     }
-    drop(activity);
-    let shown = show(output, &rollout, || outcome(&rollout));
-    if rollout.state != RolloutState::Succeeded {
-        bail!(one_line(&rollout.message));
-    }
-    shown
+    Ok(rollout)
 }
 
-fn outcome(rollout: &Rollout) -> String {
+/// One line for each.
+pub fn failures(rollout: &Rollout) -> impl Iterator<Item = String> {
+    rollout.failed.iter().map(|it| one_line(&format!("Failed for {}: {}", it.instance.name, it.reason)) + "\n")
+}
+
+fn outcome(rollout: &Rollout, is_aborted: bool) -> String {
     let Rollout { service, number, state, moved, total, .. } = rollout;
     let mut text =
         format!("Rollout {number} of {service}: {}. {moved} of {} moved.\n", state.name(), count(*total, "instance"));
@@ -125,11 +138,15 @@ fn outcome(rollout: &Rollout) -> String {
     if rollout.skipped_count > rollout.skipped.len() {
         text += &format!("In all, {} were skipped.\n", rollout.skipped_count);
     }
-    for failure in rollout.failed.iter().skip(1) {
-        text += &format!("{}\n", one_line(&format!("Also failed: {}: {}", failure.instance.name, failure.reason)));
+    text.extend(failures(rollout));
+    if *state == RolloutState::Cancelled && rollout.is_active() {
+        text += &format!("Still moving: {}\n", changes::some_of(rollout.moving.iter().map(|it| &it.name)));
+        if !is_aborted {
+            text += &format!("To roll those updates back: sutler rollout {service} --cancel --abort\n");
+        }
     }
     let plans: BTreeSet<_> = rollout.routes.iter().map(|route| &route.plan).collect();
-    if *state == RolloutState::Running {
+    if rollout.is_active() {
         text += &format!("To follow it: sutler rollout {service} --watch");
     } else if *moved > 0 && plans.len() == rollout.routes.len() {
         let to: String = rollout.routes.iter().map(|route| format!(" --to {}", short(&route.from))).collect();

@@ -1,18 +1,18 @@
-//! `sutler pause`, `resume` and `repair`
+//! `sutler pause` and `resume`, and the choice of instances that they share with `repair`.
 
 use anyhow::{Result, ensure};
 use reqwest::Method;
-use sutler_engine::{InstanceFilter, Switch, Switched};
+use sutler_engine::{InstanceFilter, InstanceRef, InstanceView, Named, Remark, Switch, Switched};
 
 use super::{
     Common, changes,
-    client::Which,
+    client::{Client, Which},
     listings::Filter,
-    terminal::{confirm, one_line, show},
+    terminal::{one_line, show},
 };
 use crate::{
     api::wire::{SwitchMany, SwitchOne},
-    cli::output::count,
+    cli::output::{Output, count},
 };
 
 #[derive(clap::Args)]
@@ -31,36 +31,68 @@ pub struct Options {
     filter: Filter,
     /// Do not ask before a repair
     #[arg(short, long)]
-    yes: bool,
+    pub yes: bool,
     #[command(flatten)]
     common: Common,
 }
 
-pub async fn run(Options { instances, all, filter, yes, common }: Options, action: Switch) -> Result<()> {
-    let client = common.connection.open()?;
-    let filter = InstanceFilter::from(filter);
-    // Every name is looked up before any instance is touched.
-    let mut found = Vec::new();
-    for name in instances {
-        found.push(client.find(&Which::new(name, filter.platform.clone())).await?);
+/// Every name is looked up before any instance is touched.
+pub struct Selection {
+    pub client: Client,
+    pub output: Output,
+    named: Vec<(InstanceRef, InstanceView)>,
+    /// Present with `--all`.
+    filter: Option<InstanceFilter>,
+}
+
+impl Selection {
+    pub async fn find(Options { instances, all, filter, common, .. }: Options) -> Result<Self> {
+        let (client, filter) = (common.connection.open()?, InstanceFilter::from(filter));
+        let mut named = Vec::new();
+        for name in instances {
+            named.push(client.find(&Which::new(name, filter.platform.clone())).await?);
+        }
+        Ok(Self { client, output: common.output, named, filter: all.then_some(filter) })
     }
-    confirm("What was lost will be made anew, empty. Go on?", yes || action != Switch::Repair)?;
-    let mut switched =
-        if all { client.post(&["switch"], &SwitchMany { action, filter }).await? } else { Switched::default() };
-    for (instance, view) in found {
-        match client.json(client.about(Method::POST, &instance, &["switch"]).json(&SwitchOne { action })).await {
-            Ok(view) => switched.done.push(view),
-            Err(error) => {
-                let instance = sutler_engine::Named { name: view.name, platform: instance.platform, id: instance.id };
-                switched.failed.push(sutler_engine::Remark { instance, reason: error.to_string() });
+
+    pub async fn switch(&self, action: Switch, allow: &[String]) -> Result<Switched> {
+        let client = &self.client;
+        if let Some(filter) = self.filter.clone() {
+            return client.post(&["switch"], &SwitchMany { action, allow: allow.into(), filter }).await;
+        }
+        let (body, mut switched) = (SwitchOne { action, allow: allow.into() }, Switched::default());
+        for (instance, view) in &self.named {
+            match client.json(client.about(Method::POST, instance, &["switch"]).json(&body)).await {
+                Ok(view) => switched.done.push(view),
+                Err(error) => switched.failed.push(failure(view, &error)),
             }
         }
+        Ok(switched)
     }
-    let (done, none) = match action {
-        Switch::Pause => ("Paused", "There is no instance to pause."),
-        Switch::Resume => ("Resumed", "There is no instance to resume."),
-        Switch::Repair => ("Repairing", "No instance has lost anything."),
-    };
+}
+
+pub fn failure(view: &InstanceView, error: &anyhow::Error) -> Remark {
+    let instance = Named { name: view.name.clone(), platform: view.owner.platform.clone(), id: view.id.clone() };
+    Remark { instance, reason: error.to_string() }
+}
+
+pub async fn pause(options: Options) -> Result<()> {
+    let selection = Selection::find(options).await?;
+    report(selection.output, &selection.switch(Switch::Pause, &[]).await?, "Paused", "There is no instance to pause.")
+}
+
+pub async fn resume(options: Options) -> Result<()> {
+    let selection = Selection::find(options).await?;
+    report(
+        selection.output,
+        &selection.switch(Switch::Resume, &[]).await?,
+        "Resumed",
+        "There is no instance to resume.",
+    )
+}
+
+/// Fails if any instance did.
+pub fn report(output: Output, switched: &Switched, done: &str, none: &str) -> Result<()> {
     let text = || match switched.done.as_slice() {
         [] => none.to_owned(),
         [one] => format!("{done} {}.", one.name),
@@ -69,7 +101,7 @@ pub async fn run(Options { instances, all, filter, yes, common }: Options, actio
         }
     };
     if !switched.done.is_empty() || switched.failed.is_empty() {
-        show(common.output, &switched, text)?;
+        show(output, switched, text)?;
     }
     let causes: Vec<_> =
         switched.failed.iter().map(|it| one_line(&format!("{}: {}", it.instance.name, it.reason))).collect();

@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
 use jiff::Timestamp;
 use serde::Serialize;
+use sutler_engine::InstanceView;
 
 use crate::cli::output::Output;
 
@@ -49,6 +50,12 @@ pub fn table<const N: usize>(heads: [&str; N], rows: impl IntoIterator<Item = [S
 
 pub fn time(time: Timestamp) -> String {
     time.strftime("%Y-%m-%d %H:%M:%SZ").to_string()
+}
+
+/// Such as `ready`, or `paused (lost)`.
+pub fn state(instance: &InstanceView) -> String {
+    let standing = instance.standing;
+    instance.trouble.map_or_else(|| standing.to_string(), |trouble| format!("{standing} ({trouble})"))
 }
 
 pub fn short(digest: &str) -> String {
