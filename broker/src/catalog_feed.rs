@@ -120,13 +120,13 @@ impl CatalogFeed {
                 }
             }
             seen = found;
-            if let Err(error) = self.take_in(read, &engine).await {
+            if let Err(error) = self.reload(read, &engine).await {
                 self.report(&error);
             }
         }
     }
 
-    async fn take_in(&self, read: Result<Source>, engine: &Engine) -> Result<()> {
+    async fn reload(&self, read: Result<Source>, engine: &Engine) -> Result<()> {
         let source = read?;
         if source.digest() != self.status().digest {
             engine.set_catalog(self.load(source).await?);

@@ -163,8 +163,8 @@ impl EngineOptions {
             .with_context(|| format!("the cache folder {} cannot be used (see --cache-dir)", dir.display()))
     }
 
-    pub async fn start(&self, state: &StateOptions, foundation: Foundation<'_>, catalog: Catalog) -> Result<Running> {
-        let Foundation { home, store, cache_dir, registry } = foundation;
+    pub async fn start(&self, state: &StateOptions, foundation: Dependencies<'_>, catalog: Catalog) -> Result<Running> {
+        let Dependencies { home, store, cache_dir, registry } = foundation;
         let leadership = store.leadership();
         let seat = leadership.clone();
         let supervisor = Arc::new(Supervisor::new(supervise_command()?, Arc::new(move || seat.is_held())));
@@ -200,7 +200,7 @@ impl EngineOptions {
 }
 
 /// What an engine is started on.
-pub struct Foundation<'a> {
+pub struct Dependencies<'a> {
     pub home: &'a Home,
     pub store: &'a Store,
     pub cache_dir: &'a Path,

@@ -41,7 +41,7 @@ impl Bucket {
 
 /// Failed logins, by address.
 #[derive(Default)]
-pub struct Guesses(Mutex<HashMap<IpAddr, Address>>);
+pub struct LoginLimiter(Mutex<HashMap<IpAddr, Address>>);
 
 struct Address {
     failures: Bucket,
@@ -49,7 +49,7 @@ struct Address {
     regulars: HashSet<String>,
 }
 
-impl Guesses {
+impl LoginLimiter {
     /// Whether the outcome of a login may be told. `name` is absent if it failed. An address that has used up its
     /// guesses is not told of a right one either.
     pub fn admits(&self, address: IpAddr, name: Option<&str>) -> bool {
@@ -90,7 +90,7 @@ mod tests {
 
     #[test]
     fn a_guessing_address_learns_nothing_and_locks_out_neither_regulars_nor_others() {
-        let guesses = Guesses::default();
+        let guesses = LoginLimiter::default();
         let [here, neighbour, there] = ["2001:db8::1", "2001:db8::2", "192.0.2.1"].map(|it| it.parse().unwrap());
         assert!(guesses.admits(here, Some("regular")));
         assert!((0..1000).take_while(|_| guesses.admits(here, None)).count() < 110);

@@ -25,7 +25,7 @@ pub use self::{
     jwt::{is_loopback, provider_client, trusted_url},
     oidc::{Attempt, DeviceLogin, Person, refusal},
 };
-use self::{limit::Guesses, oidc::Oidc, platforms::Platform};
+use self::{limit::LoginLimiter, oidc::Oidc, platforms::Platform};
 use crate::{app::register, environment::secret};
 
 #[derive(clap::Args)]
@@ -98,7 +98,7 @@ pub struct Auth {
     platforms: Vec<Platform>,
     /// Bearer tokens that are compared as they are.
     tokens: Vec<(Fingerprint, Caller)>,
-    guesses: Guesses,
+    limiter: LoginLimiter,
     failures: IntCounter,
 }
 
@@ -117,7 +117,7 @@ impl Auth {
             "no login is set: set OSB_USERNAME and OSB_PASSWORD, or SUTLER_ADMIN_TOKEN, or give --platforms"
         );
         let failures = IntCounter::new("sutler_failed_logins_total", "Logins that were not valid")?;
-        Ok(Self { oidc, platforms, tokens, guesses: Guesses::default(), failures: register(registry, failures)? })
+        Ok(Self { oidc, platforms, tokens, limiter: LoginLimiter::default(), failures: register(registry, failures)? })
     }
 
     /// Who the `Authorization` header says is asking. Each way in decides which roles it serves.
@@ -128,16 +128,16 @@ impl Auth {
             Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => self.by_token(token.trim()).await?,
             _ => None,
         };
-        self.verdict(request, found)
+        self.conclude_login(request, found)
     }
 
     /// Ends an attempt to log in, however it was made. `found` is absent if the login was wrong.
-    pub fn verdict(&self, request: &HttpRequest, found: Option<Caller>) -> Result<Caller, Denied> {
+    pub fn conclude_login(&self, request: &HttpRequest, found: Option<Caller>) -> Result<Caller, Denied> {
         if found.is_none() {
             self.failures.inc();
         }
         let name = found.as_ref().map(|caller| caller.name.as_str());
-        if request.peer_addr().is_some_and(|peer| !self.guesses.admits(peer.ip(), name)) {
+        if request.peer_addr().is_some_and(|peer| !self.limiter.admits(peer.ip(), name)) {
             return Err(Denied::TooManyGuesses);
         }
         found.ok_or(Denied::WrongLogin)

@@ -94,7 +94,7 @@ pub struct Oidc {
     issuer: String,
     client_id: String,
     http: reqwest::Client,
-    /// Asked for at first use, so that the broker starts while the provider is away.
+    /// Asked for at first use, so that the broker starts while the provider is unavailable.
     provider: OnceCell<(Metadata, Verifier)>,
 }
 

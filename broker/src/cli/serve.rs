@@ -12,7 +12,7 @@ use crate::{
     auth::{self, Auth},
     catalog_feed::{self, CatalogFeed},
     claims, environment, logging, osb, server,
-    wiring::{EngineOptions, Foundation, StateOptions},
+    wiring::{Dependencies, EngineOptions, StateOptions},
 };
 
 const SECRETS: &str = "Secrets are given as variables only:
@@ -55,7 +55,7 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     let (catalog_feed, catalog) = CatalogFeed::start(options.catalog, &cache_dir, &registry).await?;
     auth.warn_of_unknown_services(&catalog);
     let store = options.state.open(&home).await?;
-    let foundation = Foundation { home: &home, store: &store, cache_dir: &cache_dir, registry: &registry };
+    let foundation = Dependencies { home: &home, store: &store, cache_dir: &cache_dir, registry: &registry };
     let running = options.engine.start(&options.state, foundation, catalog).await?;
     tokio::spawn(catalog_feed.clone().follow(running.engine.clone()));
 

@@ -63,7 +63,7 @@ pub async fn bind(app: Data<App>, request: HttpRequest, payload: Payload) -> Ans
     }
     let status = if receipt.repeat { StatusCode::OK } else { StatusCode::CREATED };
     match app.engine.queries.credentials(&call.caller, &reference).await {
-        Ok(credentials) => Ok(hand_out(status, credentials, false)),
+        Ok(credentials) => Ok(credentials_response(status, credentials, false)),
         Err(sutler_engine::Error::NotFound(_)) => {
             Err(sutler_engine::Error::Busy(format!("binding '{}' was deleted meanwhile", reference.id)).into())
         }
@@ -80,11 +80,15 @@ pub async fn unbind(app: Data<App>, request: HttpRequest) -> Answer {
 
 pub async fn fetch(app: Data<App>, request: HttpRequest) -> Answer {
     let call = Call::new(&app, &request).await?;
-    Ok(hand_out(StatusCode::OK, app.engine.queries.credentials(&call.caller, &call.binding()?).await?, true))
+    Ok(credentials_response(
+        StatusCode::OK,
+        app.engine.queries.credentials(&call.caller, &call.binding()?).await?,
+        true,
+    ))
 }
 
 /// Waits, and gives the answer for an operation that has not succeeded by then. Where the platform cannot poll, that
-/// is a 5xx: the wish is stored, which a 4xx would deny, and the platform cleans up after it.
+/// is a 5xx: the request is stored, which a 4xx would deny, and the platform cleans up after it.
 async fn unless_done(app: &App, receipt: &Receipt, query: &Query) -> Option<Answer> {
     let options = &app.osb.options;
     let mut patience = options.bind_wait;
@@ -103,7 +107,7 @@ async fn unless_done(app: &App, receipt: &Receipt, query: &Query) -> Option<Answ
     })
 }
 
-fn hand_out(status: StatusCode, credentials: Credentials, with_parameters: bool) -> HttpResponse {
+fn credentials_response(status: StatusCode, credentials: Credentials, with_parameters: bool) -> HttpResponse {
     let Credentials { binding, mut answer, parameters } = credentials;
     if with_parameters {
         answer.insert("parameters".into(), parameters.into());

@@ -18,36 +18,37 @@ use crate::app::App;
 
 /// Each platform's catalog, as it goes over the wire.
 #[derive(Default)]
-pub struct Published(RwLock<HashMap<String, Arc<Edition>>>);
+pub struct Published(RwLock<HashMap<String, Arc<Rendered>>>);
 
-struct Edition {
+struct Rendered {
     of: Arc<Catalog>,
     body: Bytes,
     etag: String,
 }
 
 impl Published {
-    fn edition(&self, catalog: Arc<Catalog>, call: &Call) -> Result<Arc<Edition>, Error> {
-        if let Some(edition) = self.0.read().get(&call.platform).filter(|edition| Arc::ptr_eq(&edition.of, &catalog)) {
-            return Ok(edition.clone());
+    fn rendered(&self, catalog: Arc<Catalog>, call: &Call) -> Result<Arc<Rendered>, Error> {
+        if let Some(rendered) = self.0.read().get(&call.platform).filter(|rendered| Arc::ptr_eq(&rendered.of, &catalog))
+        {
+            return Ok(rendered.clone());
         }
         let offered = catalog.services.iter().filter(|service| call.caller.is_offered(service));
         let services = offered.map(service).collect::<Result<Value, _>>().map_err(Error::internal)?;
         let body = Bytes::from(json!({"services": services}).to_string());
-        let edition = Arc::new(Edition { of: catalog, etag: format!("\"{}\"", digest::of_bytes(&body)), body });
-        self.0.write().insert(call.platform.clone(), edition.clone());
-        Ok(edition)
+        let rendered = Arc::new(Rendered { of: catalog, etag: format!("\"{}\"", digest::of_bytes(&body)), body });
+        self.0.write().insert(call.platform.clone(), rendered.clone());
+        Ok(rendered)
     }
 }
 
 pub async fn get(app: Data<App>, request: HttpRequest) -> Answer {
-    let call = Call::light(&app, &request).await?;
-    let edition = app.osb.catalogs.edition(app.engine.catalog(), &call)?;
-    let etag = (ETAG, edition.etag.as_str());
-    if call.header("if-none-match").is_some_and(|known| known == "*" || known.contains(&edition.etag)) {
+    let call = Call::unmetered(&app, &request).await?;
+    let rendered = app.osb.catalogs.rendered(app.engine.catalog(), &call)?;
+    let etag = (ETAG, rendered.etag.as_str());
+    if call.header("if-none-match").is_some_and(|known| known == "*" || known.contains(&rendered.etag)) {
         return Ok(HttpResponse::NotModified().insert_header(etag).finish());
     }
-    Ok(HttpResponse::Ok().insert_header(etag).insert_header(ContentType::json()).body(edition.body.clone()))
+    Ok(HttpResponse::Ok().insert_header(etag).insert_header(ContentType::json()).body(rendered.body.clone()))
 }
 
 fn service(service: &Service) -> Result<Value, String> {

@@ -8,12 +8,12 @@ use super::{Answer, reply, request::Call, shortened};
 use crate::app::App;
 
 pub async fn of_instance(app: Data<App>, request: HttpRequest) -> Answer {
-    let call = Call::light(&app, &request).await?;
+    let call = Call::unmetered(&app, &request).await?;
     poll(&app, &call, Subject::Instance(call.instance()?)).await
 }
 
 pub async fn of_binding(app: Data<App>, request: HttpRequest) -> Answer {
-    let call = Call::light(&app, &request).await?;
+    let call = Call::unmetered(&app, &request).await?;
     poll(&app, &call, Subject::Binding(call.binding()?)).await
 }
 

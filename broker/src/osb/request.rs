@@ -42,7 +42,7 @@ impl<'a> Call<'a> {
     }
 
     /// For what is answered from memory, and so is neither limited nor audited.
-    pub async fn light(app: &'a App, request: &'a HttpRequest) -> Result<Self, Refusal> {
+    pub async fn unmetered(app: &'a App, request: &'a HttpRequest) -> Result<Self, Refusal> {
         let call = Self::of_any_version(app, request).await?;
         let minor = call.header("x-broker-api-version").and_then(|version| version.strip_prefix("2."));
         if minor.is_none_or(|minor| minor.parse::<u16>().is_err()) {
@@ -53,7 +53,7 @@ impl<'a> Call<'a> {
     }
 
     pub async fn new(app: &'a App, request: &'a HttpRequest) -> Result<Self, Refusal> {
-        let mut call = Self::light(app, request).await?;
+        let mut call = Self::unmetered(app, request).await?;
         call.charge()?;
         call.caller.request_id = Some(server::request_identity(request));
         if let Some(header) = call.header("x-broker-api-originating-identity").filter(|header| !header.is_empty()) {

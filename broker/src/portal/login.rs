@@ -67,7 +67,7 @@ pub async fn mint_link(app: &App, request: &HttpRequest, caller: &Caller) -> sut
 
 #[derive(Default, Template)]
 #[template(path = "login.html")]
-struct Door<'a> {
+struct LoginPage<'a> {
     /// Where logging in by OpenID Connect starts.
     start: Option<String>,
     ticket: Option<&'a str>,
@@ -75,23 +75,23 @@ struct Door<'a> {
     has_left: bool,
 }
 
-impl Door<'_> {
+impl LoginPage<'_> {
     fn new(app: &App, next: &str) -> Self {
         let start = app.auth.oidc.as_ref().map(|_| links::with_query("/portal/login/start", &[("next", next)]));
         Self { start, ..Self::default() }
     }
 }
 
-fn turn_away(app: &App, status: StatusCode, problem: &str) -> Answer {
-    Page::outside("Sign in").status(status).show(&Door { problem: Some(problem), ..Door::new(app, "") })
+fn refuse_login(app: &App, status: StatusCode, problem: &str) -> Answer {
+    Page::outside("Sign in").status(status).show(&LoginPage { problem: Some(problem), ..LoginPage::new(app, "") })
 }
 
-async fn let_in(app: &App, request: &HttpRequest, person: Person, next: &str) -> Answer {
+async fn start_session(app: &App, request: &HttpRequest, person: Person, next: &str) -> Answer {
     let (caller, teams) = (person.caller(), person.teams.len());
     let cookie = session::cookie(app, request, person);
     if cookie.value().len() > LARGEST_COOKIE {
         let problem = format!("your {teams} groups do not fit in a session; the operator can set --oidc-team-prefix");
-        return turn_away(app, StatusCode::FORBIDDEN, &problem);
+        return refuse_login(app, StatusCode::FORBIDDEN, &problem);
     }
     app.engine.operations.record_access(&caller, "log in").await;
     let mut response = HttpResponse::SeeOther();
@@ -102,7 +102,7 @@ async fn let_in(app: &App, request: &HttpRequest, person: Person, next: &str) ->
 pub async fn welcome(app: Data<App>, request: HttpRequest) -> Answer {
     let query = Fields::of_query(&request);
     Page::outside("Sign in")
-        .show(&Door { has_left: query.raw("left").is_some(), ..Door::new(&app, query.text("next")) })
+        .show(&LoginPage { has_left: query.raw("left").is_some(), ..LoginPage::new(&app, query.text("next")) })
 }
 
 pub async fn start(app: Data<App>, request: HttpRequest) -> Answer {
@@ -111,7 +111,7 @@ pub async fn start(app: Data<App>, request: HttpRequest) -> Answer {
         Ok(begun) => begun,
         Err(error) => {
             tracing::warn!("{error:#}");
-            return turn_away(&app, StatusCode::BAD_GATEWAY, &format!("{error}; Sutler's log says why"));
+            return refuse_login(&app, StatusCode::BAD_GATEWAY, &format!("{error}; Sutler's log says why"));
         }
     };
     let next = links::inside(Fields::of_query(&request).text("next")).to_owned();
@@ -124,16 +124,16 @@ pub async fn callback(app: Data<App>, request: HttpRequest) -> Answer {
     let pending = session::from_cookie::<Pending>(&app, &request).map(|sealed| sealed.value);
     let pending = pending.filter(|it| Fingerprint::of(&it.attempt.state) == Fingerprint::of(query.text("state")));
     let Some((oidc, pending)) = app.auth.oidc.as_ref().zip(pending) else {
-        return turn_away(&app, StatusCode::BAD_REQUEST, "this sign-in took too long, or began in another browser");
+        return refuse_login(&app, StatusCode::BAD_REQUEST, "this sign-in took too long, or began in another browser");
     };
     if let Some(cause) = query.given("error_description").or(query.given("error")) {
-        return turn_away(&app, StatusCode::FORBIDDEN, &format!("the identity provider refused: {cause}"));
+        return refuse_login(&app, StatusCode::FORBIDDEN, &format!("the identity provider refused: {cause}"));
     }
     match oidc.finish(&pending.attempt, query.text("code")).await {
-        Ok(person) => let_in(&app, &request, person, &pending.next).await,
+        Ok(person) => start_session(&app, &request, person, &pending.next).await,
         Err(error) => {
             tracing::warn!("a login failed: {error:#}");
-            turn_away(&app, StatusCode::FORBIDDEN, &error.to_string())
+            refuse_login(&app, StatusCode::FORBIDDEN, &error.to_string())
         }
     }
 }
@@ -143,9 +143,9 @@ pub async fn open_link(app: Data<App>, request: HttpRequest) -> Answer {
     let query = Fields::of_query(&request);
     match Sealed::<Ticket>::open(&app.store, query.text("ticket")) {
         Some(ticket) if !ticket.is_spent(&app.store).await? => {
-            Page::outside("Sign in").show(&Door { ticket: query.raw("ticket"), ..Door::default() })
+            Page::outside("Sign in").show(&LoginPage { ticket: query.raw("ticket"), ..LoginPage::default() })
         }
-        _ => turn_away(&app, StatusCode::FORBIDDEN, STALE_LINK),
+        _ => refuse_login(&app, StatusCode::FORBIDDEN, STALE_LINK),
     }
 }
 
@@ -154,9 +154,9 @@ pub async fn use_link(app: Data<App>, request: HttpRequest, body: Payload) -> An
     match Sealed::<Ticket>::open(&app.store, fields.text("ticket")) {
         Some(ticket) if ticket.spend(&app.store).await? => {
             let operator = Person { name: ticket.value.0, teams: Vec::new(), is_operator: true };
-            let_in(&app, &request, operator, links::HOME).await
+            start_session(&app, &request, operator, links::HOME).await
         }
-        _ => turn_away(&app, StatusCode::FORBIDDEN, STALE_LINK),
+        _ => refuse_login(&app, StatusCode::FORBIDDEN, STALE_LINK),
     }
 }
 

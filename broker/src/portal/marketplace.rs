@@ -48,7 +48,7 @@ pub fn schema_of(plan: &Plan) -> Result<Schema, Error> {
 }
 
 /// What the plans' page and the order form share.
-struct Slip<'a> {
+struct OrderDraft<'a> {
     visitor: &'a Visitor,
     service: &'a Service,
     /// Chosen beforehand, so that a form which is sent twice orders once.
@@ -56,7 +56,7 @@ struct Slip<'a> {
     team: String,
 }
 
-impl<'a> Slip<'a> {
+impl<'a> OrderDraft<'a> {
     fn new(visitor: &'a Visitor, service: &'a Service, answers: &Fields) -> Self {
         let usual =
             || visitor.person().teams.first().cloned().or(visitor.caller.team(None).ok().map(|it| it.organization));
@@ -76,7 +76,7 @@ impl<'a> Slip<'a> {
 #[derive(Template)]
 #[template(path = "service.html")]
 struct Plans<'a> {
-    slip: Slip<'a>,
+    draft: OrderDraft<'a>,
     /// Each with whether its defaults are enough for an order.
     plans: Vec<(&'a Plan, bool)>,
     about: Option<&'a str>,
@@ -89,7 +89,7 @@ pub async fn plans(visitor: Visitor, name: Path<String>) -> Answer {
     let has_defaults = |plan| schema_of(plan).is_ok_and(|schema| schema.resolve(&Map::new()).is_ok());
     let metadata = |key| service.metadata.get(key).and_then(|value| value.as_str());
     visitor.page(SECTION, words::title(&service.metadata, &service.name)).show(&Plans {
-        slip: Slip::new(&visitor, service, &Fields::default()),
+        draft: OrderDraft::new(&visitor, service, &Fields::default()),
         plans: service.plans.iter().map(|plan| (plan, has_defaults(plan))).collect(),
         about: metadata("longDescription"),
         manual: words::web_address(metadata("documentationUrl")),
@@ -99,7 +99,7 @@ pub async fn plans(visitor: Visitor, name: Path<String>) -> Answer {
 #[derive(Template)]
 #[template(path = "order.html")]
 struct OrderForm<'a> {
-    slip: Slip<'a>,
+    draft: OrderDraft<'a>,
     plan: &'a Plan,
     name: &'a str,
     form: Form,
@@ -132,13 +132,19 @@ impl<'a> OrderForm<'a> {
                 missing_parent = control.options.is_empty().then_some(parent.as_str());
             }
         }
-        Ok(Self { slip: Slip::new(visitor, service, answers), plan, name: answers.text("name"), form, missing_parent })
+        Ok(Self {
+            draft: OrderDraft::new(visitor, service, answers),
+            plan,
+            name: answers.text("name"),
+            form,
+            missing_parent,
+        })
     }
 
     fn show(&self) -> Answer {
-        self.slip
+        self.draft
             .visitor
-            .page(SECTION, &format!("Order {}", self.slip.service.name))
+            .page(SECTION, &format!("Order {}", self.draft.service.name))
             .status(self.form.status)
             .show(self)
     }
@@ -154,10 +160,10 @@ pub async fn order(service: Path<String>, Submitted(visitor, answers): Submitted
     let Some(parameters) = page.form.read(&answers) else { return page.show() };
     let placed = async {
         let order = CreateRequest {
-            id: page.slip.id.clone(),
-            name: answers.given("name").or(Some(page.slip.usual_name())),
+            id: page.draft.id.clone(),
+            name: answers.given("name").or(Some(page.draft.usual_name())),
             owner: visitor.caller.team(answers.given("team"))?,
-            service: page.slip.service.id.clone(),
+            service: page.draft.service.id.clone(),
             plan: page.plan.id.clone(),
             parameters,
             context: Map::new().into(),
@@ -170,7 +176,7 @@ pub async fn order(service: Path<String>, Submitted(visitor, answers): Submitted
         Err(error) => {
             // Someone went back to a form that has already ordered something else.
             if matches!(error, Error::Conflict(_)) {
-                page.slip.id = Uuid::new_v4().to_string();
+                page.draft.id = Uuid::new_v4().to_string();
             }
             page.form.refuse(error);
             page.show()

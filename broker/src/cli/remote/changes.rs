@@ -12,7 +12,7 @@ use crate::cli::output::count;
 const NAMES_SHOWN: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Gravity {
+pub enum Severity {
     Nothing,
     Changes,
     Problems,
@@ -20,7 +20,7 @@ pub enum Gravity {
     Destructive,
 }
 
-impl Gravity {
+impl Severity {
     pub fn of<'a>(plans: impl IntoIterator<Item = &'a ChangePlan>) -> Self {
         let of_one = |plan: &ChangePlan| match () {
             () if plan.changes.iter().any(|change| change.destructive) => Self::Destructive,
@@ -32,13 +32,13 @@ impl Gravity {
     }
 }
 
-impl From<Gravity> for ExitCode {
-    fn from(gravity: Gravity) -> Self {
-        Self::from(match gravity {
-            Gravity::Nothing => 0,
-            Gravity::Problems => 1,
-            Gravity::Changes => 2,
-            Gravity::Destructive => 3,
+impl From<Severity> for ExitCode {
+    fn from(severity: Severity) -> Self {
+        Self::from(match severity {
+            Severity::Nothing => 0,
+            Severity::Problems => 1,
+            Severity::Changes => 2,
+            Severity::Destructive => 3,
         })
     }
 }
@@ -137,7 +137,7 @@ fn headline(service: &ServicePreview) -> String {
     format!("{}: {} to move, {} up to date", service.service, count(moving, "instance"), service.current)
 }
 
-fn asides(service: &ServicePreview) -> String {
+fn exclusions(service: &ServicePreview) -> String {
     remarks("Skipped by a rollout", &service.skipped) + &remarks("Staying on their revision", &service.orphaned)
 }
 
@@ -151,22 +151,22 @@ fn command(service: &ServicePreview, to: &[String]) -> Option<String> {
 }
 
 pub fn summary(preview: &FleetPreview) -> String {
-    let of = |gravity| -> usize {
+    let of = |severity| -> usize {
         let groups = preview.services.iter().flat_map(|service| &service.groups);
-        groups.filter(|group| Gravity::of([&group.change]) == gravity).map(|group| group.instances.len()).sum()
+        groups.filter(|group| Severity::of([&group.change]) == severity).map(|group| group.instances.len()).sum()
     };
-    let [changes, destructive, problems] = [Gravity::Changes, Gravity::Destructive, Gravity::Problems].map(of);
+    let [changes, destructive, problems] = [Severity::Changes, Severity::Destructive, Severity::Problems].map(of);
     let mut parts = Vec::new();
     parts.extend(
         (changes + destructive > 0).then(|| format!("{} would change", count(changes + destructive, "instance"))),
     );
     parts.extend((destructive > 0).then(|| format!("{destructive} of them destructively")));
     parts.extend((problems > 0).then(|| format!("{} would fail", count(problems, "instance"))));
-    let verdict = if parts.is_empty() { "No changes.".to_owned() } else { parts.join(", ") + "." };
+    let totals = if parts.is_empty() { "No changes.".to_owned() } else { parts.join(", ") + "." };
     match preview.unchecked {
-        0 => verdict,
+        0 => totals,
         left => format!(
-            "{verdict} For {left} of them, what changes inside charts and modules is taken from the first of the group."
+            "{totals} For {left} of them, what changes inside charts and modules is taken from the first of the group."
         ),
     }
 }
@@ -176,7 +176,7 @@ pub fn text(preview: &FleetPreview, to: Option<&[String]>) -> String {
     let mut blocks = Vec::new();
     for service in &preview.services {
         let title = headline(service);
-        blocks.push(format!("{title}\n{}\n{}", "=".repeat(title.chars().count()), asides(service)));
+        blocks.push(format!("{title}\n{}\n{}", "=".repeat(title.chars().count()), exclusions(service)));
         blocks.extend(service.groups.iter().map(group));
         blocks.extend(
             to.and_then(|to| command(service, to))
@@ -188,7 +188,7 @@ pub fn text(preview: &FleetPreview, to: Option<&[String]>) -> String {
 }
 
 /// The groups of `last` whose change `first` did not show.
-pub fn news(first: &FleetPreview, last: &FleetPreview) -> String {
+pub fn outliers(first: &FleetPreview, last: &FleetPreview) -> String {
     let shown: std::collections::HashSet<_> = first.changes().map(plan).collect();
     let groups = last.services.iter().flat_map(|service| service.groups.iter().map(move |it| (service, it)));
     let groups = groups.filter(|(_, it)| !shown.contains(&plan(&it.change)));
@@ -208,7 +208,7 @@ pub fn markdown(preview: &FleetPreview, to: &[String]) -> String {
     for service in &preview.services {
         blocks.push(format!("### {}\n", headline(service)));
         blocks.extend(service.groups.iter().map(|it| fenced("diff", &group(it))));
-        blocks.extend(Some(asides(service)).filter(|it| !it.is_empty()).map(|it| fenced("text", &it)));
+        blocks.extend(Some(exclusions(service)).filter(|it| !it.is_empty()).map(|it| fenced("text", &it)));
         blocks.extend(
             command(service, to)
                 .map(|it| format!("To carry out just this, once it is served:\n\n{}", fenced("sh", &it))),
@@ -266,6 +266,6 @@ sutler rollout db --fingerprint f1
 ```
 "#;
         assert_eq!(markdown(&preview(), &[]), expected);
-        assert_eq!(Gravity::of(preview().changes()), Gravity::Destructive);
+        assert_eq!(Severity::of(preview().changes()), Severity::Destructive);
     }
 }

@@ -21,7 +21,7 @@ use crate::{
     environment::secret,
 };
 
-/// How long a broker may be away, as in a restart, while something is being waited for.
+/// How long a broker may be unavailable, as in a restart, while something is being waited for.
 const OUTAGE: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
@@ -66,15 +66,15 @@ pub struct Client {
 
 /// The broker could not be reached, or could not reach its store.
 #[derive(Debug)]
-struct Away(String);
+struct Unavailable(String);
 
-impl fmt::Display for Away {
+impl fmt::Display for Unavailable {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(&self.0)
     }
 }
 
-impl std::error::Error for Away {}
+impl std::error::Error for Unavailable {}
 
 /// From a file, or else from a variable. A command line would show it to every user of the machine.
 pub fn read_secret(file: Option<&Path>, variable: &str, flag: &str) -> Result<String> {
@@ -145,16 +145,17 @@ impl Client {
             Ok(problem) => problem.message,
             Err(_) => format!("{} answered {status}", self.url),
         };
-        let is_away = (502..=504).contains(&status.as_u16());
-        Err(if is_away { Away(message).into() } else { anyhow!(super::terminal::printable(&message)) })
+        let is_unavailable = (502..=504).contains(&status.as_u16());
+        Err(if is_unavailable { Unavailable(message).into() } else { anyhow!(super::terminal::printable(&message)) })
     }
 
     pub fn unreachable(&self, error: reqwest::Error) -> anyhow::Error {
-        Away(format!("cannot reach the broker at {}: {}", self.url, anyhow::Error::from(error).root_cause())).into()
+        Unavailable(format!("cannot reach the broker at {}: {}", self.url, anyhow::Error::from(error).root_cause()))
+            .into()
     }
 
-    /// Asks again while the broker is away.
-    pub async fn patiently<T: DeserializeOwned>(
+    /// Asks again while the broker is unavailable.
+    pub async fn json_with_retry<T: DeserializeOwned>(
         &self,
         activity: &mut Activity,
         request: impl Fn() -> RequestBuilder,
@@ -162,7 +163,7 @@ impl Client {
         let start = Instant::now();
         loop {
             match self.json(request()).await {
-                Err(error) if error.is::<Away>() && start.elapsed() < OUTAGE => {
+                Err(error) if error.is::<Unavailable>() && start.elapsed() < OUTAGE => {
                     activity.show("waiting for the broker to be back")
                 }
                 answer => return answer,
@@ -196,7 +197,7 @@ impl Client {
         while status.state == OperationState::InProgress {
             activity.show(&status.description);
             let poll = || self.about(Method::GET, &started.instance, &path).query(&query);
-            status = self.patiently(&mut activity, poll).await?;
+            status = self.json_with_retry(&mut activity, poll).await?;
         }
         Ok(status)
     }

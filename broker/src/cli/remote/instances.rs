@@ -169,7 +169,7 @@ pub async fn update(options: Update) -> Result<ExitCode> {
         let plan: ChangePlan = client.json(client.about(Method::POST, &instance, &["dry-run"]).json(&update)).await?;
         // The status must hold even if no one reads on.
         let _ = show(common.output, &plan, || changes::plan(&plan));
-        return Ok(changes::Gravity::of([&plan]).into());
+        return Ok(changes::Severity::of([&plan]).into());
     }
     let started: Started = client.json(client.about(Method::PATCH, &instance, &[]).json(&update)).await?;
     if waiting.no_wait {

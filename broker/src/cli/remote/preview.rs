@@ -8,7 +8,7 @@ use sutler_catalog::Source;
 use sutler_engine::FleetPreview;
 
 use super::{
-    changes::{self, Gravity},
+    changes::{self, Severity},
     client::{Client, Connection},
     terminal::{Activity, printable},
 };
@@ -67,11 +67,11 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     };
     let (first, last) = fetch(&client, &order, show_first).await?;
     match output {
-        Format::Text => say(changes::news(&first, &last) + &changes::summary(&last)),
+        Format::Text => say(changes::outliers(&first, &last) + &changes::summary(&last)),
         Format::Markdown => say(changes::markdown(&last, &order.to)),
         Format::Json => drop(print(serde_json::to_string_pretty(&last)?)),
     }
-    Ok(Gravity::of(last.changes()).into())
+    Ok(Severity::of(last.changes()).into())
 }
 
 /// Gives the first and the final preview.

@@ -75,7 +75,7 @@ impl Follower<'_> {
         let mut activity = Activity::new(format!("Repairing {}", view.name));
         loop {
             let now: Explanation =
-                client.patiently(&mut activity, || client.about(Method::GET, &instance, &["explain"])).await?;
+                client.json_with_retry(&mut activity, || client.about(Method::GET, &instance, &["explain"])).await?;
             let Some(trouble) = trouble(&now) else { return Ok(now) };
             ensure!(!matches!(now.instance.standing, Standing::Paused | Standing::Deleting), trouble);
             let waited = humantime::format_duration(self.timeout);

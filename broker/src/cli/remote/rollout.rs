@@ -118,7 +118,7 @@ async fn follow(client: &Client, query: &RolloutQuery, mut rollout: Rollout) -> 
         activity.show(format!("{} of {} moved; {now}", rollout.moved, rollout.total).trim_end_matches("; "));
         tokio::time::sleep(POLL).await;
         let all: Vec<Rollout> =
-            client.patiently(&mut activity, || client.request(Method::GET, &["rollouts"]).query(query)).await?;
+            client.json_with_retry(&mut activity, || client.request(Method::GET, &["rollouts"]).query(query)).await?;
         rollout =
             all.into_iter().find(|it| it.number == rollout.number).context("the rollout is no longer on record")?;
     }

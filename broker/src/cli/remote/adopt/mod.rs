@@ -123,7 +123,7 @@ pub async fn run(Options { files, yes, only, parallel, source, common }: Options
     for adoption in &adoptions {
         ensure!(seen.insert(adoption.reference()), "instance '{}' is given twice", adoption.id);
     }
-    let report = work_off(&common.connection.open()?, adoptions, yes, parallel.into()).await?;
+    let report = adopt_all(&common.connection.open()?, adoptions, yes, parallel.into()).await?;
     let mut counts = BTreeMap::<_, usize>::new();
     report.iter().for_each(|line| *counts.entry(line.outcome).or_default() += 1);
     show(common.output, &report, || {
@@ -140,7 +140,7 @@ fn parent(adoption: &Adoption) -> Option<&str> {
 }
 
 /// In waves, so that parents come before their children.
-async fn work_off(client: &Client, mut waiting: Vec<Adoption>, is_real: bool, parallel: usize) -> Result<Vec<Line>> {
+async fn adopt_all(client: &Client, mut waiting: Vec<Adoption>, is_real: bool, parallel: usize) -> Result<Vec<Line>> {
     let (total, mut report) = (waiting.len(), Vec::<Line>::new());
     while !waiting.is_empty() {
         let ids: HashSet<_> = waiting.iter().map(|adoption| adoption.id.clone()).collect();
@@ -195,7 +195,7 @@ async fn adopt(client: &Client, adoption: &Adoption) -> Result<Line> {
         if !progress.description.is_empty() {
             activity.show(&progress.description);
         }
-        progress = client.patiently(&mut activity, poll).await?;
+        progress = client.json_with_retry(&mut activity, poll).await?;
     }
     ensure!(progress.state == OperationState::Succeeded, progress.description);
     Ok(Line::new(adoption, if is_old { Outcome::AlreadyAdopted } else { Outcome::Adopted }, String::new()))

@@ -65,7 +65,7 @@ async fn list(client: &Client, resource: &ApiResource, labels: &str) -> Result<V
 
 /// The objects of one cluster that matter here.
 #[derive(Default)]
-struct Site {
+struct Inventory {
     composites: Vec<Value>,
     /// The ids of each database's bindings.
     users: HashMap<String, Vec<String>>,
@@ -78,9 +78,9 @@ fn references(composite: &Value) -> impl Iterator<Item = &Value> {
     all.filter(|reference| NAMED_KINDS.contains(&text(reference, "/kind")))
 }
 
-impl Site {
+impl Inventory {
     async fn read(client: &Client) -> Result<Self> {
-        let mut site = Self::default();
+        let mut inventory = Self::default();
         for definition in
             list(client, &resource("apiextensions.crossplane.io/v1", "CompositeResourceDefinition"), "").await?
         {
@@ -97,21 +97,21 @@ impl Site {
             for mut object in objects {
                 if kind == USER_KIND {
                     let database = label(&object, "instance").unwrap_or_default().to_owned();
-                    site.users.entry(database).or_default().push(text(&object, "/metadata/name").to_owned());
+                    inventory.users.entry(database).or_default().push(text(&object, "/metadata/name").to_owned());
                 } else {
                     object["service"] = label(&definition, "id").into();
-                    site.composites.push(object);
+                    inventory.composites.push(object);
                 }
             }
         }
-        let all = site.composites.iter().flat_map(references);
+        let all = inventory.composites.iter().flat_map(references);
         for (api_version, kind) in all.map(|it| (text(it, "/apiVersion"), text(it, "/kind"))).collect::<BTreeSet<_>>() {
             for mut object in list(client, &resource(api_version, kind), "crossplane.io/composite").await? {
                 let name = text(&object, "/metadata/name").to_owned();
-                site.managed.insert((kind.to_owned(), name), object["metadata"].take());
+                inventory.managed.insert((kind.to_owned(), name), object["metadata"].take());
             }
         }
-        Ok(site)
+        Ok(inventory)
     }
 
     fn adoption(&self, composite: &Value) -> Value {
@@ -151,20 +151,23 @@ pub async fn documents(options: &Options, additions: Vec<Document>) -> Result<Ve
         None => Kubeconfig::from_env()?.context("--vshn needs --kubeconfig or KUBECONFIG")?,
     };
     let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
-    let site = Site::read(&Client::try_from(config)?).await?;
+    let inventory = Inventory::read(&Client::try_from(config)?).await?;
     let (particular, general): (Vec<_>, Vec<_>) = additions.iter().partition(|it| it.value.get("id").is_some());
     let mut by_id = HashMap::<_, Vec<_>>::new();
     particular.into_iter().for_each(|it| by_id.entry(text(&it.value, "/id")).or_default().push(&it.value));
-    let is_offered = |service: &Value| site.composites.iter().any(|composite| composite["service"] == *service);
+    let is_offered = |service: &Value| inventory.composites.iter().any(|composite| composite["service"] == *service);
     if let Some(stray) = general.iter().find(|it| it.value.get("service").is_some_and(|service| !is_offered(service))) {
         bail!("{}: no composite is of the service {}", stray.origin, stray.value["service"]);
     }
     let document = |composite: &Value| {
         let id = text(composite, "/metadata/name");
         let own = by_id.get(id).map(Vec::as_slice).unwrap_or_default();
-        Ok(Document { origin: format!("composite {id}"), value: complete(site.adoption(composite), &general, own)? })
+        Ok(Document {
+            origin: format!("composite {id}"),
+            value: complete(inventory.adoption(composite), &general, own)?,
+        })
     };
-    site.composites.iter().map(document).collect()
+    inventory.composites.iter().map(document).collect()
 }
 
 fn complete(mut adoption: Value, general: &[&Document], own: &[&Value]) -> Result<Value> {
