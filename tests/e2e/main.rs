@@ -14,5 +14,6 @@ mod packages;
 mod portal;
 mod postgres;
 mod released;
+mod safety;
 mod tofu;
 mod tofu_aws;

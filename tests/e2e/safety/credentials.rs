@@ -1,0 +1,55 @@
+//! Credentials that were handed out change only on request, and a shared secret is never said to be revoked.
+
+use super::{cache::*, portal::Portal, *};
+
+fn sized(may_change: &[&str]) -> String {
+    let plans = json!([
+        {"name": "small", "description": "Small", "values": {"connections": 10}, "updatesTo": ["large"]},
+        {"name": "large", "description": "Large", "values": {"connections": 50}},
+    ]);
+    let binding = json!({
+        "resources": {"password": {"password": {}}},
+        "credentials": {"password": "{{binding.resources.password.value}}", "connections": "{{plan.connections}}"},
+        "mayChange": may_change,
+    });
+    service("sized", json!({"plans": plans}), json!({"resources": {"admin": {"password": {}}}, "binding": binding}))
+}
+
+#[tokio::test]
+async fn may_change_lets_a_tenant_change_plan() {
+    let broker = serving(&sized(&[])).start().await;
+    let instance = order(&broker, "sized", "it", json!({})).await;
+    let mut credentials = instance.bind("app", json!({})).await.credentials();
+    assert_has(&instance.update(json!({"plan_id": "large"})).await.refused(422), &["connections"]);
+
+    broker.edit_catalog(CATALOG, &sized(&["connections"])).await;
+    assert_has(&error_of(&broker, "rollout sized").await, &["`mayChange` gains connections"]);
+    run(&broker, "rollout sized --allow credentials").await.ok();
+    instance.update(json!({"plan_id": "large"})).await.succeeded();
+    credentials["connections"] = 50.into();
+    eventually("the binding follows", || async { credentials_of(&instance, "app").await == credentials }).await;
+}
+
+#[tokio::test]
+async fn a_shared_secret_is_said_to_stay_valid() {
+    let cache = Cache::new();
+    cache.let_start("shared", 1);
+    let broker = serving(&(cache.catalog(1) + &sized(&[]))).start().await;
+    let portal = Portal::log_in(&broker).await;
+    for (service, id, is_shared) in [("cache", "shared", true), ("sized", "own", false)] {
+        run(&broker, &format!("create {service} small --id {id}")).await.ok();
+        let old = run(&broker, &format!("bind {id} old -o json")).await.json();
+        for path in ["bind", "bindings/old", "bindings/old/revoke"] {
+            let page = portal.page(&format!("/instances/sutler/{id}/{path}")).await;
+            assert_eq!(page.contains("in uri. It stays valid"), is_shared, "{page}");
+            assert!(!is_shared || !(page.contains("Revoke") || page.contains("Rotate")), "{page}");
+        }
+        for line in [format!("bind {id} new --rotate old"), format!("unbind {id} old")] {
+            let ran = run(&broker, &line).await;
+            assert_eq!((ran.code, ran.stderr.contains("in uri. It stays valid")), (Some(0), is_shared), "{ran:?}");
+        }
+        if is_shared {
+            write(&old["credentials"], "still works").await;
+        }
+    }
+}

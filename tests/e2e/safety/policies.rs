@@ -1,0 +1,75 @@
+//! What protects a database, and what removes one, on a real PostgreSQL server.
+
+use sutler_tests::sql::SqlServer;
+
+use super::*;
+
+/// The instance has the database for as long as its parameter `wanted` is true.
+fn database(name: &str, server: Value, mut resource: Value) -> String {
+    resource["postgres"] = json!({"server": server, "database": {"name": name}});
+    resource["when"] = "{{params.wanted}}".into();
+    let parameters = json!({"properties": {"wanted": {"type": "boolean", "default": true}}});
+    service(
+        name,
+        json!({"parameters": parameters, "timeout": "10s"}),
+        json!({"resources": {"key": {"password": {}}, "db": resource}}),
+    )
+}
+
+async fn databases(server: &SqlServer) -> Vec<String> {
+    let query = "SELECT datname FROM pg_database WHERE NOT datistemplate AND datname <> 'postgres' ORDER BY 1";
+    server.superuser("postgres").await.run(query).await
+}
+
+#[tokio::test]
+async fn weakened_protection_shows_in_a_preview_and_needs_the_operators_word() {
+    let server = SqlServer::postgres().await;
+    let catalog =
+        |kept, optional| database("kept", server.spec(), kept) + &database("optional", server.spec(), optional);
+    let broker = serving(&catalog(json!({"onDelete": "keep"}), json!({}))).start().await;
+    let kept = order(&broker, "kept", "kept", json!({})).await;
+    let optional = order(&broker, "optional", "optional", json!({})).await;
+
+    broker.edit_catalog(CATALOG, &catalog(json!({}), json!({"disposable": true}))).await;
+    let preview = run(&broker, "preview").await;
+    assert_eq!(preview.code, Some(3), "{preview:?}");
+    assert_has(
+        &preview.stdout,
+        &["/(onDelete)", "`onDelete: keep` is dropped", "/(disposable)", "it becomes disposable"],
+    );
+    for service in ["kept", "optional"] {
+        assert_has(&error_of(&broker, &format!("rollout {service}")).await, &["would lose protection", "--allow db"]);
+    }
+    let unwanted = json!({"parameters": {"wanted": false}});
+    kept.deprovision().await.succeeded();
+    assert_has(&optional.update(unwanted.clone()).await.refused(422), &["it is not disposable"]);
+    assert_eq!(databases(&server).await, ["kept", "optional"]);
+
+    run(&broker, "rollout optional --allow db").await.ok();
+    optional.update(unwanted).await.succeeded();
+    assert_eq!(databases(&server).await, ["kept"]);
+}
+
+#[tokio::test]
+async fn a_database_that_waits_to_be_pruned_is_dropped_with_the_rotated_login() {
+    let server = SqlServer::postgres().await;
+    let mut spec = server.spec();
+    spec["password"] = "{{secrets.postgres.password}}".into();
+    let secrets = json!({"secrets": {"postgres": {"env": {"password": "DB_PASSWORD"}}}});
+    let catalog =
+        database("scratch", spec, json!({"disposable": true})) + &document("Environment", "default", &secrets);
+    let mut broker = serving(&catalog).env("DB_PASSWORD", SqlServer::PASSWORD).start().await;
+    let instance = order(&broker, "scratch", "it", json!({})).await;
+
+    let mut superuser = server.superuser("postgres").await;
+    superuser.run(&format!("ALTER ROLE {} PASSWORD 'the-rotated-password'", SqlServer::ADMIN)).await;
+    broker.restart().await;
+    instance.update(json!({"parameters": {"wanted": false}})).await.succeeded();
+    assert_eq!(databases(&server).await, ["scratch"]);
+
+    broker.settings.variables.insert("DB_PASSWORD".into(), "the-rotated-password".into());
+    broker.restart().await;
+    eventually("the database is dropped", || async { databases(&server).await.is_empty() }).await;
+    until_state(&broker, "it", "ready").await;
+    instance.deprovision().await.succeeded();
+}

@@ -1,0 +1,80 @@
+//! Lost data, changes that are held back, and trouble that outlasts a pause.
+
+use super::{cache::*, portal::Portal, *};
+
+#[tokio::test]
+async fn a_paused_instance_stays_among_the_lost_or_failed_with_its_cause() {
+    let cache = Cache::new();
+    let broker = serving(&cache.catalog(1)).flag("--resync=200ms").start().await;
+    let credentials = cache.order(&broker, "gone").await.bind("app", json!({})).await.credentials();
+    write(&credentials, "gone").await;
+    lose_data(&credentials);
+    cache.let_fail("broken", 1);
+    error_of(&broker, "create cache small --id broken").await;
+    let portal = Portal::log_in(&broker).await;
+
+    for (id, platform, trouble, cause) in
+        [("gone", "default", "lost", "folder"), ("broken", "sutler", "failed", "the disk is full")]
+    {
+        until_state(&broker, id, trouble).await;
+        run(&broker, &format!("pause {id}")).await.ok();
+        for line in [format!("list --state {trouble}"), "list --state paused".into(), format!("explain {id}")] {
+            assert_has(&run(&broker, &line).await.ok(), &[id, &format!("paused ({trouble})"), cause]);
+        }
+        for path in [format!("/instances?state={trouble}"), format!("/instances/{platform}/{id}")] {
+            assert_has(
+                &portal.page(&path).await,
+                &[r#"data-state="paused""#, &format!(r#"data-state="{trouble}""#), cause],
+            );
+        }
+    }
+
+    run(&broker, "resume gone").await.ok();
+    assert_eq!(run(&broker, "repair gone").await.ok(), "Repaired gone.\n");
+    assert_eq!(view(&broker, "gone").await["standing"], "ready");
+    assert_eq!(read(&credentials).await, None);
+}
+
+#[tokio::test]
+async fn the_portal_repairs_a_binding_that_alone_is_lost() {
+    const PAGE: &str = "/instances/default/it";
+    let binding = json!({
+        "resources": {"worker": {"process": {"command": ["sleep", "600"]}}},
+        "credentials": {"dir": "{{binding.resources.worker.dir}}"},
+    });
+    let catalog = service("app", json!({}), json!({"resources": {"key": {"password": {}}}, "binding": binding}));
+    let broker = serving(&catalog).flag("--resync=200ms").start().await;
+    let credentials = order(&broker, "app", "it", json!({})).await.bind("web", json!({})).await.credentials();
+    let portal = Portal::log_in(&broker).await;
+    assert!(!portal.page(PAGE).await.contains(">Repair<"));
+
+    lose_data(&credentials);
+    until_prints(&broker, "bindings it", " lost ").await;
+    assert_has(&portal.page(PAGE).await, &[">Repair<"]);
+    assert_has(&portal.page(&format!("{PAGE}/repair")).await, &["Binding web"]);
+    portal.submit(&format!("{PAGE}/switch"), &[("switch", "repair"), ("allow", "")]).await.expect(303);
+    until_prints(&broker, "bindings it", " ready ").await;
+    assert!(std::fs::exists(credentials["dir"].as_str().unwrap()).unwrap());
+}
+
+#[tokio::test]
+async fn a_repair_changes_credentials_only_if_allowed() {
+    // Each new binding would change the credentials of those before it.
+    let composition = json!({
+        "resources": {"key": {"password": {}}},
+        "outputs": {"members": "{{length bindings}}"},
+        "binding": {"credentials": {"members": "{{outputs.members}}"}},
+    });
+    let broker = serving(&service("group", json!({}), composition)).flag("--resync=200ms").start().await;
+    let instance = order(&broker, "group", "it", json!({})).await;
+    let before = instance.bind("first", json!({})).await.credentials();
+    instance.bind("second", json!({})).await.succeeded();
+    until_prints(&broker, "bindings it", "sutler repair --allow credentials").await;
+    assert_has(&error_of(&broker, "repair it").await, &["has lost nothing"]);
+    let held_back = error_of(&broker, "repair it --allow key --timeout 1s").await;
+    assert_has(&held_back, &["after 1s, binding first is degraded", "--allow credentials"]);
+    assert_eq!(credentials_of(&instance, "first").await, before);
+
+    assert_eq!(run(&broker, "repair it --allow credentials").await.ok(), "Repaired it.\n");
+    assert_eq!(credentials_of(&instance, "first").await, json!({"members": 2}));
+}
