@@ -1,9 +1,5 @@
 //! Exports of a fleet that is in use, and what the old broker refuses after a hand-over.
 
-use std::cell::Cell;
-
-use futures::{StreamExt, stream};
-
 use super::{parents::family, *};
 
 const PASSPHRASE: &str = "a-passphrase-for-tests";
@@ -12,29 +8,40 @@ async fn transfer(broker: &Broker, command: &str, file: &std::path::Path, flags:
     Ran::of(broker.cli_command().env("SUTLER_PASSPHRASE", PASSPHRASE).arg(command).arg(file).args(flags)).await.ok()
 }
 
-#[tokio::test]
-async fn an_instance_that_is_bound_all_the_time_does_not_stop_an_export() {
-    const FLEET: usize = 200;
-    let composition = json!({"resources": {"key": {"password": {}}}, "binding": {"credentials": {"a": "b"}}});
-    let catalog = service("vault", json!({}), composition);
-    let (old, new) = tokio::join!(serving(&catalog).start(), serving(&catalog).start());
-    let ids: Vec<_> = (0..FLEET).map(|number| format!("vault-{number}")).collect();
-    let fleet: Vec<_> = stream::iter(&ids).map(|id| order(&old, "vault", id, json!({}))).buffered(8).collect().await;
+/// SQLite is read too quickly for a write to come in between.
+mod cluster {
+    use std::cell::Cell;
 
-    let (pairs, file) = (Cell::new(0), old.dir().join("export"));
-    let churn = async {
-        for number in 0..100_000 {
-            fleet[0].bind(&format!("app-{number}"), json!({})).await.succeeded();
-            fleet[0].unbind(&format!("app-{number}")).await.succeeded();
-            pairs.set(number + 1);
+    use futures::{StreamExt, stream};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_instance_that_is_bound_all_the_time_does_not_stop_an_export() {
+        const FLEET: usize = 600;
+        let composition = json!({"resources": {"key": {"password": {}}}, "binding": {"credentials": {"a": "b"}}});
+        let catalog = service("vault", json!({}), composition);
+        let (old, new) =
+            tokio::join!(Broker::on(Store::Kubernetes).file(CATALOG, &catalog).start(), serving(&catalog).start());
+        let ids: Vec<_> = (0..FLEET).map(|number| format!("vault-{number}")).collect();
+        let fleet: Vec<_> =
+            stream::iter(&ids).map(|id| order(&old, "vault", id, json!({}))).buffered(8).collect().await;
+
+        let (pairs, file) = (Cell::new(0), old.dir().join("export"));
+        let churn = async {
+            for number in 0..100_000 {
+                fleet[0].bind(&format!("app-{number}"), json!({})).await.succeeded();
+                fleet[0].unbind(&format!("app-{number}")).await.succeeded();
+                pairs.set(number + 1);
+            }
+        };
+        tokio::select! {
+            _ = transfer(&old, "export", &file, &[]) => assert!(pairs.get() > 0, "no bind overlapped the export"),
+            () = churn => panic!("the export did not end"),
         }
-    };
-    tokio::select! {
-        _ = transfer(&old, "export", &file, &[]) => assert!(pairs.get() > 0, "no bind overlapped the export"),
-        () = churn => panic!("the export did not end"),
+        transfer(&new, "import", &file, &[]).await;
+        assert_eq!(run(&new, "list -o json").await.json().as_array().unwrap().len(), FLEET);
     }
-    transfer(&new, "import", &file, &[]).await;
-    assert_eq!(run(&new, "list -o json").await.json().as_array().unwrap().len(), FLEET);
 }
 
 #[tokio::test]

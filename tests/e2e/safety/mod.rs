@@ -1,4 +1,4 @@
-//! The safeguards and the ways to step in, as tenants and the operator meet them. None needs a cluster.
+//! The safeguards and the ways to step in, as tenants and the operator meet them.
 
 mod abort;
 mod cache;
