@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use reqwest::{Certificate, Method, RequestBuilder, Response, StatusCode, redirect};
 use serde::{Serialize, de::DeserializeOwned};
-use sutler_engine::{InstanceRef, InstanceView, OperationState};
+use sutler_engine::{InstanceRef, InstanceView, OperationState, Progress};
 use url::Url;
 
 use super::terminal::Activity;
@@ -21,7 +21,7 @@ use crate::{
     environment::secret,
 };
 
-/// How long a broker may be away, as in a restart, while something is being waited for.
+/// How long a broker may be unavailable, as in a restart, while something is being waited for.
 const OUTAGE: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
@@ -66,15 +66,15 @@ pub struct Client {
 
 /// The broker could not be reached, or could not reach its store.
 #[derive(Debug)]
-struct Away(String);
+struct Unavailable(String);
 
-impl fmt::Display for Away {
+impl fmt::Display for Unavailable {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(&self.0)
     }
 }
 
-impl std::error::Error for Away {}
+impl std::error::Error for Unavailable {}
 
 /// From a file, or else from a variable. A command line would show it to every user of the machine.
 pub fn read_secret(file: Option<&Path>, variable: &str, flag: &str) -> Result<String> {
@@ -145,16 +145,17 @@ impl Client {
             Ok(problem) => problem.message,
             Err(_) => format!("{} answered {status}", self.url),
         };
-        let is_away = (502..=504).contains(&status.as_u16());
-        Err(if is_away { Away(message).into() } else { anyhow!(super::terminal::printable(&message)) })
+        let is_unavailable = (502..=504).contains(&status.as_u16());
+        Err(if is_unavailable { Unavailable(message).into() } else { anyhow!(super::terminal::printable(&message)) })
     }
 
     pub fn unreachable(&self, error: reqwest::Error) -> anyhow::Error {
-        Away(format!("cannot reach the broker at {}: {}", self.url, anyhow::Error::from(error).root_cause())).into()
+        Unavailable(format!("cannot reach the broker at {}: {}", self.url, anyhow::Error::from(error).root_cause()))
+            .into()
     }
 
-    /// Asks again while the broker is away.
-    pub async fn patiently<T: DeserializeOwned>(
+    /// Asks again while the broker is unavailable.
+    pub async fn json_with_retry<T: DeserializeOwned>(
         &self,
         activity: &mut Activity,
         request: impl Fn() -> RequestBuilder,
@@ -162,7 +163,7 @@ impl Client {
         let start = Instant::now();
         loop {
             match self.json(request()).await {
-                Err(error) if error.is::<Away>() && start.elapsed() < OUTAGE => {
+                Err(error) if error.is::<Unavailable>() && start.elapsed() < OUTAGE => {
                     activity.show("waiting for the broker to be back")
                 }
                 answer => return answer,
@@ -179,18 +180,25 @@ impl Client {
 
     /// Shows what the operation waits for until it ends, and fails if it does.
     pub async fn follow(&self, started: &Started, title: String) -> Result<()> {
-        let mut activity = Activity::new(title);
-        let query = PollQuery { platform: None, operation: Some(started.progress.operation.clone()), wait: Some(1) };
-        let path = started.binding.as_deref().map_or(vec!["operation"], |id| vec!["bindings", id, "operation"]);
-        let (mut state, mut description) = (started.progress.state, started.progress.description.clone());
-        while state == OperationState::InProgress {
-            activity.show(&description);
-            let poll = || self.about(Method::GET, &started.instance, &path).query(&query);
-            OperationStatus { state, description, .. } = self.patiently(&mut activity, poll).await?;
-        }
+        let OperationStatus { state, description, .. } = self.wait(started, title).await?;
         if state == OperationState::Failed {
             bail!("the {} failed: {}", started.progress.kind, super::terminal::printable(&description));
         }
         Ok(())
+    }
+
+    /// Shows what the operation waits for, and tells how it ended.
+    pub async fn wait(&self, started: &Started, title: String) -> Result<OperationStatus> {
+        let mut activity = Activity::new(title);
+        let Progress { operation, state, description, refused, usable, .. } = started.progress.clone();
+        let query = PollQuery { platform: None, operation: Some(operation), wait: Some(1) };
+        let path = started.binding.as_deref().map_or(vec!["operation"], |id| vec!["bindings", id, "operation"]);
+        let mut status = OperationStatus { state, description, refused, usable };
+        while status.state == OperationState::InProgress {
+            activity.show(&status.description);
+            let poll = || self.about(Method::GET, &started.instance, &path).query(&query);
+            status = self.json_with_retry(&mut activity, poll).await?;
+        }
+        Ok(status)
     }
 }
