@@ -12,7 +12,11 @@ async fn check_passes_the_shipped_catalogs_and_points_at_a_fault() {
     assert_eq!((&shipped["faults"], &shipped["notes"]), (&json!([]), &json!([])));
     let dir = tempfile::tempdir().unwrap();
     let text = fs::read_to_string(sutler_tests::repo_root().join("examples/local/redis.yaml")).unwrap();
-    fs::write(dir.path().join("redis.yaml"), text.replace("binding.resources.password", "resources.admin")).unwrap();
+    fs::write(
+        dir.path().join("redis.yaml"),
+        text.replace("password: \"{{binding.resources.password", "password: \"{{resources.admin"),
+    )
+    .unwrap();
     let noted = sutler(["check", dir.path().to_str().unwrap()]).await.ok();
     assert!(noted.contains("all bindings get the same secret in") && noted.contains("No faults"), "{noted}");
     fs::write(dir.path().join("redis.yaml"), text.replace("params.eviction", "params.evicton")).unwrap();

@@ -2,6 +2,7 @@ use std::fs;
 
 use serde_json::json;
 use sutler_catalog::{Catalog, QuotaScope, Schema, SecretSource, Source, file_schema};
+use sutler_compositions::kind::Kind;
 
 use crate::{CACHE, kinds, load, params, source};
 
@@ -149,5 +150,8 @@ fn editors_accept_expressions_and_refuse_unknown_keys() {
 fn the_manuals_example_is_free_of_faults() {
     let manual = include_str!("../../../docs/catalog.md");
     let example = manual.split("```yaml\n").nth(1).and_then(|rest| rest.split("```").next()).unwrap();
-    assert_eq!(load(example).unwrap().services[0].plans.len(), 2);
+    let generated = Kind::generated("redis", || json!({"type": "object"}));
+    let redis = Kind { readable: &["user"], generated: false, ..generated };
+    let kinds = kinds().iter().cloned().chain([redis]).collect();
+    assert_eq!(Catalog::load(&source(example), &kinds).unwrap().services[0].plans.len(), 2);
 }

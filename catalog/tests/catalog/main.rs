@@ -73,14 +73,7 @@ fn kinds() -> Kinds {
         placement: |_| Placement::Elsewhere,
         ..object.clone()
     };
-    let redis = Kind {
-        name: "redis",
-        schema: || json!({"type": "object"}),
-        readable: &["name"],
-        generated: false,
-        ..password.clone()
-    };
-    [password, object, helm, redis].into_iter().collect()
+    [password, object, helm].into_iter().collect()
 }
 
 const CACHE: &str = include_str!("cache.yaml");

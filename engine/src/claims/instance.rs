@@ -85,7 +85,7 @@ impl Claims {
             digest: binding.handed_out().map(digest::of_json),
         });
         let catalog = self.repository.catalog();
-        let next_plan = instance.spec.plan_in(&catalog).filter(|_| !instance.common.is_provisioned());
+        let next_plan = instance.plan_to_retry(&catalog);
         Ok(Some(InstanceSnapshot {
             view: InstanceView::from(&*instance),
             revision: self.repository.revisions.get(&instance.spec.revision).await?.revision.clone(),

@@ -83,9 +83,7 @@ impl Operations {
         instance: &Instance,
         request: &UpdateRequest,
     ) -> Result<(Target, Option<&'a Plan>)> {
-        // What has never been ready has no reason to stay on a revision that may be why.
-        let fixed = || instance.spec.plan_in(catalog).filter(|_| !instance.common.is_provisioned());
-        let plan = destination(catalog, &instance.spec, request)?.or_else(fixed);
+        let plan = destination(catalog, &instance.spec, request)?.or_else(|| instance.plan_to_retry(catalog));
         let loaded = match plan {
             Some(plan) => self.repository.revisions.peek(catalog, plan)?,
             None => self.repository.revisions.get(&instance.spec.revision).await?,

@@ -146,6 +146,12 @@ impl Instance {
         operation.target().filter(|_| is_on_its_way).unwrap_or(&self.spec)
     }
 
+    /// The plan whose served revision any update moves it to. What has never been ready has no reason to stay on a
+    /// revision that may be why.
+    pub fn plan_to_retry<'a>(&self, catalog: &'a Catalog) -> Option<&'a Plan> {
+        self.spec.plan_in(catalog).filter(|_| !self.common.is_provisioned())
+    }
+
     /// Its own, and the one that an update is taking it to.
     pub fn revisions(&self) -> impl Iterator<Item = &String> {
         [&self.spec].into_iter().chain(self.common.operation.target()).map(|spec| &spec.revision)

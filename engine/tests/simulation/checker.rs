@@ -145,6 +145,58 @@ impl Checker {
             Ok(receipt) => self.pending.extend(receipt.filter(|it| it.progress.state == OperationState::InProgress)),
             Err(Error::QuotaExceeded(_)) => self.tally.note("quota used up"),
             Err(_) => self.tally.note("request refused"),
+        }
+    }
+
+    pub fn tampered_with(&mut self, slug: String, removed: bool) {
+        self.robbed.extend(removed.then(|| slug.clone()));
+        self.tampered.insert(slug);
+    }
+
+    /// After each step.
+    pub async fn check(&mut self) -> Checked {
+        let chaos = self.replicas.chaos.clone();
+        let engine = self.replicas.engine(0).await.1;
+        let all = async {
+            self.check_effects()?;
+            self.check_limits(&engine).await?;
+            self.check_operations(&engine).await?;
+            self.check_credentials(&engine).await
+        };
+        chaos.suspended(all).await
+    }
+
+    async fn see(&self, engine: &Engine, id: &str) -> Option<Seen> {
+        loop {
+            let (view, parameters) = engine.queries.instance_with_parameters(&operator(), &reference(id)).await.ok()?;
+            // Time may have passed while its revision was loaded.
+            if engine.queries.instance(&operator(), &reference(id)).await.ok()? == view {
+                let version: usize = view.version.as_ref().and_then(|it| it.parse().ok()).expect("a version");
+                let design = if view.service == CHILD { Design::of_child() } else { self.designs[version].clone() };
+                return Some(Seen { view, parameters: parameters.into(), design });
+            }
+        }
+    }
+
+    /// Guarantees 1 and 5.
+    fn check_effects(&mut self) -> Checked {
+        let mut world = self.replicas.world.lock();
+        ensure!(world.unintended.is_empty(), 1, "{:?} was made before its intent was stored", world.unintended);
+        for effect in world.effects.drain(..) {
+            let destroys = matches!(effect.action, Action::Delete | Action::Replace);
+            self.robbed.extend(effect.along_with.is_some().then(|| effect.thing.owner.clone()));
+            if let Some(data) = destroys.then(|| self.data.remove(&effect.thing.uid)).flatten() {
+                let Data { resource, is_allowed, is_delete_requested, .. } = data;
+                let is_replaced = effect.action == Action::Replace;
+                let is_requested = is_allowed
+                    || (resource.disposable && (is_replaced || !resource.keep))
+                    || (is_delete_requested && !resource.keep);
+                ensure!(is_requested, 5, "the data in {} of {} is gone: {effect:?}", resource.address(), data.id);
+                self.tally.note("data destroyed on request");
+                if !resource.disposable && !is_delete_requested && !CHILDREN.contains(&data.id) {
+                    self.destroyed.push((effect.name.clone(), data));
+                }
+            }
             self.effects.push(effect);
         }
         Ok(())
