@@ -57,7 +57,8 @@ impl Planner {
 
 impl<'a> ProviderContext<'a> {
     /// For a look at another resource of the same record.
-    pub(super) fn sibling(&self, entry: Entry) -> Self {
+    pub(super) async fn sibling(&self, entry: &Entry) -> Self {
+        let entry = self.planner.with_current_logins(entry, self.subject).await;
         Self { entry: Mutex::new(entry), checkpoints: Checkpoints::Refused, ..*self }
     }
 

@@ -120,14 +120,28 @@ impl<'a> Gate<'a> {
         weakening(before, &matched.entry.policy).map(|what| Harm::Weakening(what.into()))
     }
 
-    /// The harm of doing without one of the resources that are left over.
-    pub fn removal(&self, gone: &LeftOver, all: &[LeftOver]) -> Option<Harm> {
+    /// The harm of doing without one of the resources that are left over. It fails, whatever is allowed, if that
+    /// would take one of the `wanted` along.
+    pub fn removal(&self, gone: &LeftOver, all: &[LeftOver], wanted: &[Entry]) -> Result<Option<Harm>, String> {
+        let place = self.placement(gone.entry);
+        let neighbours = || wanted.iter().filter(|it| !it.policy.observe && it.cluster.is_same(&gone.entry.cluster));
+        let mut is_deleted = self.disposal(gone.entry) != Disposal::Release;
+        if let (Placement::Namespace(name), true) = (&place, is_deleted) {
+            // Under another address, the namespace lives on.
+            is_deleted = neighbours().all(|entry| self.placement(entry) != place);
+            let inside = neighbours().find(|entry| self.placement(entry) == Placement::Inside(name.clone()));
+            if let Some(inside) = inside.filter(|_| is_deleted) {
+                return Err(format!(
+                    "{} would be deleted, but {} is still wanted in it",
+                    gone.entry.address, inside.address
+                ));
+            }
+        }
         let goes_anyway = |content: &Content| all.iter().any(|other| Some(other.serial) == content.serial);
-        let is_deleted = self.disposal(gone.entry) != Disposal::Release;
         let contents = if is_deleted { self.contents(gone.entry) } else { Vec::new() };
         let along: Vec<_> = contents.into_iter().filter(|it| !goes_anyway(it)).map(|it| it.name).collect();
         let is_protected = gone.entry.is_protected();
-        (is_protected || !along.is_empty()).then(|| Harm::Removal { action: gone.action(), is_protected, along })
+        Ok((is_protected || !along.is_empty()).then(|| Harm::Removal { action: gone.action(), is_protected, along }))
     }
 
     /// The harm of changes inside a resource, each of which drops data.
@@ -167,20 +181,14 @@ impl<'a> Gate<'a> {
 
     /// The protected and kept resources that would go with it: its own record's, its bindings' and its children's.
     fn contents(&self, container: &Entry) -> Vec<Content> {
-        let Some(kind) = self.planner.kinds.get(&container.kind).filter(|_| container.committed.is_some()) else {
-            return Vec::new();
-        };
-        let namespace = match (kind.placement)(&container.spec) {
-            Placement::Namespace(name) => Some(if name.is_empty() { container.name.clone() } else { name }),
-            _ => None,
-        };
-        let may_host = (kind.may_host)(&container.spec);
-        if namespace.is_none() && !may_host {
+        let namespace = if let Placement::Namespace(name) = self.placement(container) { Some(name) } else { None };
+        let may_host = self.planner.kinds.get(&container.kind).is_some_and(|kind| (kind.may_host)(&container.spec));
+        if container.committed.is_none() || (namespace.is_none() && !may_host) {
             return Vec::new();
         }
         let holds = |entry: &Entry, may_use_it: bool| {
             let is_of_value = !entry.pending_deletion && (entry.is_protected() || entry.is_kept());
-            match self.planner.kinds.get(&entry.kind).filter(|_| is_of_value).map(|it| (it.placement)(&entry.spec)) {
+            match is_of_value.then(|| self.placement(entry)) {
                 Some(Placement::Inside(name)) => Some(name) == namespace && entry.cluster.is_same(&container.cluster),
                 Some(Placement::InServer) => may_host && may_use_it,
                 _ => false,
@@ -205,6 +213,13 @@ impl<'a> Gate<'a> {
         });
         contents.extend(names.into_iter().map(|name| Content { name, serial: None }));
         contents
+    }
+
+    fn placement(&self, entry: &Entry) -> Placement {
+        match self.planner.kinds.get(&entry.kind).map_or(Placement::Elsewhere, |kind| (kind.placement)(&entry.spec)) {
+            Placement::Namespace(name) if name.is_empty() => Placement::Namespace(entry.name.clone()),
+            placement => placement,
+        }
     }
 
     /// The addresses that read or come after this one, directly or not.

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use sutler_compositions::{expr, json, secrets::Secrets, walk::Inputs};
 
 use super::Planner;
-use crate::records::{Entries, Entry, Instance, Login, LoginSource, Placed};
+use crate::records::{Common, Entry, Login, LoginSource, Placed, Subject};
 
 /// The secret values that a walk's resources can read, by source.
 #[derive(Default)]
@@ -59,21 +59,23 @@ impl Logins {
 }
 
 impl Planner {
-    /// The entry with today's value in the place of each login that has one. `siblings` are its record's entries.
-    pub async fn with_current_logins(&self, entry: &Entry, instance: Option<&Instance>, siblings: &Entries) -> Entry {
+    /// The entry with today's value in the place of each login that has one.
+    pub async fn with_current_logins(&self, entry: &Entry, subject: &Subject) -> Entry {
         let mut current = entry.clone();
         for Login { source, value: old } in &entry.logins {
             let (values, pointer) = match source {
                 LoginSource::Secret { name, pointer } => {
                     (self.read_secret(name).await.ok().map(|it| json!(it)), pointer)
                 }
-                LoginSource::Parent { pointer } => match instance {
-                    Some(instance) => (self.parent_view(instance).await.ok().flatten().map(|it| it.scope), pointer),
+                LoginSource::Parent { pointer } => match self.repository.instances.cached(&subject.instance().key()) {
+                    Some(instance) => (self.parent_view(&instance).await.ok().flatten().map(|it| it.scope), pointer),
                     None => continue,
                 },
                 LoginSource::Resource { address, pointer } => {
-                    let read = siblings.values().rfind(|it| it.address == *address);
-                    (read.and_then(|it| it.readable.clone()), pointer)
+                    let read = |common: &Common| {
+                        common.status.resources.values().rfind(|it| it.address == *address)?.readable.clone()
+                    };
+                    (self.repository.with_common(subject, read).flatten(), pointer)
                 }
             };
             let new = values.as_ref().and_then(|values| values.pointer(pointer)?.as_str());

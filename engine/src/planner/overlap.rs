@@ -3,22 +3,26 @@
 
 use sutler_compositions::provider;
 
-use super::{Planner, context::ProviderContext, matching::Matched};
+use super::{Planner, context::ProviderContext, gate::without_keys, matching::Matched};
 use crate::records::{Entries, Entry, Provenance};
 
 impl ProviderContext<'_> {
-    /// Those of `others` that this resource overlaps. Two that each made their thing from nothing cannot.
+    /// Those of `others` that this resource overlaps.
     pub async fn overlaps<'e>(&self, others: Vec<(u32, &'e Entry)>) -> provider::Result<Vec<(u32, &'e Entry)>> {
         let own = self.entry();
         let is_managed = |entry: &Entry| !entry.policy.observe && !self.planner.is_generated(entry);
-        let may_overlap = |other: &Entry| {
-            is_managed(&own) && is_managed(other) && [own.provenance, other.provenance] != [Provenance::Made; 2]
+        // The items of a long `forEach` are not all asked each time that one goes, if each made its thing itself.
+        let is_fellow_item = |other: &Entry| {
+            without_keys(&own.address) == without_keys(&other.address)
+                && own.address != other.address
+                && [own.provenance, other.provenance] == [Provenance::Made; 2]
         };
+        let may_overlap = |other: &Entry| is_managed(&own) && is_managed(other) && !is_fellow_item(other);
         let (mut found, rest): (Vec<_>, Vec<_>) = others.into_iter().partition(|(_, other)| other.is_same_thing(&own));
         let suspects: Vec<_> = rest.into_iter().filter(|(_, other)| may_overlap(other)).collect();
         let uids = if suspects.is_empty() { Vec::new() } else { self.uids().await? };
         for (serial, other) in suspects.into_iter().filter(|_| !uids.is_empty()) {
-            if self.sibling(other.clone()).uids().await?.iter().any(|uid| uids.contains(uid)) {
+            if self.sibling(other).await.uids().await?.iter().any(|uid| uids.contains(uid)) {
                 found.push((serial, other));
             }
         }

@@ -41,7 +41,7 @@ impl Change<'_> {
         let gate = self.gate(record);
         let mut matcher = Matcher::new(self.planner.scope(self.instance, slug, self.target), &baseline);
         let (mut plan, mut not_there_yet) = (ChangePlan::default(), HashSet::new());
-        let mut queue = new.advance();
+        let (mut queue, mut wanted) = (new.advance(), Vec::new());
         while let Some(desired) = queue.pop() {
             let address = format!("{}{}", self.prefix, desired.address);
             let matched = match matcher.pair(&desired) {
@@ -81,6 +81,7 @@ impl Change<'_> {
             if is_rewritten || change.moved_from.is_some() || !change.fields.is_empty() {
                 plan.changes.push(change);
             }
+            wanted.push(matched.entry);
             queue.extend(new.advance());
         }
         let outcome = new.outcome();
@@ -90,7 +91,7 @@ impl Change<'_> {
             let is_whole = outcome.errors.is_empty() && outcome.waiting.is_empty();
             it.replaced_by.is_some() || (is_whole && !covers(&outcome.undecided, &it.entry.address))
         };
-        self.add_removals(&mut plan, &gate, matcher.left_over().into_iter().filter(is_decided).collect());
+        self.add_removals(&mut plan, &gate, matcher.left_over().into_iter().filter(is_decided).collect(), &wanted);
         plan.undecided.extend(outcome.undecided);
         plan.changes.sort_by(|a, b| a.address.cmp(&b.address));
         Ok(plan)
@@ -105,14 +106,16 @@ impl Change<'_> {
         Gate::new(self.planner, instance, &common.status.resources, mandate, allow.collect())
     }
 
-    fn add_removals(&self, plan: &mut ChangePlan, gate: &Gate, left_over: Vec<LeftOver>) {
+    fn add_removals(&self, plan: &mut ChangePlan, gate: &Gate, left_over: Vec<LeftOver>, wanted: &[Entry]) {
         for gone in &left_over {
             let address = format!("{}{}", self.prefix, gone.address());
             if gone.replaced_by.is_none() {
                 plan.changes.push(ResourceChange::new(&address, &gone.entry.kind, Action::Delete));
             }
-            if let Some(change) = plan.changes.iter_mut().rfind(|change| change.address == address) {
-                change.add_harm(gate.removal(gone, &left_over));
+            match (gate.removal(gone, &left_over, wanted), plan.changes.iter_mut().rfind(|it| it.address == address)) {
+                (Ok(harm), Some(change)) => change.add_harm(harm),
+                (Ok(_), None) => {}
+                (Err(problem), _) => plan.problems.push(format!("{}{problem}", self.prefix)),
             }
         }
     }

@@ -56,7 +56,7 @@ impl<'a, T: Managed> Pass<'a, T> {
         let mut matcher = Matcher::new(self.scope(), stored);
         let pending: Vec<&Entry> = stored.values().filter(|entry| entry.pending_deletion).collect();
         let mut result = PassResult::default();
-        let mut running = FuturesUnordered::new();
+        let (mut running, mut wanted) = (FuturesUnordered::new(), Vec::new());
         loop {
             for desired in walk.advance() {
                 let Some(mut matched) = self.admit(&mut matcher, &desired, &pending, &mut result) else { continue };
@@ -73,6 +73,7 @@ impl<'a, T: Managed> Pass<'a, T> {
             if shows_secrets && !matched.kind.generated {
                 logins.add_resource(&desired.address, &context.entry().readable.unwrap_or_default(), walk.secrets());
             }
+            wanted.push(matched.entry);
         }
         // After an error the mark stays, which spares each retry two writes.
         if !result.next.back_off {
@@ -84,7 +85,7 @@ impl<'a, T: Managed> Pass<'a, T> {
         if result.is_ready() && !outcome.complete {
             result.waiting.push("waiting for resources that it reads to be ready".into());
         }
-        let left_over = if result.is_ready() { self.left_over(&matcher, &mut result) } else { Vec::new() };
+        let left_over = if result.is_ready() { self.left_over(&matcher, &wanted, &mut result) } else { Vec::new() };
         Converged { result, outcome, left_over }
     }
 
@@ -166,10 +167,11 @@ impl<'a, T: Managed> Pass<'a, T> {
         }
     }
 
-    fn left_over(&self, matcher: &Matcher, result: &mut PassResult) -> Vec<u32> {
+    fn left_over(&self, matcher: &Matcher, wanted: &[Entry], result: &mut PassResult) -> Vec<u32> {
         let left_over = matcher.left_over();
         for gone in &left_over {
-            if let Err(refusal) = self.gate.check(gone.address(), self.gate.removal(gone, &left_over)) {
+            let harm = self.gate.removal(gone, &left_over, wanted);
+            if let Err(refusal) = harm.and_then(|harm| self.gate.check(gone.address(), harm)) {
                 result.refuse(refusal);
             }
         }

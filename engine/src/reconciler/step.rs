@@ -99,10 +99,10 @@ impl<T: Managed> Pass<'_, T> {
         seen: &Observation,
     ) -> Result<()> {
         let provenance = if seen.state == State::Absent { Provenance::Made } else { Provenance::Found };
-        if provenance == Provenance::Found
-            && let Some(refusal) = context.foreign_overlap(matched, &self.record.common().status.resources).await?
-        {
-            return Err(refusal);
+        if provenance == Provenance::Found {
+            // With those that this pass has made so far.
+            let others = self.writer.status(|status| status.resources.clone());
+            context.foreign_overlap(matched, &others).await?.map_or(Ok(()), Err)?;
         }
         context.note(|entry| entry.provenance = provenance);
         Ok(())

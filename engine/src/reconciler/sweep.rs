@@ -106,7 +106,7 @@ impl Reconciler {
         let Disposal::Delete(permits) = gate.disposal(&sweep.entry) else { return Ok(false) };
         let deletion = async {
             let loaded = revisions.get(&sweep.revision).await?;
-            let entry = self.planner.with_current_logins(&sweep.entry, None, &none).await;
+            let entry = self.planner.with_current_logins(&sweep.entry, &subject).await;
             let context = self.planner.context(&subject, &sweep.slug, &loaded, entry, Checkpoints::Dropped);
             context.provider()?.delete(&context.request(permits, false).await?, &context).await
         };

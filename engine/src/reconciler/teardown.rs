@@ -48,7 +48,7 @@ impl<T: Managed> Pass<'_, T> {
             let remove = async |(serial, stored): (u32, &Entry)| {
                 let current = match replayed.get(&serial).filter(|current| current.is_same_thing(stored)) {
                     Some(current) => current.clone(),
-                    None => self.reconciler.planner.with_current_logins(stored, Some(self.instance), &entries).await,
+                    None => self.reconciler.planner.with_current_logins(stored, &self.writer.subject).await,
                 };
                 let context = self.context(serial, current);
                 (serial, self.delete(&context, serial, &staying).await, context.entry())

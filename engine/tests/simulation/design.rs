@@ -187,6 +187,9 @@ impl Design {
             spec["namespace"] = Resource::new(0).name("{{instance.slug}}").into();
             after.extend(self.resources.iter().filter(|it| it.slot == 0).map(Resource::address));
         }
+        if resource.thing % SLOTS != resource.slot {
+            after.extend(self.resources.iter().filter(|it| it.slot == 1).map(Resource::address));
+        }
         if resource.slot == APP {
             after.extend(self.resources.iter().filter(|it| it.slot != APP).map(Resource::address));
             spec["settings"]["level"] = "{{params.level}}".into();

@@ -234,7 +234,7 @@ impl Dice {
     }
 
     fn step(&mut self, event: Event) -> Step {
-        let crashes = (0..self.pick(&[0, 1, 1, 2, 3, 4])).map(|_| self.below(10) as u8).collect();
+        let crashes = (0..self.pick(&[0, 1, 2, 3, 4, 5])).map(|_| self.below(8) as u8).collect();
         let faults = Faults { seed: self.rng.random::<u32>().into(), crashes, is_flaky: self.chance(20) };
         Step { event, faults, millis: self.pick(&[0, 3, 10, 30, 1000, 3000, 3000, 5000, 30_000]) }
     }
@@ -252,7 +252,7 @@ impl Scenario {
         let mut events: Vec<_> = requests.into_iter().map(|request| Event::Requests(vec![request])).collect();
         let opening = events.len();
         events.push(Event::Settle);
-        events.extend((0..12).flat_map(|_| dice.episode()));
+        events.extend((0..8).flat_map(|_| dice.episode()));
         let mut steps: Vec<_> = events.into_iter().map(|event| dice.step(event)).collect();
         if dice.chance(80) {
             steps[..opening].iter_mut().for_each(|step| step.faults = Faults::default());

@@ -84,6 +84,7 @@ impl World {
             None => State::Absent,
             Some(thing) if thing.settings["tampered"] == true => State::Drifted("it was changed".into()),
             Some(thing) if thing.settings != request.spec["settings"] => State::Outdated,
+            Some(thing) if thing.namespace.as_deref() != request.spec["namespace"].as_str() => State::Outdated,
             Some(_) => State::Current,
         };
         let hangs = thing.is_some_and(|thing| thing.settings["mode"] == "hang");
