@@ -281,7 +281,7 @@ impl Operations {
             let reference = record.reference();
             if is_stored {
                 let key = reference.key();
-                let restarted = self.repository.bindings.update(&key, Room::ToBegin, |binding| {
+                let restarted = self.repository.bindings.update(&key, Room::Request, |binding| {
                     let mut common = binding.common.clone();
                     restart(&mut common, &record.common)?;
                     *binding = Binding { common, ..record.clone() };
@@ -293,7 +293,7 @@ impl Operations {
             }
         }
         if pauses {
-            let resumed = self.repository.amend(&draft, Room::ToBegin, |instance| {
+            let resumed = self.repository.amend(&draft, Room::Request, |instance| {
                 instance.must_take(Request::Resume)?;
                 instance.control = Control::Active;
                 Ok(())
@@ -309,7 +309,7 @@ impl Operations {
         let plan = draft.spec.plan_in(&catalog);
         let plan = plan.filter(|plan| plan.digest == draft.spec.revision).ok_or_else(catalog_changed)?;
         self.repository.revisions.put(&catalog, plan).await?;
-        let restarted = self.repository.amend(draft, Room::ToBegin, |instance| {
+        let restarted = self.repository.amend(draft, Room::Request, |instance| {
             restart(&mut instance.common, &draft.common)?;
             (instance.spec, instance.cluster, instance.control) = (draft.spec.clone(), draft.cluster.clone(), control);
             Ok(())

@@ -163,7 +163,7 @@ impl Operations {
             let loaded = self.repository.revisions.get(&instance.spec.revision).await?;
             let operation = self.operation(Task::Unbind(Removal::Normal), caller, &loaded);
             let key = reference.key();
-            let asked = self.repository.bindings.update(&key, Room::ToEnd, |binding| {
+            let asked = self.repository.bindings.update(&key, Room::Ending, |binding| {
                 let common = &mut binding.common;
                 if !common.is_admitted() {
                     return Err(reference.not_found());

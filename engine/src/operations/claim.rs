@@ -26,7 +26,7 @@ impl Operations {
     /// Gives an unclaimed instance to a claim.
     pub(crate) async fn claim(&self, caller: &Caller, reference: &InstanceRef, claimant: &Claimant) -> Result<()> {
         let read = self.repository.owned(caller, reference).await?;
-        let claimed = self.repository.amend(&read, Room::ToBegin, |instance| {
+        let claimed = self.repository.amend(&read, Room::Request, |instance| {
             if instance.claim.is_some() || !instance.phase().takes(Request::Claim) {
                 return Err(Error::Busy(format!("instance '{}' is not free to be claimed", instance.id)));
             }
@@ -43,7 +43,7 @@ impl Operations {
     /// Takes an instance from the claim with this UID, and keeps it.
     pub(crate) async fn unclaim(&self, caller: &Caller, reference: &InstanceRef, uid: &str) -> Result<()> {
         let read = self.repository.owned(caller, reference).await?;
-        let released = self.repository.amend(&read, Room::ToEnd, |instance| {
+        let released = self.repository.amend(&read, Room::Ending, |instance| {
             if let Some(gone) = instance.claim.take_if(|claimant| claimant.uid == uid) {
                 instance
                     .common

@@ -51,7 +51,7 @@ impl Operations {
             let read = repository.visible(caller, reference).await?;
             let deadline = repository.clock.after(repository.revisions.get(&read.spec.revision).await?.timeout);
             let (bindings, id) = (repository.bindings_of(&read).await?, repository.random.value());
-            let edited = repository.amend(&read, Room::ToEnd, |instance| {
+            let edited = repository.amend(&read, Room::Ending, |instance| {
                 match switch {
                     Switch::Pause => pause(instance)?,
                     Switch::Resume => resume(instance, deadline)?,
@@ -113,11 +113,14 @@ impl Operations {
         let answer = async {
             let read = repository.visible(caller, reference).await?;
             let rollback_time = repository.revisions.get(&read.spec.revision).await?.timeout;
-            let aborted = repository.amend(&read, Room::ToEnd, |instance| {
+            let aborted = repository.amend(&read, Room::Ending, |instance| {
                 instance.must_take(Request::Abort)?;
                 let common = &mut instance.common;
                 if operation.is_some_and(|meant| meant != common.token().to_string()) {
                     return Err(Error::VersionConflict("that operation has ended, and another is under way".into()));
+                }
+                if common.operation.update().is_some_and(|update| update.by_operator) {
+                    caller.must_be_operator("abort a rollout's or the operator's update")?;
                 }
                 match common.operation.stage {
                     Stage::Checking | Stage::Applying => {}

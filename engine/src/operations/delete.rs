@@ -25,7 +25,7 @@ impl Operations {
         let stale = repository.stale_children(&read).await?;
         let operation =
             self.operation(Task::Delete(removal), caller, &*repository.revisions.get(&read.spec.revision).await?);
-        let begun = repository.amend(&read, Room::ToEnd, |instance| {
+        let begun = repository.amend(&read, Room::Ending, |instance| {
             // No platform would ever delete these, so the operator may.
             let is_ownerless = instance.is_unclaimed() || instance.common.is_being_adopted();
             if removal == Removal::Normal && !(is_ownerless && caller.role == Role::Operator) {

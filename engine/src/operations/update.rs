@@ -8,7 +8,7 @@ use sutler_catalog::{Catalog, Plan};
 use super::{Operations, allowing, validate, validate::new_spec};
 use crate::planner::{ChangePlan, PreviewOptions};
 use crate::queries::Receipt;
-use crate::records::{Caller, Instance, InstanceRef, Phase, Request, Spec, Subject, Task, Update};
+use crate::records::{Caller, Instance, InstanceRef, Phase, Request, Role, Spec, Subject, Task, Update};
 use crate::repository::{LoadedRevision, Room};
 use crate::support::{Error, Result};
 
@@ -140,9 +140,14 @@ impl Operations {
         if !is_repeat(read, &spec)? {
             self.repository.reserve(read, &spec, read.common.operation.generation + 1).await?;
         }
-        let update = Update { target: Some(spec.clone()), allow: allow.to_vec(), ..Update::default() };
+        let update = Update {
+            target: Some(spec.clone()),
+            allow: allow.to_vec(),
+            by_operator: caller.role == Role::Operator,
+            ..Update::default()
+        };
         let operation = self.operation(Task::Update(Box::new(update)), caller, &loaded);
-        let begun = self.repository.amend(read, Room::ToBegin, |instance| {
+        let begun = self.repository.amend(read, Room::Request, |instance| {
             if is_repeat(instance, &spec)? {
                 return Ok(true);
             }
@@ -157,6 +162,8 @@ impl Operations {
                 && allow.is_empty()
                 && instance.common.is_provisioned()
                 && !instance.common.is_removing();
+            // Asking again for what a lost instance should be is no change of context, and cannot succeed.
+            let is_done = is_done && (instance.phase() != Phase::Lost || spec != instance.spec);
             if instance.phase() == Phase::Failed && loaded.revision.cluster.is_some() {
                 instance.cluster.clone_from(&loaded.revision.cluster);
             }

@@ -1,7 +1,7 @@
 //! Plans one instance's move to another spec, with all that follows for its bindings and children.
 
 use sutler_compositions::{
-    provider::{self, Depth},
+    provider::{self, Action, Depth},
     walk::Walk,
 };
 
@@ -47,6 +47,8 @@ pub(super) struct Change<'a> {
     pub stale: &'a [String],
     /// What may have been rotated since the two sides were evaluated.
     pub rotating: &'a Rotating,
+    /// Gives each new password or port a value. It is known only later, but it is sure to be another.
+    pub invents_values: bool,
     /// Put before each address, for a binding's or a child's resources.
     pub prefix: &'a str,
 }
@@ -78,8 +80,8 @@ impl Planner {
         let redactor = &Redactor::new(options.depth, [&before, &after], instance, &bindings, current);
         let before = redactor.inputs(before);
         let after = redactor.candidate_inputs(after, &spec.params, target).map_err(Error::Parameters)?;
-        let mut old = Walk::instance(&current.revision.blueprint, &self.kinds, before);
-        let mut new = Walk::instance(&target.revision.blueprint, &self.kinds, after);
+        let old = Walk::instance(&current.revision.blueprint, &self.kinds, before);
+        let new = Walk::instance(&target.revision.blueprint, &self.kinds, after);
         let change = Change {
             planner: self,
             instance,
@@ -89,10 +91,20 @@ impl Planner {
             redactor,
             stale: &[],
             rotating: &Rotating::default(),
+            invents_values: false,
             prefix: "",
         };
-        let mut plan = change.resources(instance, Some(&mut old), &mut new).await?;
-        plan.absorb(change.dependants(Some(&old), &new).await?);
+        let mut plan = change.plan(old.clone(), new.clone()).await?;
+        let is_new_value = |change: &ResourceChange| {
+            matches!(change.action, Action::Create | Action::Replace)
+                && self.kinds.get(&change.kind).is_some_and(|it| it.generated)
+        };
+        if plan.changes.iter().any(is_new_value) {
+            let options = PreviewOptions { inside: false, ..options };
+            let mut changes = Change { invents_values: true, options, ..change }.plan(old, new).await?.changes;
+            changes.retain(|change| change.kind == CREDENTIALS);
+            plan.absorb(ChangePlan { changes, ..ChangePlan::default() });
+        }
         Ok(plan)
     }
 
@@ -113,6 +125,7 @@ impl Planner {
             redactor: &Redactor::default(),
             stale: instance.common.operation.update().map_or(&[], |update| &update.stale_credentials),
             rotating,
+            invents_values: true,
             prefix: "",
         };
         let broken = change.dependants(None, walk).await?.broken_credentials;
@@ -121,6 +134,12 @@ impl Planner {
 }
 
 impl Change<'_> {
+    async fn plan(&self, mut old: Walk<'_>, mut new: Walk<'_>) -> Result<ChangePlan> {
+        let mut plan = self.resources(self.instance, Some(&mut old), &mut new).await?;
+        plan.absorb(self.dependants(Some(&old), &new).await?);
+        Ok(plan)
+    }
+
     /// Without `old`, the change is measured against what was handed out.
     async fn dependants(&self, old: Option<&Walk<'_>>, new: &Walk<'_>) -> Result<ChangePlan> {
         let mut plan = self.bindings(old, new).await?;

@@ -182,7 +182,7 @@ impl<'a> Gate<'a> {
     /// The protected and kept resources that would go with it: its own record's, its bindings' and its children's.
     fn contents(&self, container: &Entry) -> Vec<Content> {
         let namespace = if let Placement::Namespace(name) = self.placement(container) { Some(name) } else { None };
-        let may_host = self.planner.kinds.get(&container.kind).is_some_and(|kind| (kind.may_host)(&container.spec));
+        let may_host = self.may_host(container);
         if container.committed.is_none() || (namespace.is_none() && !may_host) {
             return Vec::new();
         }
@@ -202,17 +202,31 @@ impl<'a> Gate<'a> {
                 serial: (!entry.is_kept()).then_some(*serial),
             })
             .collect();
-        // Which of an instance's resources its dependants use is not recorded, so any that is read counts.
+        // Which of an instance's resources its dependants use is not recorded. So any may be their server, but for an
+        // add-on: one that nothing reads, and that comes after another server.
+        let is_add_on = container.reads.is_empty()
+            && self
+                .entries
+                .values()
+                .any(|other| container.depends_on.contains(&other.address) && self.is_server(other));
         let mut names = BTreeSet::new();
         self.instance.inspect(|instance| {
             self.visit_dependants(instance, "", &mut |prefix, entry| {
-                if holds(entry, !container.reads.is_empty()) {
+                if holds(entry, !is_add_on) {
                     names.insert(format!("{prefix}{}", without_keys(&entry.address)));
                 }
             })
         });
         contents.extend(names.into_iter().map(|name| Content { name, serial: None }));
         contents
+    }
+
+    fn may_host(&self, entry: &Entry) -> bool {
+        self.planner.kinds.get(&entry.kind).is_some_and(|kind| (kind.may_host)(&entry.spec))
+    }
+
+    pub fn is_server(&self, entry: &Entry) -> bool {
+        self.may_host(entry) && !matches!(self.placement(entry), Placement::Namespace(_))
     }
 
     fn placement(&self, entry: &Entry) -> Placement {

@@ -1,6 +1,6 @@
 //! Gathers what an instance's expressions read from outside its revision: secrets, parent and bindings.
 
-use std::{collections::BTreeMap, io, path::Path};
+use std::{borrow::Cow, collections::BTreeMap, io, path::Path};
 
 use serde_json::{Map, Value, json};
 use sutler_catalog::SecretSource;
@@ -11,7 +11,7 @@ use sutler_compositions::{
 };
 
 use super::{Planner, gate::covers, replay::Replayed, rotating::Rotating};
-use crate::records::{Binding, Instance, Placed, Spec};
+use crate::records::{Binding, Entry, Instance, Phase, Placed, Spec};
 use crate::repository::LoadedRevision;
 
 pub(crate) struct Gathered {
@@ -135,7 +135,7 @@ impl Planner {
             (false, true) => return Err(not_ready()),
             (false, false) => return Err(Error::permanent(format!("its parent '{}' has failed", parent.id))),
         }
-        let loaded = self.repository.revisions.get(&parent.spec.revision).await?;
+        let (loaded, parent) = (self.repository.revisions.get(&parent.spec.revision).await?, as_committed(&parent));
         let Replayed { walk, rotating, .. } = Box::pin(self.replay_instance(&parent, &loaded)).await?;
         Ok(Some(ParentView { rotating, ..ParentView::of(&parent, &walk).ok_or_else(not_ready)? }))
     }
@@ -158,6 +158,18 @@ impl Planner {
             values.get(&source.key).ok_or_else(|| unknown(&format!("its secret has no key '{}'", source.key)))?;
         Ok(Cluster::Other { name: name.clone(), kubeconfig: text.as_str().into() })
     }
+}
+
+/// An update may yet be rolled back, so children go on reading what was there before it.
+fn as_committed(parent: &Instance) -> Cow<'_, Instance> {
+    let mut committed = Cow::Borrowed(parent);
+    for (serial, entry) in parent.common.status.resources.iter().filter(|_| parent.common.phase() == Phase::Updating) {
+        if entry.committed_readable.is_some() {
+            let readable = entry.committed_readable.clone();
+            committed.to_mut().common.status.resources.insert(*serial, Entry { readable, ..entry.clone() });
+        }
+    }
+    committed
 }
 
 /// One item of `bindings`.

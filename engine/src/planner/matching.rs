@@ -46,6 +46,13 @@ pub(crate) struct Matched<'a> {
     pub replaces: Option<(u32, &'a Entry)>,
 }
 
+impl Matched<'_> {
+    /// Whether it replaces that entry, or is the same thing at another address.
+    pub(super) fn follows(&self, serial: u32, other: &Entry) -> bool {
+        other.is_same_thing(&self.entry) || self.replaces.is_some_and(|(replaced, _)| replaced == serial)
+    }
+}
+
 /// A stored entry that nothing wants any more.
 pub(crate) struct LeftOver<'a> {
     pub serial: u32,

@@ -37,10 +37,7 @@ impl ProviderContext<'_> {
         stored: &Entries,
     ) -> provider::Result<Option<provider::Error>> {
         let others = stored.iter().filter(|(serial, _)| **serial != matched.serial);
-        let is_forerunner = |serial: u32, other: &Entry| {
-            other.is_same_thing(&matched.entry) || matched.replaces.is_some_and(|(replaced, _)| replaced == serial)
-        };
-        let suspects = others.filter(|(serial, other)| other.pending_deletion || !is_forerunner(**serial, other));
+        let suspects = others.filter(|(serial, other)| other.pending_deletion || !matched.follows(**serial, other));
         let found = self.overlaps(suspects.map(|(serial, other)| (*serial, other)).collect()).await?;
         Ok(found.first().map(|(_, Entry { address, pending_deletion, .. })| match pending_deletion {
             true => awaits_deletion(),
@@ -48,6 +45,15 @@ impl ProviderContext<'_> {
                 "what it names is part of `{address}` already; give each its own name"
             )),
         }))
+    }
+
+    /// The resource that a new one replaces or renames, if they are one thing. A server that does not answer is
+    /// another server.
+    pub async fn forerunner(&self, matched: &Matched<'_>, stored: &Entries) -> Option<u32> {
+        let is_candidate =
+            |(serial, other): &(&u32, &Entry)| other.kind == matched.entry.kind && matched.follows(**serial, other);
+        let candidates = stored.iter().filter(|(serial, _)| **serial != matched.serial).filter(is_candidate);
+        Some(self.overlaps(candidates.map(|(serial, other)| (*serial, other)).collect()).await.ok()?.first()?.0)
     }
 
     async fn uids(&self) -> provider::Result<Vec<String>> {

@@ -77,7 +77,11 @@ impl Change<'_> {
                     },
                 }
             }
-            new.settle(&desired.address, foresee(&desired, &matched, is_rewritten));
+            let known = match self.invents_values && matched.kind.generated && matched.stored.is_none() {
+                true => Known::Live(json!({"value": matched.entry.name})),
+                false => foresee(&desired, &matched, is_rewritten),
+            };
+            new.settle(&desired.address, known);
             if is_rewritten || change.moved_from.is_some() || !change.fields.is_empty() {
                 plan.changes.push(change);
             }

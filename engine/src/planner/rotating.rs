@@ -29,7 +29,7 @@ impl Rotating {
         }
     }
 
-    /// Whether the field takes up one of the values, which it did not hold before.
+    /// Whether the field takes up one of the values, which it did not hold before, or differs only where one stands.
     pub(super) fn explains(&self, field: &FieldChange) -> bool {
         let (mut values, mut pending) = (Secrets::default(), Vec::from_iter(&self.0));
         while let Some(value) = pending.pop() {
@@ -44,7 +44,13 @@ impl Rotating {
         }
         let [before, after] = [&field.before, &field.after].map(|side| side.as_ref().map(|it| values.within(it)));
         let before = before.unwrap_or_default();
-        after.into_iter().flatten().any(|value| !before.contains(&value))
+        let [old, new] =
+            [&field.before, &field.after].map(|side| side.as_ref().and_then(Value::as_str).unwrap_or_default());
+        let is_only_change = |value: &str| {
+            new.split_once(value)
+                .is_some_and(|(start, end)| old.strip_prefix(start).is_some_and(|it| it.ends_with(end)))
+        };
+        after.into_iter().flatten().any(|value| !before.contains(&value) || is_only_change(&value))
     }
 }
 
@@ -65,6 +71,7 @@ mod tests {
         assert!(explains("pg://u:first-pw@host", "pg://u:second-pw@host"));
         assert!(explains("token-one", "token-two"));
         assert!(!explains("pg://u:second-pw@host", "pg://u:second-pw@other"));
+        assert!(explains("pg://u:second-pw.old@host", "pg://u:second-pw@host"));
         assert!(!explains("host", "other"));
     }
 }

@@ -12,14 +12,16 @@ use super::{
     result::PassResult,
     status_writer::StatusWriter,
 };
-use crate::planner::{Gate, Replayed, binding_walk, credentials_harm, replay};
-use crate::records::{Binding, CREDENTIALS, Condition, Consent, Instance, Milestone, Phase, Standing};
+use crate::planner::{Gate, Mandate, Replayed, binding_walk, credentials_harm, replay};
+use crate::records::{
+    Binding, CREDENTIALS, Condition, Consent, EventKind, Instance, Milestone, Phase, Removal, Standing,
+};
 use crate::support::{Next, Result};
 
 /// What a binding needs now.
 enum Need {
     Nothing,
-    /// Its instance, or a parent of that, is changing, and wakes it afterwards.
+    /// Its instance is changing, and wakes it afterwards.
     Wait,
     Converge,
     /// It has expired or failed. Its record stays until it is unbound.
@@ -68,7 +70,6 @@ impl Reconciler {
     }
 
     fn need(&self, binding: &Binding, instance: &Instance) -> Need {
-        let is_changing = || instance.common.operation.is_running() || self.changing_ancestor(instance).is_some();
         match binding.common.phase() {
             Phase::Deleting | Phase::DeleteRefused => Need::Unbind,
             Phase::Creating | Phase::Adopting => Need::Converge,
@@ -76,7 +77,7 @@ impl Reconciler {
             Phase::AdoptionFailed => Need::Nothing,
             Phase::Failed => Need::Revoke,
             _ if binding.is_expired(self.repository.clock.now()) => Need::Revoke,
-            _ if instance.common.is_removing() || is_changing() => Need::Wait,
+            _ if instance.common.is_removing() || instance.common.operation.is_running() => Need::Wait,
             _ => Need::Converge,
         }
     }
@@ -158,16 +159,15 @@ impl Pass<'_, Binding> {
     /// What about its instance keeps it from being made.
     fn obstacle(&self) -> Option<PassResult> {
         let failed = |cause| Some(PassResult::of_error(provider::Error::permanent(cause)));
-        let waiting = |what| Some(PassResult::waiting_for(format!("waiting for {what}")));
         match self.instance.standing() {
             Standing::Failed => failed(self.instance.never_ready()),
             Standing::Lost if !self.record.common.is_provisioned() => {
                 failed(format!("its instance: {}", self.instance.common.root_cause()))
             }
             busy @ (Standing::Creating | Standing::Updating | Standing::Deleting) => {
-                waiting(format!("its instance, which is {busy}"))
+                Some(PassResult::waiting_for(format!("waiting for its instance, which is {busy}")))
             }
-            _ => waiting(format!("'{}', which is updating", self.reconciler.changing_ancestor(self.instance)?.id)),
+            _ => None,
         }
     }
 
@@ -185,7 +185,13 @@ impl Pass<'_, Binding> {
 
     async fn unbind(&self) -> Result<Next> {
         let (repository, binding) = (&self.reconciler.repository, self.record);
-        let result = self.revoke().await;
+        let mut result = self.revoke().await;
+        if self.operation().removal() == Some(Removal::Force) && (result.next.back_off || result.refused) {
+            self.writer.note(EventKind::Note, format!("giving up: {}", result.cause()));
+            let (entries, abandon) = (&binding.common.status.resources, Mandate::Removal(Removal::Abandon));
+            let gate = Gate::new(&self.reconciler.planner, None, entries, abandon, Vec::new());
+            result = Pass { gate, ..*self }.revoke().await;
+        }
         let next = self.conclude_removal(&repository.bindings, &result).await?;
         if result.is_ready() {
             repository.release_binding(&self.instance.key(), &binding.key(), &binding.as_dependant()).await?;

@@ -11,7 +11,7 @@ use sutler_compositions::{
 
 use super::{Reconciler, result::PassResult, status_writer::StatusWriter, step::Stepped};
 use crate::planner::{Checkpoints, Gate, Logins, MatchScope, Matched, Matcher, ProviderContext, awaits_deletion};
-use crate::records::{Entry, Instance, Managed, Operation, Packed, secrets_of};
+use crate::records::{Entry, Instance, Managed, Operation, Packed, Phase, secrets_of};
 use crate::repository::LoadedRevision;
 use crate::support::Next;
 
@@ -150,9 +150,13 @@ impl<'a, T: Managed> Pass<'a, T> {
             (entry.memo, entry.parts, entry.health) = (Packed::of(&seen.memo), seen.parts, health.clone());
             if health == Health::Ready {
                 entry.reads = if matched.kind.generated { vec![Vec::new()] } else { desired.reads.clone() };
-                entry.readable = Some(walk::project(&seen.readable, &entry.reads));
+                let before = entry.readable.replace(walk::project(&seen.readable, &entry.reads));
+                if self.record.common().phase() == Phase::Updating && before != entry.readable {
+                    entry.committed_readable = entry.committed_readable.take().or(before);
+                }
             }
-            entry.secrets = walk.secrets().within(&serde_json::json!([entry.spec, entry.readable]));
+            entry.secrets =
+                walk.secrets().within(&serde_json::json!([entry.spec, entry.readable, entry.committed_readable]));
         });
         if health == Health::Ready {
             walk.settle(&desired.address, Known::Live(seen.readable));

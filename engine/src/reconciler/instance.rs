@@ -1,6 +1,6 @@
 //! A pass over an instance that is to exist: its create, its update through every stage, or a check.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use sutler_compositions::walk::Walk;
@@ -19,7 +19,6 @@ use crate::support::{Next, Result};
 const ABORT_GRACE: Duration = Duration::from_secs(2);
 
 /// What `build` leaves to be decided.
-#[derive(Default)]
 struct Built {
     result: PassResult,
     left_over: Vec<u32>,
@@ -42,10 +41,6 @@ impl Reconciler {
             Phase::Admitting | Phase::Failed | Phase::AdoptionFailed | Phase::Expired => {}
             Phase::Deleting | Phase::DeleteRefused => return pass.delete_instance().await,
             Phase::Updating if common.operation.stage == Stage::Checking => return pass.check_update().await,
-            // Its parent wakes it afterwards.
-            Phase::Ready | Phase::Degraded | Phase::Lost if self.changing_ancestor(instance).is_some() => {
-                return Ok(self.next(&PassResult::default(), &common.operation));
-            }
             _ => return pass.converge_instance(&consents).await,
         }
         Ok(Next::NEVER)
@@ -58,21 +53,10 @@ impl Reconciler {
         instance.consents.iter().cloned().chain(inherited).collect()
     }
 
-    /// One whose outputs are half old and half new, so that nothing may be made from them.
-    pub(super) fn changing_ancestor(&self, instance: &Instance) -> Option<Arc<Instance>> {
-        let parent = self.repository.parent_of(instance)?;
-        let is_changing = matches!(parent.common.operation.stage, Stage::Applying | Stage::RollingBack(_));
-        if parent.common.phase() == Phase::Updating && is_changing {
-            Some(parent)
-        } else {
-            self.changing_ancestor(&parent)
-        }
-    }
-
     /// A child is no better off than its parent. A shared parent's cause is its owner's business.
     fn parent_trouble(&self, child: &Instance) -> Option<String> {
         let parent = self.repository.parent_of(child)?;
-        let standing = Some(parent.common.phase().standing()).filter(|standing| standing.is_trouble())?;
+        let standing = Some(parent.common.phase().standing()).filter(|it| it.is_trouble() || parent.is_disrupted())?;
         let trouble = format!("its parent '{}' is {standing}", parent.id);
         let is_own = parent.common.owner == child.common.owner;
         Some(if is_own { format!("{trouble}: {}", parent.common.root_cause()) } else { trouble })
@@ -164,14 +148,10 @@ impl Pass<'_, Instance> {
     /// Makes what is wanted.
     async fn build(&self) -> Result<Built> {
         let (planner, instance) = (&self.reconciler.planner, self.instance);
-        let only = |result| Ok(Built { result, ..Built::default() });
-        if let Some(parent) = self.reconciler.changing_ancestor(instance) {
-            return only(PassResult::waiting_for(format!("waiting for its parent '{}', which is updating", parent.id)));
-        }
-        let Gathered { inputs, missing, listed, mut rotating } =
+        let Gathered { inputs, missing, listed, rotating } =
             match planner.gather(instance, instance.desired_spec(), self.loaded).await {
                 Ok(gathered) => gathered,
-                Err(error) => return only(PassResult::of_error(error)),
+                Err(error) => return Ok(Built { result: PassResult::of_error(error), left_over: Vec::new() }),
             };
         let logins = Logins::of(&inputs);
         let mut walk = Walk::instance(&self.loaded.revision.blueprint, &planner.kinds, inputs);
@@ -185,7 +165,7 @@ impl Pass<'_, Instance> {
         }
         let stage = self.operation().running_stage().filter(|_| instance.common.is_provisioned() && result.is_ready());
         if matches!(stage, Some(Stage::Applying | Stage::RollingBack(_))) {
-            self.writer.status(|status| rotating.add_readings(planner, &status.resources));
+            // What its resources show now is this update's doing, so only the Environment's secrets count as rotated.
             let harm = planner.broken_credentials(instance, &walk, self.loaded, &rotating).await?;
             if let Err(refusal) = self.gate.check(CREDENTIALS, harm) {
                 result.refuse(refusal);

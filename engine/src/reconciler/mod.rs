@@ -150,7 +150,7 @@ impl Reconciler {
             common if common.operation.is_running() => common.fail(Failure::new(error.to_string()), rollback_time, now),
             common => common.set_condition(Condition::Degraded(error.to_string()), now),
         };
-        StatusWriter::new(self, collection, &latest, term).conclude_within(Room::ToEnd, report).await.map(drop)
+        StatusWriter::new(self, collection, &latest, term).conclude_within(Room::Ending, report).await.map(drop)
     }
 
     /// Removes a record whose request died before it was admitted. Nothing was made for it, and nobody was told of it.

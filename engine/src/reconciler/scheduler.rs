@@ -123,6 +123,7 @@ fn shows_otherwise(before: &Instance, after: &Instance) -> bool {
     let (old, new) = (&before.common.status, &after.common.status);
     is_read
         && ((&before.spec, &before.consents, before.phase()) != (&after.spec, &after.consents, after.phase())
+            || before.is_disrupted() != after.is_disrupted()
             || old.consents_used != new.consents_used
             || before.common.operation.outcome != after.common.operation.outcome
             || readings(&before.common) != readings(&after.common))

@@ -126,13 +126,13 @@ impl<'a, T: Managed> StatusWriter<'a, T> {
     /// `intend`, before an effect that makes something. Should this term end first, the next one knows to sweep.
     pub async fn intend_to_make(&self) -> Result<()> {
         self.status(|status| status.effects_of = Some(self.term));
-        self.intend(Room::ToBegin).await
+        self.intend(Room::Request).await
     }
 
     /// Stores the status and `edit` in one write, unless a newer request has come: then only the status is stored,
     /// and this fails. Costs no request if neither changes anything.
     pub async fn conclude(&self, edit: impl Fn(&mut T)) -> Result<Arc<T>> {
-        self.conclude_within(Room::ToRecord, edit).await
+        self.conclude_within(Room::Result, edit).await
     }
 
     pub async fn conclude_within(&self, room: Room, edit: impl Fn(&mut T)) -> Result<Arc<T>> {
@@ -234,11 +234,11 @@ impl<'a, T: Managed> StatusWriter<'a, T> {
 #[async_trait]
 impl<T: Managed> EntryWriter for StatusWriter<'_, T> {
     fn put(&self, serial: u32, entry: Entry) {
-        self.status(|status| status.resources.insert(serial, entry));
+        self.status(|status| status.put(serial, entry));
     }
 
     async fn save(&self) -> Result<()> {
-        self.serve(self.count_call(), Room::ToRecord).await
+        self.serve(self.count_call(), Room::Result).await
     }
 }
 

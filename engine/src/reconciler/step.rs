@@ -103,6 +103,8 @@ impl<T: Managed> Pass<'_, T> {
             // With those that this pass has made so far.
             let others = self.writer.status(|status| status.resources.clone());
             context.foreign_overlap(matched, &others).await?.map_or(Ok(()), Err)?;
+            let forerunner = context.forerunner(matched, &others).await;
+            context.note(|entry| entry.takes_over = forerunner);
         }
         context.note(|entry| entry.provenance = provenance);
         Ok(())

@@ -126,7 +126,7 @@ impl Reconciler {
                     sweep.until = self.end_of_late_effects();
                     Ok(())
                 };
-                sweeps.update(&key, Room::ToEnd, renew).await?;
+                sweeps.update(&key, Room::Ending, renew).await?;
             }
             Ok::<_, Error>(())
         };

@@ -8,7 +8,7 @@ use sutler_compositions::provider::{Deletion, Result};
 
 use super::{converge::Pass, result::PassResult};
 use crate::planner::{Disposal, ProviderContext};
-use crate::records::{Condition, Entries, Entry, EventKind, Managed, OperationKind, secrets_of};
+use crate::records::{AuditOutcome, Condition, Entries, Entry, EventKind, Managed, OperationKind, secrets_of};
 use crate::repository::Room;
 
 impl<T: Managed> Pass<'_, T> {
@@ -32,7 +32,7 @@ impl<T: Managed> Pass<'_, T> {
             let round = next_round(&chosen, &tried, result.is_ready());
             // Also stores what is gone, before the server that it was in goes too.
             if (!round.is_empty() || !attachments.is_empty())
-                && let Err(error) = self.writer.intend(Room::ToEnd).await
+                && let Err(error) = self.writer.intend(Room::Ending).await
             {
                 return PassResult::of_error(error.into());
             }
@@ -81,8 +81,15 @@ impl<T: Managed> Pass<'_, T> {
         }
         let request = context.request(permits, self.operation().is_running()).await?;
         let deletion = context.provider()?.delete(&request, context).await?;
-        if deletion == Deletion::Gone {
-            self.leave_sweep(serial, &context.entry()).await?;
+        match &deletion {
+            Deletion::Gone => self.leave_sweep(serial, &context.entry()).await?,
+            // The timeline may be about to go with its record.
+            Deletion::Kept(why) => {
+                let action = secrets_of([&entry]).scrub(&format!("leave {} in place: {why}", entry.address));
+                let (audit, caller) = (&self.reconciler.repository.audit, self.operation().requester());
+                audit.record_soon(&caller, action, Some(&self.writer.subject), AuditOutcome::Succeeded).await;
+            }
+            Deletion::Waiting(_) => {}
         }
         Ok(deletion)
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use sutler_store::Kind;
 
 use super::{
-    caller::{Caller, Role},
+    caller::Caller,
     codec::{Stored, Versioned},
     ids::Subject,
     operation::{Operation, Outcome, Removal},
@@ -90,14 +90,12 @@ impl AuditEntry {
 
     /// How an accepted operation ended.
     pub(crate) fn ending(at: Timestamp, subject: &Subject, operation: &Operation) -> Self {
-        let mut caller = Caller::new(&operation.requested_by, Role::Previewer);
-        caller.request_id.clone_from(&operation.request_id);
         let outcome = match operation.outcome {
             Outcome::Refused => AuditOutcome::Refused(short(&operation.description)),
             Outcome::Failed => AuditOutcome::failed(&operation.description),
             Outcome::Running | Outcome::Succeeded => AuditOutcome::Succeeded,
         };
-        Self::new(at, &caller, operation.kind().to_string().into(), Some(subject), outcome)
+        Self::new(at, &operation.requester(), operation.kind().to_string().into(), Some(subject), outcome)
     }
 }
 

@@ -32,11 +32,17 @@ pub(crate) struct Entry {
     /// The policy as of the last change that succeeded. Absent until one has, so nobody has put data in it yet.
     pub committed: Option<Policy>,
     pub provenance: Provenance,
+    /// Until it is committed: the entry whose thing it has found and taken over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub takes_over: Option<u32>,
     pub depends_on: Vec<String>,
     pub memo: Packed,
     pub attachment: Option<String>,
     /// What others read of it when it was last ready.
     pub readable: Option<Value>,
+    /// What they read at the last commit, while an update that has changed it is under way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub committed_readable: Option<Value>,
     /// The paths that `readable` was cut down to.
     pub reads: Vec<Vec<String>>,
     /// The secrets inside `spec` and `readable`.

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use sutler_catalog::{Catalog, Plan};
+use sutler_compositions::provider::Health;
 use sutler_store::{Kind, Summary};
 
 use super::{
@@ -13,6 +14,7 @@ use super::{
     codec::{Migration, Stored, Versioned},
     common::{Common, Managed},
     consent::Consent,
+    entry::Entry,
     ids::{InstanceRef, Named, Owner, Remark, Subject},
     migration::instance_to_2,
     operation::Stage,
@@ -180,6 +182,13 @@ impl Instance {
 
     pub fn standing(&self) -> Standing {
         self.phase().standing()
+    }
+
+    /// An update has one of the resources that were there before it down, or not yet up again.
+    pub fn is_disrupted(&self) -> bool {
+        let is_down =
+            |entry: &Entry| entry.committed.is_some() && !entry.pending_deletion && entry.health != Health::Ready;
+        self.common.phase() == Phase::Updating && self.common.status.resources.values().any(is_down)
     }
 
     /// For counts and alerts. Pausing an instance does not end its trouble.

@@ -7,7 +7,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr};
 
-use super::{caller::Caller, instance::Spec};
+use super::{
+    caller::{Caller, Role},
+    instance::Spec,
+};
 use crate::support::later;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -44,6 +47,9 @@ pub(crate) struct Update {
     pub target: Option<Spec>,
     /// What the operator lets it destroy, by the names that a preview shows.
     pub allow: Vec<String>,
+    /// The operator or a rollout has asked for it, so no tenant may abort it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub by_operator: bool,
     /// From its plan: the resources in which it destroys something that no rollback brings back.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub irreversible: Vec<String>,
@@ -59,7 +65,7 @@ pub enum Removal {
     #[default]
     Normal,
     /// The operator deletes it whoever owns it and whatever it is doing, and gives up on bindings whose revocation
-    /// has failed.
+    /// has failed. An unbind tries once more, and then leaves what it could not delete.
     Force,
     /// The operator drops the records, and leaves all that was made for them where it is.
     Abandon,
@@ -194,6 +200,11 @@ impl Operation {
 
     pub fn is_overdue(&self, now: Timestamp) -> bool {
         self.is_running() && now >= self.deadline
+    }
+
+    /// For the audit trail. It has no rights.
+    pub fn requester(&self) -> Caller {
+        Caller { request_id: self.request_id.clone(), ..Caller::new(&self.requested_by, Role::Member(Vec::new())) }
     }
 
     pub fn announcement(&self) -> String {

@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{entry::Entries, phase::Phase};
+use super::{
+    entry::{Entries, Entry},
+    phase::Phase,
+};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -65,10 +68,21 @@ impl Status {
         self.discard(left_over);
         for entry in self.resources.values_mut().filter(|entry| !entry.pending_deletion) {
             entry.committed = Some(entry.policy.clone());
+            (entry.takes_over, entry.committed_readable) = (None, None);
         }
     }
 
-    pub fn discard(&mut self, serials: &[u32]) {
+    /// A memo tells what was last done to a thing. So the entry that it was taken over from gets it too, and a
+    /// rollback knows what to undo.
+    pub fn put(&mut self, serial: u32, entry: Entry) {
+        let has_acted = self.resources.get(&serial).is_some_and(|before| before.memo != entry.memo);
+        if let Some(forerunner) = entry.takes_over.filter(|_| has_acted).and_then(|it| self.resources.get_mut(&it)) {
+            forerunner.memo = entry.memo.clone();
+        }
+        self.resources.insert(serial, entry);
+    }
+
+    fn discard(&mut self, serials: &[u32]) {
         for serial in serials {
             self.resources.entry(*serial).and_modify(|entry| entry.pending_deletion = true);
         }

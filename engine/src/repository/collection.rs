@@ -27,11 +27,11 @@ const NEGLIGIBLE_GROWTH: usize = 64;
 #[derive(Clone, Copy)]
 pub(crate) enum Room {
     /// For asking or intending something new.
-    ToBegin,
+    Request,
     /// For what an effect has shown.
-    ToRecord,
+    Result,
     /// For failing, pausing and deleting: all that the store takes.
-    ToEnd,
+    Ending,
 }
 
 pub(crate) enum Write<T> {
@@ -126,7 +126,7 @@ impl<T: Stored> Collection<T> {
 
     /// `None` if the key is taken.
     pub async fn create(&self, key: &str, record: T) -> Result<Option<Arc<T>>> {
-        self.put(key, record, None, Room::ToEnd).await
+        self.put(key, record, None, Room::Ending).await
     }
 
     /// False if the record has another version by now.
@@ -160,7 +160,8 @@ impl<T: Stored> Collection<T> {
                     }
                 }
                 (Ok((Write::Delete, result)), Some((version, _))) => {
-                    if self.delete(key, Some(version)).await? {
+                    let is_deleted = self.delete(key, Some(version)).await?;
+                    if is_deleted {
                         return Ok((None, result));
                     }
                 }
@@ -193,7 +194,7 @@ impl<T: Stored> Collection<T> {
     where
         T: Default,
     {
-        let swapped = self.swap(key, Room::ToEnd, |current| {
+        let swapped = self.swap(key, Room::Ending, |current| {
             let mut next = current.cloned().unwrap_or_default();
             let result = edit(&mut next)?;
             let write = match current {
@@ -209,7 +210,7 @@ impl<T: Stored> Collection<T> {
     /// Gives the record if it stays.
     pub async fn delete_if(&self, key: &str, condition: impl Fn(&T) -> bool) -> Result<Option<Arc<T>>> {
         let write = |current: Option<&T>| if current.is_some_and(&condition) { Write::Delete } else { Write::Nothing };
-        Ok(self.swap(key, Room::ToEnd, |current| Ok((write(current), ()))).await?.0)
+        Ok(self.swap(key, Room::Ending, |current| Ok((write(current), ()))).await?.0)
     }
 
     /// `None` if another writer came first.
@@ -344,9 +345,9 @@ impl Room {
     /// A record that is past the limit already may still be written, as long as it does not grow.
     fn check(self, body: &[u8], length_before: impl FnOnce() -> usize) -> Result<()> {
         let kib = match self {
-            Self::ToBegin => 768,
-            Self::ToRecord => 896,
-            Self::ToEnd => return Ok(()),
+            Self::Request => 768,
+            Self::Result => 896,
+            Self::Ending => return Ok(()),
         };
         let compressed = || {
             let copied = std::io::copy(&mut DeflateEncoder::new(body, Compression::fast()), &mut std::io::sink());

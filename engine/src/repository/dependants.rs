@@ -38,7 +38,7 @@ impl Repository {
             return Ok(binding);
         }
         let key = binding.instance.key();
-        let noted = self.instances.update(&key, Room::ToBegin, |instance| {
+        let noted = self.instances.update(&key, Room::Request, |instance| {
             instance.common.must_be(&binding.instance_slug)?;
             add(instance, |instance| &mut instance.bindings, (binding.key(), binding.as_dependant()), MOST_BINDINGS)
         });
@@ -62,7 +62,7 @@ impl Repository {
     /// False if its parent is missing, or is not the one that is meant.
     pub async fn add_child(&self, child: &Instance, is_meant: impl Fn(&Instance) -> bool) -> Result<bool> {
         let Some(key) = child.parent.as_ref().map(InstanceRef::key) else { return Ok(true) };
-        let added = self.instances.update(&key, Room::ToBegin, |parent| {
+        let added = self.instances.update(&key, Room::Request, |parent| {
             if is_meant(parent) {
                 add(parent, |parent| &mut parent.children, (child.key(), child.as_dependant()), MOST_CHILDREN)?;
             }
@@ -78,13 +78,13 @@ impl Repository {
                 remove_dependant(&mut parent.children, &gone.key(), &gone.as_dependant());
                 Ok(())
             };
-            let _ = self.instances.update(&parent, Room::ToEnd, leave).await;
+            let _ = self.instances.update(&parent, Room::Ending, leave).await;
         }
         self.unreserve(gone).await;
     }
 
     pub async fn release_binding(&self, instance_key: &str, key: &str, gone: &Dependant) -> Result<()> {
-        let removed = self.instances.update(instance_key, Room::ToEnd, |instance| {
+        let removed = self.instances.update(instance_key, Room::Ending, |instance| {
             remove_dependant(&mut instance.bindings, key, gone);
             Ok(())
         });
@@ -160,7 +160,7 @@ pub(crate) fn remove_dependant(dependants: &mut Dependants, key: &str, gone: &De
 async fn conclude<T: Managed>(collection: &Collection<T>, record: &T, noted: Result<()>) -> Result<Arc<T>> {
     let (key, slug) = (record.key(), &record.common().slug);
     let Err(refusal) = noted else {
-        let admitted = collection.update(&key, Room::ToEnd, |record| {
+        let admitted = collection.update(&key, Room::Ending, |record| {
             record.common().must_be(slug)?;
             if !record.common().is_admitted() {
                 record.common_mut().milestone = Milestone::Admitted;

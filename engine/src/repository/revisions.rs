@@ -148,7 +148,7 @@ impl RevisionStore {
     /// Writes a revision's record even if it is there, which keeps it from being collected for a while.
     pub async fn renew(&self, digest: &str, revision: &Arc<Revision>) -> Result<()> {
         let rewrite = |_: Option<&Revision>| Ok((Write::Put(Revision::clone(revision)), ()));
-        self.records.swap(&revision_key(digest), Room::ToEnd, rewrite).await?;
+        self.records.swap(&revision_key(digest), Room::Ending, rewrite).await?;
         if self.cached(digest).is_none() {
             self.keep(digest, revision.clone())?;
         }

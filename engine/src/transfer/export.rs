@@ -121,9 +121,9 @@ impl Transfers {
                 instance.common.note(self.repository.clock.now(), format!("handed over by {}", caller.name));
                 Ok(())
             };
-            self.repository.amend(read, Room::ToEnd, edit).await.map(|(instance, ())| Instance::clone(&instance))
+            self.repository.amend(read, Room::Ending, edit).await.map(|(instance, ())| Instance::clone(&instance))
         };
-        let writes: Vec<_> = active.iter().map(|read| give_up(read)).collect();
+        let writes: Vec<_> = active.iter().map(give_up).collect();
         for written in stream::iter(writes).buffered(AT_ONCE).collect::<Vec<_>>().await {
             records.push(written?);
         }
@@ -152,7 +152,7 @@ impl Transfers {
                 }
                 Ok(())
             };
-            if let Err(error) = self.repository.instances.update(key, Room::ToEnd, undo).await {
+            if let Err(error) = self.repository.instances.update(key, Room::Ending, undo).await {
                 tracing::error!(key, %error, "an instance stays handed over; export it, and import that with --reclaim");
             }
         }

@@ -204,7 +204,7 @@ impl Intake<'_> {
             let replace =
                 |old: &mut Binding| (old.instance_slug == slug).then(|| old.clone_from(binding)).ok_or_else(conflict);
             if bindings.create(&binding.key(), binding.clone()).await?.is_none() {
-                bindings.update(&binding.key(), Room::ToEnd, replace).await?.ok_or_else(conflict)?;
+                bindings.update(&binding.key(), Room::Ending, replace).await?.ok_or_else(conflict)?;
             }
         }
         if here.is_none() {
@@ -218,7 +218,7 @@ impl Intake<'_> {
             old.children = children.into_iter().chain(copy.children.clone()).collect();
             Ok(())
         };
-        instances.update(&key, Room::ToEnd, replace).await?.map(drop).ok_or_else(conflict)
+        instances.update(&key, Room::Ending, replace).await?.map(drop).ok_or_else(conflict)
     }
 
     /// What resuming it would run into.

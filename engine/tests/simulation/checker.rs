@@ -77,6 +77,8 @@ pub struct Checker {
     robbed: BTreeSet<String>,
     /// The instances that have had a delete or an unbind requested.
     removed: BTreeSet<Id>,
+    /// A forced delete has met an outage, and so may give up on a login.
+    pub may_leave_logins: bool,
     /// Since the last preview.
     effects: Vec<Effect>,
 }
@@ -111,6 +113,7 @@ impl Checker {
             tampered,
             robbed,
             removed,
+            may_leave_logins: false,
             effects,
         }
     }
@@ -345,8 +348,7 @@ impl Checker {
             for id in all_ids() {
                 let Some(seen) = self.see(&engine, id).await else { continue };
                 let parent = parent.as_ref().filter(|_| seen.view.parent.is_some());
-                // A parent that was paused halfway holds its children as they are.
-                if !parent.is_some_and(|it| it.standing == Standing::Paused) && seen.view.standing != Standing::Paused {
+                if seen.view.standing != Standing::Paused {
                     self.check_instance(&engine, id, &seen, parent).await?;
                     self.tampered.remove(&seen.view.slug);
                 }
@@ -377,7 +379,7 @@ impl Checker {
             return Ok(());
         }
         ensure!(
-            parent.is_none_or(|it| it.standing == Standing::Ready),
+            parent.is_none_or(|it| [Standing::Ready, Standing::Paused].contains(&it.standing) && it.trouble.is_none()),
             2,
             "{id} is ready, but its parent is {parent:?}"
         );
@@ -396,12 +398,13 @@ impl Checker {
         let bindings = engine.queries.bindings(&operator(), &reference(id)).await.unwrap_or_default();
         for binding in &bindings {
             let given = self.credentials.iter().find(|(key, _)| **key == (id, &binding.id)).map(|(_, given)| given);
-            if let Some(given) = given.filter(|_| binding.standing == Standing::Ready) {
+            if let Some(given) = given.filter(|_| [Standing::Ready, Standing::Degraded].contains(&binding.standing)) {
                 let world = self.replicas.world.lock();
                 let user = given["user"].as_str().and_then(|user| world.things.get(user));
                 let works = user.is_some_and(|user| user.settings["password"] == given["password"]);
-                ensure!(works, 2, "{id}/{} is ready, but its login fails", binding.id);
-            } else if binding.message.contains("--allow credentials") {
+                ensure!(works, 2, "the login of {id}/{} fails, and it is {binding:?}", binding.id);
+            }
+            if binding.message.contains("--allow credentials") {
                 self.tally.note("credentials held back");
             }
         }
@@ -414,6 +417,7 @@ impl Checker {
     /// The things of these owners, but for those that some design says to keep.
     fn left_of(&self, is_chosen: impl Fn(&str) -> bool) -> Vec<String> {
         let world = self.replicas.world.lock();
+        let is_chosen = |owner: &str| is_chosen(owner) && !(self.may_leave_logins && owner.starts_with("sb"));
         let kept = || self.designs.iter().flat_map(|design| &design.resources).filter(|resource| resource.keep);
         let left = world
             .things

@@ -57,6 +57,8 @@ pub struct Design {
     pub endpoint: u8,
     /// The host name by which bindings and children reach their things.
     pub other_host: bool,
+    /// Bindings log in with another password resource.
+    pub second_password: bool,
     /// The credentials hold the plan's size, and perhaps let it change.
     pub shows_size: bool,
     pub size_may_change: bool,
@@ -84,6 +86,7 @@ pub enum Edit {
     Optional(usize),
     Endpoint,
     DependantsHost,
+    BindingPassword,
     SizeMayChange,
 }
 
@@ -160,6 +163,7 @@ impl Design {
             }
             Edit::Endpoint => self.endpoint += 1,
             Edit::DependantsHost => self.other_host ^= true,
+            Edit::BindingPassword => self.second_password ^= true,
             Edit::SizeMayChange => self.size_may_change ^= true,
             _ => {}
         }
@@ -220,22 +224,24 @@ impl Design {
             }
         };
         let app = self.resources.iter().find(|it| it.slot == APP).map(Resource::address).unwrap_or_default();
+        let source = if self.second_password { "second" } else { "first" };
+        let password = format!("{{{{binding.resources.{source}.value}}}}");
         let user = json!({
             "name": "{{binding.slug}}",
             "host": "{{outputs.host}}",
             "login": "{{outputs.login}}",
-            "settings": {"password": "{{binding.resources.password.value}}"},
+            "settings": {"password": password},
         });
         let credentials = json!({
             "user": "{{binding.slug}}",
-            "password": "{{binding.resources.password.value}}",
+            "password": password,
             "endpoint": "{{outputs.endpoint}}",
             "rotating": "{{outputs.login}}",
             "size": self.shows_size.then_some("{{plan.size}}"),
             "address": self.shows_address.then(|| format!("{{{{resources.{app}.address}}}}")),
         });
         let binding = json!({
-            "resources": {"password": {"kind": "password", "spec": {}}, "user": {"kind": "user", "spec": user}},
+            "resources": {source: {"kind": "password", "spec": {}}, "user": {"kind": "user", "spec": user}},
             "answer": {"credentials": credentials},
             "mayChange": Vec::from_iter(self.size_may_change.then_some("size")),
         });

@@ -80,6 +80,7 @@ struct Run {
     replicas: Arc<Replicas>,
     checker: Checker,
     child_service: Service,
+    has_forced: bool,
 }
 
 impl Run {
@@ -87,7 +88,12 @@ impl Run {
         let child_service = Design::of_child().service(CHILD, 0);
         let served = catalog(vec![child_service.clone(), scenario.design.service(SERVER, 0)]);
         let replicas = Replicas::start(scenario.replicas, served, scenario.seed);
-        Self { checker: Checker::new(replicas.clone(), scenario.design.clone()), replicas, child_service }
+        Self {
+            checker: Checker::new(replicas.clone(), scenario.design.clone()),
+            replicas,
+            child_service,
+            has_forced: false,
+        }
     }
 
     async fn play(&mut self, scenario: &Scenario) -> Checked {
@@ -102,6 +108,9 @@ impl Run {
             self.settle().await?;
         }
         self.replicas.chaos.arm(faults);
+        let is_forced = |request: &Request| matches!(request, Request::Delete(_, Removal::Force));
+        self.has_forced |= matches!(event, Event::Requests(requests) if requests.iter().any(is_forced));
+        self.checker.may_leave_logins |= self.has_forced && (faults.is_flaky || matches!(event, Event::RotatePassword));
         match event {
             Event::Requests(requests) => drop(self.ask(requests, faults.seed as usize).await),
             Event::PreviewedUpdate(update) => self.previewed_update(update).await?,

@@ -114,7 +114,14 @@ impl Dice {
 
     fn allow(&mut self) -> Vec<String> {
         let own = (0..SLOTS).flat_map(|slot| [address(slot, false), address(slot, true)]);
-        let others = ["credentials".into(), "binding/user".into(), "child/r1a".into(), "child/r4a".into()];
+        let others = [
+            "credentials".into(),
+            "binding/user".into(),
+            "binding/first".into(),
+            "binding/second".into(),
+            "child/r1a".into(),
+            "child/r4a".into(),
+        ];
         let percent = self.pick(&[0, 0, 30, 70, 100]);
         own.chain(others).filter(|_| self.chance(percent)).collect()
     }
@@ -138,7 +145,7 @@ impl Dice {
 
     fn edit(&mut self) -> Edit {
         let slot = self.pick(&[0, 1, 1, 1, 2, 3, 4]);
-        match self.below(16) {
+        match self.below(17) {
             0 | 1 => Edit::AddOrRemove(slot),
             2 => Edit::Twin(2 + self.below(2)),
             3 => Edit::Rename { slot, says_moved: self.chance(60) },
@@ -151,6 +158,7 @@ impl Dice {
             12 => Edit::Optional(slot),
             13 => Edit::Endpoint,
             14 => Edit::DependantsHost,
+            15 => Edit::BindingPassword,
             _ => Edit::SizeMayChange,
         }
     }
@@ -194,7 +202,7 @@ impl Dice {
             }
             17..22 => Request::Bind(id, self.pick(&BINDINGS)),
             22..25 => Request::Unbind(id, self.pick(&BINDINGS)),
-            25 => Request::Switch(*self.paused.get_or_insert(id), Switch::Pause, Vec::new()),
+            25 => Request::Switch(self.paused.get_or_insert(id), Switch::Pause, Vec::new()),
             26..28 => Request::Switch(id, Switch::Repair, self.allow()),
             28 => Request::Abort(id),
             29 => Request::Retry(id),
@@ -234,7 +242,7 @@ impl Dice {
     }
 
     fn step(&mut self, event: Event) -> Step {
-        let crashes = (0..self.pick(&[0, 1, 2, 3, 4, 5])).map(|_| self.below(8) as u8).collect();
+        let crashes = (0..self.pick(&[0, 2, 3, 3, 4, 5])).map(|_| self.below(8) as u8).collect();
         let faults = Faults { seed: self.rng.random::<u32>().into(), crashes, is_flaky: self.chance(20) };
         Step { event, faults, millis: self.pick(&[0, 3, 10, 30, 1000, 3000, 3000, 5000, 30_000]) }
     }

@@ -229,7 +229,7 @@ async fn removing_a_charts_namespace_counts_its_contents_and_never_takes_another
     rig.values()["objects"] = json!([]);
     assert_eq!(rig.losses().await, [format!("Delete Namespace/{inner}"), "Delete PersistentVolumeClaim/data".into()]);
 
-    for (owner, reason) in [("another", "another instance"), (&rig.slug().to_owned(), "another resource")] {
+    for (owner, reason) in [("another", "another instance"), (rig.slug(), "another resource")] {
         inside["metadata"]["labels"] = json!({"sutler.dev/owner": owner});
         cluster::apply(&inside.to_string()).await;
         let refusal = rig.converge_allowing(&[MAIN]).await.err().unwrap();

@@ -40,12 +40,14 @@ impl Runner for Recorder {
     }
 }
 
+type Started = (Arc<Clusters>, std::path::PathBuf);
+
 /// A rig for one resource in a namespace of its own: a release of the sample chart, or an `object` to compare it with.
 struct Fixture {
     rig: Rig,
     runner: Arc<Recorder>,
     /// Those of the providers that were started last, and their cache.
-    started: Arc<Mutex<Option<(Arc<Clusters>, std::path::PathBuf)>>>,
+    started: Arc<Mutex<Option<Started>>>,
     namespace: Namespace,
     dir: TempDir,
 }
