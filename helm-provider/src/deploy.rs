@@ -13,12 +13,22 @@ use sutler_kube_provider::{
 use crate::{
     charts::Chart,
     random,
-    records::{History, STAMP_LABEL, stamp},
+    records::{History, Record, STAMP_LABEL, stamp},
     release::{Memo, Mode, Release, SOURCE_ANNOTATION, tracked},
     review::Review,
 };
 
 const HOOK_CHECK: Duration = Duration::from_secs(2);
+
+/// Whether a Job or Pod has its outcome.
+fn has_ended(hook: &Value) -> bool {
+    let is_outcome = |condition: &Value| {
+        let outcomes = ["Complete", "Failed", "SuccessCriteriaMet", "FailureTarget"];
+        condition["status"] == "True" && outcomes.contains(&fields::text(condition, "/type"))
+    };
+    matches!(fields::text(hook, "/status/phase"), "Succeeded" | "Failed")
+        || fields::items(hook, "/status/conditions").iter().any(is_outcome)
+}
 
 impl Release<'_> {
     /// Makes a new revision, and gives its objects.
@@ -26,6 +36,9 @@ impl Release<'_> {
         self.prepare_namespace().await?;
         history.unlock(&self.client).await?;
         let history = &*history;
+        if self.request.permits.rollback {
+            self.stop_hooks(history).await?;
+        }
         let revision = history.latest().map_or(0, |record| record.revision()) + 1;
         let mode = if history.base().is_some() { Mode::Upgrade } else { Mode::Install };
         let command = self.command(mode, history, chart, &self.values(), self.flags(history, chart, revision));
@@ -142,6 +155,25 @@ impl Release<'_> {
         Ok(())
     }
 
+    /// Stops the hooks that the failed revisions left running, which would go on with the change that is being undone.
+    async fn stop_hooks(&self, history: &History) -> Result<()> {
+        let base = history.base().map_or(0, Record::revision);
+        let failed: Vec<_> = history.0.iter().filter(|record| record.revision() > base).collect();
+        for hook in self.hooks_in(failed).await? {
+            let at = Ref::of(&hook);
+            let is_test = crate::manifest::hook_events(&hook).is_some_and(|events| events.starts_with("test"));
+            if !is_test
+                && (at.is("Job") || at.is("Pod"))
+                && let Some(live) = self.client.api.get(&at).await?
+                && (live.is_terminating() || !has_ended(&live.body))
+                && self.is_our_hook(&live.body, history).await?
+            {
+                self.client.stop(&live, &self.memo.inventory).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Ends once a hook's pod can never run. Helm would wait five minutes for it, and not say why.
     async fn failed_hook(&self, hooks: &[(Ref, String)]) -> Error {
         loop {
@@ -149,10 +181,8 @@ impl Release<'_> {
             for (at, old_uid) in hooks.iter().filter(|(at, _)| at.is("Job") || at.is("Pod")) {
                 let Ok(Some(live)) = self.client.api.get(at).await else { continue };
                 // Helm sees a hook that has ended, and follows its policy for deleting it.
-                let has_ended = live.body["status"]["phase"] == "Failed"
-                    || !live.body["status"]["conditions"].is_null() && at.is("Job");
                 if live.uid() != old_uid
-                    && !has_ended
+                    && !has_ended(&live.body)
                     && let Health::Failed(cause) = self.client.api.health(&live.body).await
                 {
                     return Error::permanent(format!("hook {at}: {cause}"));

@@ -146,8 +146,13 @@ impl<'a> Release<'a> {
     }
 
     pub async fn hooks_of(&self, history: &History) -> Result<Vec<Value>> {
+        self.hooks_in(history.0.iter().collect()).await
+    }
+
+    /// The named hooks of these records, each once. A later record's form wins.
+    pub async fn hooks_in(&self, records: Vec<&Record>) -> Result<Vec<Value>> {
         let mut hooks = Vec::new();
-        for record in history.0.iter().rev() {
+        for record in records.into_iter().rev() {
             for mut hook in record.hooks()? {
                 self.client.api.place(&mut hook, &self.spec.namespace).await?;
                 hooks.push(hook);

@@ -109,7 +109,7 @@ impl Release<'_> {
         Ok(())
     }
 
-    async fn is_our_hook(&self, live: &Value, history: &History) -> Result<bool> {
+    pub async fn is_our_hook(&self, live: &Value, history: &History) -> Result<bool> {
         // The owner label alone could be that of another resource of the same instance.
         if fields::annotation(live, "helm.sh/hook").is_none() {
             return Ok(self.client.manager.has_marked(live) && self.client.owns(live, false));

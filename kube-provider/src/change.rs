@@ -163,14 +163,27 @@ impl ResourceClient<'_> {
             }
         };
         let uid = step.uid.take().unwrap_or_default();
-        self.api.delete(&step.at, &uid, propagation).await?;
+        self.delete_and_wait(&step.at, &uid, propagation, "to be made anew").await
+    }
+
+    /// Deletes a Job or Pod, and fails for now unless its pods are gone.
+    pub async fn stop(&self, live: &Live, inventory: &Inventory) -> Result<()> {
+        let at = Ref::of(&live.body);
+        if let Some(protected) = self.protected_dependent(&live.body, inventory).await? {
+            return Err(Error::transient(format!("{at} has to finish: deleting it would take along {protected}")));
+        }
+        self.delete_and_wait(&at, live.uid(), "Foreground", "to stop it").await
+    }
+
+    async fn delete_and_wait(&self, at: &Ref, uid: &str, propagation: &str, purpose: &str) -> Result<()> {
+        self.api.delete(at, uid, propagation).await?;
         let gone = async {
-            while self.api.get(&step.at).await?.is_some_and(|live| live.uid() == uid) {
+            while self.api.get(at).await?.is_some_and(|live| live.uid() == uid) {
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
             Ok(())
         };
-        let late = |_| Error::transient(format!("{} is still being deleted, to be made anew", step.at));
+        let late = |_| Error::transient(format!("{at} is still being deleted, {purpose}"));
         tokio::time::timeout(DELETION_WAIT, gone).await.map_err(late)?
     }
 

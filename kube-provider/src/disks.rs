@@ -1,6 +1,10 @@
 //! Volume claims: those that StatefulSets make, and their sizes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+    ops::Range,
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -57,10 +61,18 @@ impl ClaimSet {
         self.replicas.is_none()
     }
 
+    pub(crate) fn pod(&self, ordinal: impl Display) -> Ref {
+        Ref::new("v1", "Pod", &self.namespace, &format!("{}-{ordinal}", self.name))
+    }
+
+    pub(crate) fn ordinals(&self, live: Option<&Value>) -> Range<i64> {
+        let count = self.replicas.or(live.and_then(|live| number(live, "/spec/replicas"))).unwrap_or(0);
+        self.first..self.first.saturating_add(count.min(MOST_REPLICAS))
+    }
+
     /// The claims in use. Scaling down by hand is drift, so it frees none.
     pub(crate) fn names(&self, live: Option<&Value>) -> BTreeSet<String> {
-        let count = self.replicas.or(live.and_then(|live| number(live, "/spec/replicas"))).unwrap_or(0);
-        let ordinals = self.first..self.first.saturating_add(count.min(MOST_REPLICAS));
+        let ordinals = self.ordinals(live);
         ordinals.flat_map(|ordinal| self.prefixes.iter().map(move |prefix| format!("{prefix}-{ordinal}"))).collect()
     }
 }

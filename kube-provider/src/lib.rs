@@ -19,6 +19,7 @@ mod object;
 mod readiness;
 mod reference;
 mod removal;
+mod replicas;
 mod report;
 mod router;
 mod watch;

@@ -182,8 +182,11 @@ impl ResourceClient<'_> {
         if let Some(protected) = self.protected_among(&claims, &at, inventory).await? {
             return Err(Error::permanent(format!("{at} cannot be scaled down: it would take along {protected}")));
         }
-        let claims = claims.iter().map(Ref::of).filter(|claim| !attempt.has_made(claim));
-        losses.extend(claims.map(|claim| Loss { at: claim, cause: Cause::ScaledAway(at.clone()) }));
+        let (added, older): (Vec<_>, Vec<_>) = claims.into_iter().partition(|claim| attempt.has_made(&Ref::of(claim)));
+        losses.extend(older.iter().map(|claim| Loss { at: Ref::of(claim), cause: Cause::ScaledAway(at.clone()) }));
+        if losses.is_empty() && !self.request.permits.destroy {
+            self.check_handover(before, after, &added).await?;
+        }
         Ok(losses)
     }
 }

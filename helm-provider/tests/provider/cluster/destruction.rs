@@ -59,6 +59,61 @@ async fn a_rollback_scales_away_the_claims_that_its_change_made() {
     }
 }
 
+/// Adds a replica while db-0 is down, and cuts the update off. Gives the request that rolls it back.
+async fn interrupt_scaling(rig: &mut Fixture) -> Request {
+    rig.converge().await.unwrap();
+    let spec = rig.request(MAIN).spec;
+    rig.kubectl(HOLD_POD).await;
+    rig.kubectl("delete pod db-0 --wait=false").await;
+    rig.object()["spec"]["replicas"] = 2.into();
+    rig.begin(&[]).await.unwrap();
+    let rig_now = &*rig;
+    eventually("the new pod is ready, and its claim is noted", || async {
+        let pod = rig_now.kubectl("get pod db-1 --ignore-not-found --no-headers").await;
+        pod.contains("1/1") && rig_now.request(MAIN).memo.to_string().contains(r#""made":"#)
+    })
+    .await;
+    let request = Request { spec, permits: Permits { rollback: true, ..Permits::default() }, ..rig.request(MAIN) };
+    rig.kill();
+    request
+}
+
+const HOLD_POD: &str = r#"patch pod db-0 --type=merge -p {"metadata":{"finalizers":["example.org/slow"]}}"#;
+const RELEASE_POD: &str = r#"patch pod db-0 --type=merge -p {"metadata":{"finalizers":null}}"#;
+
+#[tokio::test]
+async fn a_rollback_keeps_a_claim_that_has_served_until_the_remaining_pods_are_ready() {
+    for mut rig in Fixture::both(|_| stateful_set(1, json!({"whenScaled": "Delete"}))).await {
+        let request = interrupt_scaling(&mut rig).await;
+        let provider = rig.provider(&request);
+        let error = provider.apply(&request, &host()).await.err().expect("a wait");
+        assert!(!error.permanent && error.message.contains("Pod/db-0 is ready"), "{error}");
+        assert!(error.message.contains("PersistentVolumeClaim/data-db-1"), "{error}");
+        assert_eq!(rig.kubectl("get statefulset db -o jsonpath={.spec.replicas}").await, "2");
+
+        rig.kubectl(RELEASE_POD).await;
+        eventually("the rollback goes on", || async { provider.apply(&request, &host()).await.map(drop) }).await;
+        wait_until_gone(&rig, "pvc/data-db-1").await;
+    }
+}
+
+#[tokio::test]
+async fn a_rollback_does_not_wait_for_the_sake_of_a_pod_that_never_started() {
+    for mut rig in Fixture::both(|_| stateful_set(1, json!({"whenScaled": "Delete"}))).await {
+        rig.converge().await.unwrap();
+        rig.kubectl(HOLD_POD).await;
+        rig.kubectl("delete pod db-0 --wait=false").await;
+        rig.object()["spec"]["replicas"] = 2.into();
+        rig.object()["spec"]["template"]["spec"]["containers"][0]["image"] = "localhost/missing".into();
+        rig.begin(&[]).await.unwrap();
+        eventually("the claim is made", || async { !rig.uid("pvc/data-db-1").await.is_empty() }).await;
+        wait_until_gone(&rig, "pvc/data-db-1").await;
+        rig.kubectl(RELEASE_POD).await;
+        let failure = rig.finish().await.err().unwrap();
+        assert!(failure.contains("rolled back"), "{failure}");
+    }
+}
+
 #[tokio::test]
 async fn a_rollback_takes_back_what_its_change_added_and_not_what_it_found() {
     let mut rig = Fixture::new(json!({"objects": [claim("old")]})).await;
@@ -229,7 +284,8 @@ async fn removing_a_charts_namespace_counts_its_contents_and_never_takes_another
     rig.values()["objects"] = json!([]);
     assert_eq!(rig.losses().await, [format!("Delete Namespace/{inner}"), "Delete PersistentVolumeClaim/data".into()]);
 
-    for (owner, reason) in [("another", "another instance"), (rig.slug(), "another resource")] {
+    let slug = rig.slug().to_owned();
+    for (owner, reason) in [("another", "another instance"), (slug.as_str(), "another resource")] {
         inside["metadata"]["labels"] = json!({"sutler.dev/owner": owner});
         cluster::apply(&inside.to_string()).await;
         let refusal = rig.converge_allowing(&[MAIN]).await.err().unwrap();

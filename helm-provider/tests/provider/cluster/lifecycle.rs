@@ -1,5 +1,5 @@
 use serde_json::json;
-use sutler_compositions::provider::State;
+use sutler_compositions::provider::{Permits, Request, State};
 use sutler_tests::{
     cluster,
     provider::{MAIN, request},
@@ -116,6 +116,23 @@ async fn a_killed_run_is_finished_and_its_hooks_are_cleaned_up() {
     rig.destroy().await.unwrap();
     assert_eq!(rig.leftovers().await, [""; 0]);
     assert_eq!(rig.runs(), ["install", "install", "upgrade", "upgrade", "uninstall"]);
+}
+
+#[tokio::test]
+async fn a_rollback_stops_the_hook_of_an_interrupted_upgrade() {
+    let mut rig = Fixture::new(json!({})).await;
+    rig.converge().await.unwrap();
+    let spec = rig.request(MAIN).spec;
+    *rig.values() = json!({"hook": "true", "hookStalls": true});
+    rig.begin(&[]).await.unwrap();
+    let hook = "get job,pod -l job-name=hook --no-headers --ignore-not-found";
+    eventually("the hook runs", || async { rig.kubectl(hook).await.contains("1/1") }).await;
+    let request = Request { spec, permits: Permits { rollback: true, ..Permits::default() }, ..rig.request(MAIN) };
+    rig.kill();
+    rig.provider(&request).apply(&request, &host()).await.unwrap();
+    assert_eq!(rig.kubectl(hook).await, "");
+    assert_eq!(rig.uid("job/hook").await, "");
+    assert_eq!(rig.history().await, ["superseded", "failed", "deployed"]);
 }
 
 #[tokio::test]
