@@ -6,9 +6,16 @@ use std::{
 };
 
 use regex::{Regex, RegexBuilder};
+use regex_automata::{
+    Input,
+    hybrid::dfa::{Cache, DFA},
+};
 use regex_syntax::hir::{Class, Hir, HirKind};
 
-use super::{budget::Budget, data::Gap};
+use super::{
+    budget::{Budget, STEP},
+    data::Gap,
+};
 
 const MAX_BYTES: usize = 1024;
 const MAX_COMPILED_BYTES: usize = 4 << 20;
@@ -19,8 +26,36 @@ pub struct Pattern {
     /// For each byte of text that is searched.
     cost: usize,
     compile_cost: usize,
-    /// A search may read any length of text beyond the match that it finds.
-    pub reads_ahead: bool,
+    /// Only if a search may read any length of text beyond the match that it finds.
+    automaton: Option<DFA>,
+}
+
+/// Measures how far searches read beyond their matches, which is what can make finding all matches quadratic.
+pub struct ReadAhead<'a> {
+    automaton: &'a DFA,
+    cache: Cache,
+}
+
+impl ReadAhead<'_> {
+    /// The text after `end` that is read by the search which starts at `start`.
+    pub fn text<'t>(&mut self, text: &'t str, start: usize, end: usize) -> &'t str {
+        // After an empty match at `start`, the search is made again one byte further on.
+        let last = text.len().min(start + usize::from(self.automaton.get_nfa().has_empty()));
+        let stop = (start..=last).map(|start| self.stop(text, start).unwrap_or(text.len())).fold(end, usize::max);
+        &text[end..text.ceil_char_boundary(stop)]
+    }
+
+    /// `None` if it reads to the end, or if the automaton cannot tell, as with `\b` in text that is not ASCII.
+    fn stop(&mut self, text: &str, start: usize) -> Option<usize> {
+        let mut state = self.automaton.start_state_forward(&mut self.cache, &Input::new(text).range(start..)).ok()?;
+        for (index, &byte) in (start..).zip(&text.as_bytes()[start..]) {
+            state = self.automaton.next_state(&mut self.cache, state, byte).ok().filter(|next| !next.is_quit())?;
+            if state.is_dead() {
+                return Some(index);
+            }
+        }
+        None
+    }
 }
 
 impl Pattern {
@@ -45,10 +80,14 @@ impl Pattern {
         let compile_cost = expanded(&hir, &ranges).saturating_mul(256).min(8 * MAX_COMPILED_BYTES);
         budget.spend(compile_cost)?;
         let regex = RegexBuilder::new(source).size_limit(MAX_COMPILED_BYTES).build();
-        let regex = regex.map_err(|_| "the pattern is not valid: it is too large once compiled".to_owned())?;
+        let too_large = || "the pattern is not valid: it is too large once compiled".to_owned();
+        let regex = regex.map_err(|_| too_large())?;
+        let config = DFA::config().unicode_word_boundary(true).skip_cache_capacity_check(true);
+        let automaton =
+            reads_ahead(&hir).then(|| DFA::builder().configure(config).build(source).map_err(|_| too_large()));
         // Every state may be active at once, each with its own copy of the groups.
         let cost = expanded(&hir, &|_| 1).saturating_mul(2 + regex.captures_len() / 4);
-        let pattern = Arc::new(Self { regex, cost, compile_cost, reads_ahead: reads_ahead(&hir) });
+        let pattern = Arc::new(Self { regex, cost, compile_cost, automaton: automaton.transpose()? });
         let mut cache = cache();
         if cache.len() >= CACHED {
             cache.clear();
@@ -59,6 +98,16 @@ impl Pattern {
 
     pub fn search_cost(&self, text: &str) -> usize {
         self.cost.saturating_mul(text.len() + 1)
+    }
+
+    /// `None` if no search reads further beyond its match than the pattern is long.
+    pub fn read_ahead(&self) -> Option<ReadAhead<'_>> {
+        self.automaton.as_ref().map(|automaton| ReadAhead { automaton, cache: automaton.create_cache() })
+    }
+
+    /// Of making a [`ReadAhead`].
+    pub fn read_ahead_cost(&self) -> usize {
+        self.automaton.as_ref().map_or(0, |automaton| 16 * STEP + automaton.get_nfa().states().len())
     }
 
     pub fn overrun_cost(&self) -> usize {

@@ -49,6 +49,7 @@ fn work_inside_one_call_is_counted() {
         "assign params.maps '*' params.text 1",
         "regexMatch params.text '(?:[A-Z]{100}){100}b'",
         "regexReplace params.text '.*[^A-Z]|[A-Z]' ''",
+        "regexReplace params.text 'A(?:A*b)?' ''",
         "regexReplace params.text '' (replace params.text 'A' '$9')",
     ] {
         assert!(run(&format!("{{{{{expression}}}}}")).unwrap_err().contains("too much work"), "{expression}");
@@ -69,6 +70,21 @@ fn cheap_work_on_large_values_stays_cheap() {
         assert_eq!(result, Ok("".into()), "{expression}");
     }
     assert_eq!(run("{{length (regexReplace params.text 'A|B+' 'bb')}}"), Ok(200_000.into()));
+}
+
+#[test]
+fn replacing_counts_only_the_text_that_each_search_reads() {
+    let lines = |line: &dyn Fn(usize) -> String| (0..5_000).map(line).collect::<String>();
+    let text = lines(&|n| format!("option_{n} = é{n} /* why */\n"));
+    for (pattern, new, expected) in [
+        (" *= *", "=", lines(&|n| format!("option_{n}=é{n} /* why */\n"))),
+        ("(?s) /[*].*?[*]/", "", lines(&|n| format!("option_{n} = é{n}\n"))),
+        ("(?m)^(.+) = .*$", "$1", lines(&|n| format!("option_{n}\n"))),
+    ] {
+        let data = json!({"params": {"text": text, "pattern": pattern, "new": new}});
+        let result = evaluate(&"{{regexReplace params.text params.pattern params.new}}".into(), &data);
+        assert_eq!(result.map(|result| result == expected), Ok(true), "{pattern}");
+    }
 }
 
 #[test]

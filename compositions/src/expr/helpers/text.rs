@@ -148,9 +148,11 @@ fn regex_replace(args: &Args) -> Outcome {
     let (text, new) = (args[0].text()?, args[2].text()?);
     let (mut result, mut done, insertions) = (String::new(), 0, new.matches('$').count());
     let pattern = args.pattern(&args[1], &text)?;
+    args.spend(pattern.read_ahead_cost())?;
+    let mut read_ahead = pattern.read_ahead();
     for groups in pattern.regex.captures_iter(&text) {
         let range = groups.get_match().range();
-        let rest = if pattern.reads_ahead { &text[range.end..] } else { "" };
+        let rest = read_ahead.as_mut().map_or("", |ahead| ahead.text(&text, done, range.end));
         args.spend(4 * STEP + new.len() + insertions * STEP / 4)?;
         // Even a search that ends with its match may read as far on as the pattern is long.
         args.spend(pattern.search_cost(rest).max(pattern.overrun_cost()))?;
