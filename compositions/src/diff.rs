@@ -36,7 +36,7 @@ fn compare(path: &str, before: Option<&Value>, after: Option<&Value>, secrets: &
         _ if before == after => return,
         (Some(Value::Object(before)), Some(Value::Object(after))) => {
             for key in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
-                compare(&json::child(path, &secrets.scrub(key)), before.get(key), after.get(key), secrets, out);
+                compare(&json::child(path, &secrets.mask_name(key)), before.get(key), after.get(key), secrets, out);
             }
             return;
         }

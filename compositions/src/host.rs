@@ -1,4 +1,4 @@
-//! What a provider is lent.
+//! What the engine passes to a provider.
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::provider::{Cluster, Result};
 
-/// Lent for one call, on behalf of one resource. During a preview, every write is refused or dropped.
+/// Valid for one call, on behalf of one resource. During a preview, every write is refused or dropped.
 #[async_trait]
 pub trait Host: Send + Sync {
     /// Stores the memo, and returns once it is safe. It is kept even if the call then fails.

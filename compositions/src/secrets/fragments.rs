@@ -1,18 +1,45 @@
 //! Finds runs of a secret in text that has cut, wrapped, quoted, cased or encoded it. Both sides are decoded and
 //! stripped of what such changes add, and are then compared eight bytes at a time.
 
-use std::{collections::HashMap, ops::Range};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::Range,
+};
 
 use super::parts::{self, RANDOM_RUN};
 
 /// The shortest part that is looked for at all, as a whole word.
 const SHORTEST: usize = 4;
+/// A longer part counts as several, which bounds the work at each place in a text.
+const LONGEST: usize = 64;
 
 #[derive(Clone, Default)]
 pub(super) struct Fragments {
     /// For each eight bytes of a part, or all of a shorter one, how long a run must be to count.
     runs: HashMap<u64, u8>,
     has_short: bool,
+    /// The parts of eight bytes or more.
+    parts: HashSet<Vec<u8>>,
+    /// For the first eight bytes of those, a bit for each length.
+    lengths: HashMap<u64, u64>,
+}
+
+/// Each eight bytes of text that is no secret.
+#[derive(Default)]
+pub(super) struct Public(HashSet<u64>);
+
+impl Public {
+    /// Adds all of the text but for what lies within one of the ranges.
+    pub fn add(&mut self, text: &str, secret: &[Range<usize>]) {
+        // For each byte, how far the ranges that have begun by then reach.
+        let mut reach = vec![0; text.len()];
+        secret.iter().for_each(|range| reach[range.start] = range.end.max(reach[range.start]));
+        (1..reach.len()).for_each(|index| reach[index] = reach[index].max(reach[index - 1]));
+        each_view(text, &mut |view, _| {
+            let is_public = |window: &&[Unit]| reach[window[0].1] < window[RANDOM_RUN - 1].2;
+            self.0.extend(view.windows(RANDOM_RUN).filter(is_public).map(key));
+        });
+    }
 }
 
 /// A byte, and the range of the original text that it stands for.
@@ -39,33 +66,51 @@ impl Fragments {
                     for window in view.windows(view.len().min(RANDOM_RUN)) {
                         self.runs.entry(key(window)).and_modify(|least| *least = run.min(*least)).or_insert(run);
                     }
+                    let length = view.len().min(LONGEST);
+                    for whole in view.chunks_exact(length).chain(view.rchunks(length).take(1)) {
+                        if let Some(first) = whole.get(..RANDOM_RUN) {
+                            *self.lengths.entry(key(first)).or_default() |= 1 << (length - 1);
+                            self.parts.insert(folded(whole).collect());
+                        }
+                    }
                 }
             }
         });
     }
 
-    pub fn find(&self, text: &str) -> Vec<Range<usize>> {
-        let (plain, mut found) = (units(text), Vec::new());
-        for view in [unescaped(&plain), Some(plain)].into_iter().flatten() {
-            let view = stripped(&view);
-            self.find_runs(&view, &mut found);
-            self.find_words(&view, text, &mut found);
-            // Encoded text may start anywhere, so every alignment is tried.
-            let encodings: [(u32, usize, Digit); 2] = [(6, 4, base64_digit), (4, 2, hex_digit)];
-            for (bits, alignments, digit) in encodings {
-                let encoded = view.split(|(byte, ..)| digit(*byte).is_none()).filter(|it| it.len() > RANDOM_RUN);
-                for encoded in encoded.flat_map(|encoded| (0..alignments).map(|skip| &encoded[skip..])) {
-                    self.find_runs(&stripped(&decode(encoded, bits, digit)), &mut found);
-                }
+    /// Parts that occur in full. A guess at one must be right all at once to be found.
+    pub fn whole_parts(&self, text: &str) -> Vec<Range<usize>> {
+        let mut found = Vec::new();
+        each_view(text, &mut |view, is_decoded| {
+            self.find_parts(view, &mut found);
+            if !is_decoded {
+                self.find_words(view, text, &mut found);
             }
-        }
-        let whole = |range: Range<usize>| text.floor_char_boundary(range.start)..text.ceil_char_boundary(range.end);
-        found.into_iter().map(whole).collect()
+        });
+        on_boundaries(text, found)
     }
 
-    fn find_runs(&self, view: &[Unit], found: &mut Vec<Range<usize>>) {
+    /// Runs from anywhere in a part, unless they are public too.
+    pub fn runs(&self, text: &str, public: &Public) -> Vec<Range<usize>> {
+        let mut found = Vec::new();
+        each_view(text, &mut |view, _| self.find_runs(view, public, &mut found));
+        on_boundaries(text, found)
+    }
+
+    fn find_parts(&self, view: &[Unit], found: &mut Vec<Range<usize>>) {
+        for (start, first) in view.windows(RANDOM_RUN).enumerate() {
+            let Some(lengths) = self.lengths.get(&key(first)) else { continue };
+            let rest: Vec<_> = folded(&view[start..]).take(LONGEST).collect();
+            let is_part = |&length: &usize| lengths >> (length - 1) & 1 == 1 && self.parts.contains(&rest[..length]);
+            let longest = (RANDOM_RUN..=rest.len()).rfind(is_part);
+            found.extend(longest.map(|length| view[start].1..view[start + length - 1].2));
+        }
+    }
+
+    fn find_runs(&self, view: &[Unit], public: &Public, found: &mut Vec<Range<usize>>) {
         let mut run: Option<(usize, u8)> = None;
-        let needs = view.windows(RANDOM_RUN).map(|window| self.runs.get(&key(window)).copied());
+        let keys = view.windows(RANDOM_RUN).map(key);
+        let needs = keys.map(|key| self.runs.get(&key).copied().filter(|_| !public.0.contains(&key)));
         for (index, needed) in needs.chain([None]).enumerate() {
             match (needed, run.take()) {
                 (Some(needed), Some((start, least))) => run = Some((start, least.min(needed))),
@@ -91,22 +136,42 @@ impl Fragments {
     }
 }
 
+/// Calls `visit` with each reading of the text, and with whether it was decoded from base64 or hex.
+fn each_view(text: &str, visit: &mut dyn FnMut(&[Unit], bool)) {
+    let plain = units(text);
+    for view in [unescaped(&plain), Some(plain)].into_iter().flatten() {
+        let view = stripped(&view);
+        visit(&view, false);
+        // Encoded text may start anywhere, so every alignment is tried.
+        let encodings: [(u32, usize, Digit); 2] = [(6, 4, base64_digit), (4, 2, hex_digit)];
+        for (bits, alignments, digit) in encodings {
+            let encoded = view.split(|(byte, ..)| digit(*byte).is_none()).filter(|it| it.len() > RANDOM_RUN);
+            for encoded in encoded.flat_map(|encoded| (0..alignments).map(|skip| &encoded[skip..])) {
+                visit(&stripped(&decode(encoded, bits, digit)), true);
+            }
+        }
+    }
+}
+
+fn on_boundaries(text: &str, ranges: Vec<Range<usize>>) -> Vec<Range<usize>> {
+    ranges.into_iter().map(|range| text.floor_char_boundary(range.start)..text.ceil_char_boundary(range.end)).collect()
+}
+
 fn units(text: &str) -> Vec<Unit> {
     text.bytes().enumerate().map(|(index, byte)| (byte, index, index + 1)).collect()
 }
 
 /// Without regard to case, or to the alphabet of base64.
+fn folded(view: &[Unit]) -> impl Iterator<Item = u8> {
+    view.iter().map(|(byte, ..)| match byte {
+        b'-' => b'+',
+        b'_' => b'/',
+        other => other.to_ascii_lowercase(),
+    })
+}
+
 fn key(window: &[Unit]) -> u64 {
-    let mut key = 0;
-    for (byte, ..) in window {
-        key = key << 8
-            | u64::from(match byte {
-                b'-' => b'+',
-                b'_' => b'/',
-                other => other.to_ascii_lowercase(),
-            });
-    }
-    key
+    folded(window).fold(0, |key, byte| key << 8 | u64::from(byte))
 }
 
 /// Without white space, quotes, backslashes and the bars that frame a program's errors. Other letters than ASCII are

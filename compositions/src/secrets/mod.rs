@@ -1,7 +1,13 @@
 //! Secret strings, and finding them again. Taint goes by value, so it survives storage and other programs' output.
 //!
-//! There are two searches. `within`, `taints` and `replace` find whole secrets only, since what they find is stored or
-//! changed. `scrub` and `mask` are for what people see, so they also hide parts and reshaped forms.
+//! There are three searches:
+//!
+//! - `within`, `taints` and `replace` find exact secrets only, since what they find is stored or changed.
+//! - `mask` and `mask_name` are for values that people see. They also hide a reshaped secret, or a whole part of one
+//!   such as a URI's password. They never hide a mere fragment: a tenant could try guesses in a parameter, see which
+//!   are hidden, and so learn a secret letter by letter.
+//! - `scrub` is for messages, in which a program may have cut a secret short. It also hides fragments, but for the same
+//!   reason not those that occur in an input (`add_input`).
 
 mod exact;
 mod fragments;
@@ -19,7 +25,7 @@ use serde_json::Value;
 pub(crate) use self::exact::LONG;
 use self::{
     exact::{Forms, Search},
-    fragments::Fragments,
+    fragments::{Fragments, Public},
 };
 use crate::json;
 
@@ -36,6 +42,7 @@ pub struct Secrets {
     known: BTreeSet<Arc<str>>,
     in_order: Vec<Arc<str>>,
     forms: Forms,
+    inputs: Vec<Arc<Value>>,
     /// Of the first so many in `in_order`. It is filled in on use, since most sets never hide anything.
     fragments: Mutex<(usize, Arc<Fragments>)>,
 }
@@ -43,7 +50,13 @@ pub struct Secrets {
 impl Clone for Secrets {
     fn clone(&self) -> Self {
         let fragments = Mutex::new(self.fragments.lock().unwrap_or_else(PoisonError::into_inner).clone());
-        Self { known: self.known.clone(), in_order: self.in_order.clone(), forms: self.forms.clone(), fragments }
+        Self {
+            known: self.known.clone(),
+            in_order: self.in_order.clone(),
+            forms: self.forms.clone(),
+            inputs: self.inputs.clone(),
+            fragments,
+        }
     }
 }
 
@@ -69,8 +82,14 @@ impl Secrets {
         json::each_scalar(value, false, &mut |text| self.add(text));
     }
 
+    /// Adds a value that a tenant can steer and a message may quote. Whole secrets in it stay secret.
+    pub fn add_input(&mut self, value: Value) {
+        self.inputs.push(Arc::new(value));
+    }
+
     pub fn extend(&mut self, other: &Secrets) {
         other.known.iter().for_each(|secret| self.add(secret));
+        self.inputs.extend(other.inputs.iter().cloned());
     }
 
     pub fn is_empty(&self) -> bool {
@@ -96,12 +115,22 @@ impl Secrets {
 
     /// Masks each secret and any telling part of one, however it is quoted, wrapped, cased or encoded.
     pub fn scrub(&self, text: &str) -> String {
-        substitute(text, self.revealing(text).into_iter().map(|range| (range, "")).collect(), &|_| MASK.into())
+        let (fragments, mut found) = (self.fragments(), self.revealing(text));
+        // The inputs may be large, and most messages hold no fragment.
+        if !self.is_empty() && !fragments.runs(text, &Public::default()).is_empty() {
+            found.extend(fragments.runs(text, &self.public()));
+        }
+        masked(text, found)
     }
 
-    /// Leaves that `scrub` would change become [`MASK`].
+    /// Masks each whole secret or whole part of one in a key, an address or another name.
+    pub fn mask_name(&self, name: &str) -> String {
+        masked(name, self.revealing(name))
+    }
+
+    /// Leaves that `mask_name` would change become [`MASK`].
     pub fn mask(&self, value: &Value) -> Value {
-        rewrite(value, &|key| self.scrub(key), &|leaf| if self.reveals(leaf) { MASK.into() } else { leaf.clone() })
+        rewrite(value, &|key| self.mask_name(key), &|leaf| if self.reveals(leaf) { MASK.into() } else { leaf.clone() })
     }
 
     /// Whether `mask` would change it.
@@ -145,7 +174,15 @@ impl Secrets {
         if search.work > limit {
             return std::iter::once(0..text.len()).collect();
         }
-        search.found.into_iter().map(|(range, _)| range).chain(self.fragments().find(text)).collect()
+        search.found.into_iter().map(|(range, _)| range).chain(self.fragments().whole_parts(text)).collect()
+    }
+
+    fn public(&self) -> Public {
+        let mut public = Public::default();
+        for input in &self.inputs {
+            json::each_scalar(input, true, &mut |text| public.add(text, &self.revealing(text)));
+        }
+        public
     }
 
     fn fragments(&self) -> Arc<Fragments> {
@@ -162,6 +199,10 @@ fn rewrite(value: &Value, in_key: &dyn Fn(&str) -> String, in_leaf: &dyn Fn(&Val
         Value::Object(map) => map.iter().map(|(key, item)| (in_key(key), rewrite(item, in_key, in_leaf))).collect(),
         leaf => in_leaf(leaf),
     }
+}
+
+fn masked(text: &str, ranges: Vec<Range<usize>>) -> String {
+    substitute(text, ranges.into_iter().map(|range| (range, "")).collect(), &|_| MASK.into())
 }
 
 /// Ranges that overlap are replaced as one.

@@ -138,6 +138,7 @@ impl<'a> Walk<'a> {
         let mut walk = Self::empty(Arc::new(Outlines::new(blueprint)), kinds, Globals::new(blueprint, &inputs));
         walk.ledger.secrets = inputs.known_secrets;
         walk.ledger.secrets.add_all(&inputs.secrets);
+        walk.ledger.secrets.add_input(inputs.params.clone());
         let params = walk.globals.input("params", &inputs.params);
         match walk.outlines.get(&blueprint.root) {
             Ok(outline) => walk.open(Frame::root(outline, params)),
@@ -153,6 +154,7 @@ impl<'a> Walk<'a> {
         let mut walk = Self::empty(self.outlines.clone(), self.kinds, self.globals.with_binding(&binding));
         walk.ledger.secrets = self.ledger.secrets.clone();
         walk.ledger.secrets.extend(known_secrets);
+        walk.ledger.secrets.add_input(binding);
         walk.conflicts = self.conflicts.for_binding();
         let needed = self.frames.first().map(|root| root.outline.needed_by_binding()).unwrap_or_default();
         let matters = |trouble: &&Trouble| trouble.root_node.is_none_or(|node| needed.contains(&node));

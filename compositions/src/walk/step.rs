@@ -196,6 +196,8 @@ impl<'a> Walk<'a> {
             depends_on: depends_on.iter().cloned().collect(),
             reads: frame.outline.reads[member.node].clone(),
         };
+        self.ledger.secrets.add_input(desired.address.as_str().into());
+        self.ledger.secrets.add_input(desired.spec.clone());
         self.conflicts.check(kind, &desired, &default_name(&self.globals.slug, &desired.address))?;
         let tainted_spec = self.ledger.is_tainted(&spec)?.then(|| desired.spec.clone());
         let holes = PredictedHoles::new(&desired, &spec, kind);

@@ -6,7 +6,11 @@ use base64::{
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::json;
-use sutler_compositions::secrets::{MASK, Secrets};
+use sutler_compositions::{
+    diff,
+    secrets::{MASK, Secrets},
+    walk::Walk,
+};
 
 use crate::support::*;
 
@@ -20,14 +24,17 @@ fn wrapped(text: &str, width: usize, margin: &str) -> String {
     Vec::from_iter(text.chars()).chunks(width).map(String::from_iter).collect::<Vec<_>>().join(margin)
 }
 
-/// What a program may make of a password.
-fn reshaped(password: &str) -> Vec<String> {
+/// What a message may keep of a password.
+fn cut(password: &str) -> Vec<String> {
     let letters = Vec::from_iter(password.chars());
+    vec![String::from_iter(&letters[..letters.len() - 3]), String::from_iter(&letters[3..])]
+}
+
+/// What a program may make of a whole password.
+fn reshaped(password: &str) -> Vec<String> {
     vec![
         password.to_uppercase(),
         password.to_lowercase(),
-        String::from_iter(&letters[..letters.len() - 3]),
-        String::from_iter(&letters[3..]),
         wrapped(password, 5, "\n    "),
         wrapped(password, 7, "\n│ "),
         wrapped(password, 6, "\\n"),
@@ -71,13 +78,16 @@ proptest! {
     #[test]
     fn a_password_is_hidden_however_it_is_held_and_shown(password in "[A-Z][0-9][a-zA-Z0-9]{6}['$é!][a-zA-Z0-9]{7,30}") {
         for holder in holders(&password) {
-            let secrets = secrets(&holder);
-            for shown in reshaped(&password) {
+            let mut secrets = secrets(&holder);
+            secrets.add_input(json!({"env": format!("LOGIN={holder}")}));
+            for shown in [reshaped(&password), cut(&password)].concat() {
                 let scrubbed = secrets.scrub(&format!("error: [{shown}] was refused"));
                 let left = scrubbed.strip_prefix("error: [").and_then(|rest| rest.strip_suffix("] was refused"));
                 let left = left.map(|left| left.replace(MASK, "").chars().filter(char::is_ascii_alphanumeric).count());
                 prop_assert!(left.is_some_and(|left| left <= 2), "{} in {}: {}", shown, holder, scrubbed);
-                prop_assert_eq!(secrets.mask(&json!([shown])), json!([MASK]));
+            }
+            for shown in reshaped(&password) {
+                prop_assert_eq!(secrets.mask(&json!([shown])), json!([MASK]), "{} in {}", shown, holder);
             }
             for text in ORDINARY {
                 prop_assert_eq!(secrets.scrub(text), text, "{}", holder);
@@ -133,6 +143,33 @@ fn short_passwords_and_plain_words_are_hidden_too() {
     ] {
         assert_eq!(secrets(secret).scrub(text), expected);
     }
+}
+
+#[test]
+fn a_guess_at_a_part_of_a_secret_is_not_confirmed() {
+    const KEY: &str = "sk_live_qx7lm2zp9rt4vb8n";
+    let blueprint = blueprint("main: {outputs: {key: '{{secrets.a.b}}', derived: '{{truncate secrets.a.b 20}}'}}");
+    let kinds = kinds();
+    let guesses = (8..20).flat_map(|end| [&KEY[end - 8..end], &KEY[..end]]);
+    for guess in guesses.flat_map(|guess| [guess.to_owned(), guess.to_uppercase(), hex::encode(guess)]) {
+        let mut inputs = inputs(json!({"note": guess}));
+        inputs.secrets = json!({"a": {"b": KEY}});
+        let walk = Walk::instance(&blueprint, &kinds, inputs);
+        let (secrets, outcome) = (walk.secrets(), walk.outcome());
+        let changes = diff::fields(&json!({guess.as_str(): "x"}), &json!({guess.as_str(): guess}), secrets);
+        assert_eq!(json!(changes), json!([{"path": format!("/{guess}"), "before": "x", "after": guess}]));
+        assert_eq!(secrets.scrub(&format!("[{guess}], [{KEY}]")), format!("[{guess}], [{MASK}]"));
+        assert_eq!(secrets.mask(&outcome.outputs), json!({"key": MASK, "derived": MASK}));
+    }
+}
+
+#[test]
+fn a_secret_of_the_tenants_own_does_not_confirm_a_guess_either() {
+    let mut secrets = secrets("sk_live_qx7lm2zp9rt4vb8n");
+    secrets.add("Own7sk_live_");
+    secrets.add_input(json!("Own7sk_live_q"));
+    assert_eq!(secrets.scrub("Own7sk_live_q"), "(secret)q");
+    assert!(!secrets.reveals(&json!("wn7sk_live_q")));
 }
 
 #[test]

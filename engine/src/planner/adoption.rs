@@ -318,7 +318,12 @@ fn compare(inner: &InnerChange, walk: &Walk) -> InnerDiff {
         Action::Update => diff::fields(&inner.before, &inner.after, walk.secrets()),
         _ => Vec::new(),
     };
-    InnerDiff { name: walk.secrets().scrub(&inner.name), action: inner.action, fields, destructive: inner.destructive }
+    InnerDiff {
+        name: walk.secrets().mask_name(&inner.name),
+        action: inner.action,
+        fields,
+        destructive: inner.destructive,
+    }
 }
 
 pub(crate) fn check_label(what: &str, text: &str, longest: usize) -> Result<()> {

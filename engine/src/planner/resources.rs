@@ -223,11 +223,11 @@ fn add_inner(
 ) {
     // A replacement may be due to a stand-in. If it is real, the provider refuses it when it applies.
     let drops_data = |inner: &InnerChange| inner.destructive && (is_sure || inner.action == Action::Delete);
-    let dropped = inner.iter().filter(|it| drops_data(it)).map(|it| (secrets.scrub(&it.name), it.action)).collect();
+    let dropped = inner.iter().filter(|it| drops_data(it)).map(|it| (secrets.mask_name(&it.name), it.action)).collect();
     let harm = gate.inside(&matched.entry, dropped);
     let or_empty = |side: Value| if side.is_null() { json!({}) } else { side };
     change.inside.extend(inner.into_iter().map(|inner| InnerDiff {
-        name: secrets.scrub(&inner.name),
+        name: secrets.mask_name(&inner.name),
         action: inner.action,
         destructive: harm.is_some() && drops_data(&inner),
         fields: match inner.action {

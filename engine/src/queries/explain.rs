@@ -172,14 +172,14 @@ fn view(entry: &Entry, is_removing: bool, secrets: &Secrets) -> ResourceView {
     };
     let parts = entry.parts.iter().map(|part| {
         let (state, message) = judged(&part.health);
-        PartView { name: secrets.scrub(&part.name), state, message }
+        PartView { name: secrets.mask_name(&part.name), state, message }
     });
     ResourceView {
-        address: secrets.scrub(&entry.address),
+        address: secrets.mask_name(&entry.address),
         kind: entry.kind.clone(),
         state,
         message,
-        depends_on: entry.depends_on.iter().map(|address| secrets.scrub(address)).collect(),
+        depends_on: entry.depends_on.iter().map(|address| secrets.mask_name(address)).collect(),
         cluster: if let Placed::Named(name) = &entry.cluster { Some(name.clone()) } else { None },
         protected: entry.is_protected(),
         parts: parts.collect(),

@@ -104,7 +104,11 @@ impl Entry {
 
 pub(crate) fn secrets_of<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Secrets {
     let mut secrets = Secrets::default();
-    entries.into_iter().flat_map(|entry| &entry.secrets).for_each(|secret| secrets.add(secret));
+    for entry in entries {
+        entry.secrets.iter().for_each(|secret| secrets.add(secret));
+        secrets.add_input(entry.address.as_str().into());
+        secrets.add_input(entry.spec.clone());
+    }
     secrets
 }
 
