@@ -128,6 +128,8 @@ fn forms(secret: &str) -> Vec<String> {
         // Go's JSON, which Helm and OpenTofu print.
         escaped.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026"),
         urlencode(secret),
+        // Go's `urlquery`, and forms.
+        urlencode(secret).replace("%20", "+"),
         STANDARD.encode(secret),
     ];
     // Inside a longer base64 text, a secret starts at one of three offsets.

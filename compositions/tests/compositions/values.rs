@@ -18,6 +18,7 @@ fn secrets_are_scrubbed_in_every_form() {
     for form in [secret, r#"p@ss \"wörd\"/12345"#, "p%40ss%20%22w%C3%B6rd%22%2F12345", &STANDARD.encode(secret)] {
         assert_eq!(secrets.scrub(&format!("x{form}y")), "x(secret)y");
     }
+    assert!(secrets.taints_text("?password=p%40ss+%22w%C3%B6rd%22%2F12345"));
     for before in ["", "u", "u:"] {
         assert!(secrets.taints(&STANDARD.encode(format!("{before}{secret}@host")).into()));
     }

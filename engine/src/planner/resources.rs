@@ -76,6 +76,7 @@ impl Change<'_> {
                         cause => return Err(Error::unavailable(cause)),
                     },
                 }
+                self.redactor.mask_stored(&mut change.inside);
             }
             let known = match self.invents_values && matched.kind.generated && matched.stored.is_none() {
                 true => Known::Live(json!({"value": matched.entry.name})),
