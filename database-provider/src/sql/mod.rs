@@ -60,7 +60,7 @@ trait Dialect: Sized + Send + 'static {
     async fn configure(&mut self, context: Context<'_>) -> Result<()>;
     async fn remove(&mut self, context: Context<'_>) -> Result<()>;
     /// Removes what Sutler made along with the object, once that is gone or if it was never created.
-    async fn clean_up(&mut self, _visit: Context<'_>) -> Result<()> {
+    async fn clean_up(&mut self, _context: Context<'_>) -> Result<()> {
         Ok(())
     }
     async fn close(self);

@@ -41,7 +41,7 @@ impl Change<'_> {
         let gate = self.gate(record);
         let mut matcher = Matcher::new(self.planner.scope(self.instance, slug, self.target), &baseline);
         let (mut plan, mut not_there_yet) = (ChangePlan::default(), HashSet::new());
-        let (mut queue, mut wanted) = (new.advance(), Vec::new());
+        let (mut queue, mut wanted, mut unanswered) = (new.advance(), Vec::new(), None);
         while let Some(desired) = queue.pop() {
             let address = format!("{}{}", self.prefix, desired.address);
             let matched = match matcher.pair(&desired) {
@@ -68,13 +68,17 @@ impl Change<'_> {
                 let (entry, later) = likely_entry(&desired, &matched, status.resources.get(&matched.serial));
                 let is_sure = later.is_empty() && !(desired.cluster_is_later && matched.stored.is_none());
                 let context = self.planner.context(&subject, slug, self.target, entry, Checkpoints::Refused);
-                match self.look_inside(&context, &gate, &matched, &status.resources, later).await {
+                let mut error = None;
+                match self.look_inside(&context, &gate, &matched, &status.resources, later, &mut error).await {
                     Ok(inner) => add_inner(&mut change, inner, &matched, &gate, is_sure, new.secrets()),
                     Err(error) => match format!("{address}: {}", new.secrets().scrub(&error.message)) {
                         _ if !is_sure || !can_be_tried => {}
                         cause if error.permanent => plan.problems.push(cause),
                         cause => return Err(Error::unavailable(cause)),
                     },
+                }
+                if let Some(error) = error.filter(|it| can_be_tried && !it.permanent) {
+                    unanswered = Some(format!("{address}: {}", new.secrets().scrub(&error.message)));
                 }
                 self.redactor.mask_stored(&mut change.inside);
             }
@@ -88,6 +92,10 @@ impl Change<'_> {
             }
             wanted.push(matched.entry);
             queue.extend(new.advance());
+        }
+        // A refusal halfway would come too late for what no rollback brings back.
+        if let Some(cause) = unanswered.filter(|_| !plan.irreversible().is_empty()) {
+            return Err(Error::unavailable(cause));
         }
         let outcome = new.outcome();
         plan.problems.extend(outcome.errors.iter().map(|problem| format!("{}: {}", problem.at, problem.message)));
@@ -149,11 +157,15 @@ impl Change<'_> {
         matched: &Matched<'_>,
         stored: &Entries,
         later: Vec<String>,
+        unanswered: &mut Option<provider::Error>,
     ) -> provider::Result<Vec<InnerChange>> {
-        // A server that cannot be asked yet is no obstacle: the reconciler asks again before it makes anything.
         if matched.stored.is_none() && self.options.depth == Depth::Live && later.is_empty() {
-            let asked = context.foreign_overlap(matched, stored).await.ok().flatten();
-            asked.filter(|refusal| refusal.permanent).map_or(Ok(()), Err)?;
+            // This very update may bring the server up, and the reconciler asks again before it makes anything.
+            let refusal = context.foreign_overlap(matched, stored).await.unwrap_or_else(|error| {
+                *unanswered = Some(error);
+                None
+            });
+            refusal.filter(|refusal| refusal.permanent).map_or(Ok(()), Err)?;
         }
         let request = provider::Request { later, ..context.request(gate.permits(&matched.entry), false).await? };
         let before = matched.stored.map(|stored| &stored.spec);

@@ -6,7 +6,7 @@ use serde_json::Value;
 use sutler_compositions::{diff::FieldChange, secrets::Secrets};
 
 use super::Planner;
-use crate::records::Entries;
+use crate::records::{Entries, Entry};
 
 /// As they are now.
 #[derive(Clone, Default)]
@@ -21,12 +21,19 @@ impl Rotating {
         let is_managed = |address: &String| {
             entries.values().any(|it| it.address == *address && !it.policy.observe && !planner.is_generated(it))
         };
-        for entry in entries.values().filter(|entry| !entry.pending_deletion) {
-            let is_foreign = entry.policy.observe && !entry.depends_on.iter().any(is_managed);
-            if is_foreign || planner.kinds.get(&entry.kind).is_some_and(|kind| kind.renews) {
-                self.0.extend(entry.readable.clone());
-            }
-        }
+        let is_foreign = |entry: &&Entry| entry.policy.observe && !entry.depends_on.iter().any(is_managed);
+        self.add_readable(entries.values().filter(is_foreign));
+        self.add_renewals(planner, entries);
+    }
+
+    /// A certificate that was there before is renewed. A new one is another credential.
+    pub fn add_renewals(&mut self, planner: &Planner, entries: &Entries) {
+        let renews = |entry: &&Entry| planner.kinds.get(&entry.kind).is_some_and(|kind| kind.renews);
+        self.add_readable(entries.values().filter(|entry| entry.committed.is_some()).filter(renews));
+    }
+
+    fn add_readable<'e>(&mut self, entries: impl Iterator<Item = &'e Entry>) {
+        self.0.extend(entries.filter(|entry| !entry.pending_deletion).filter_map(|entry| entry.readable.clone()));
     }
 
     /// Whether the field takes up one of the values, which it did not hold before, or differs only where one stands.

@@ -148,7 +148,7 @@ impl Pass<'_, Instance> {
     /// Makes what is wanted.
     async fn build(&self) -> Result<Built> {
         let (planner, instance) = (&self.reconciler.planner, self.instance);
-        let Gathered { inputs, missing, listed, rotating } =
+        let Gathered { inputs, missing, listed, mut rotating } =
             match planner.gather(instance, instance.desired_spec(), self.loaded).await {
                 Ok(gathered) => gathered,
                 Err(error) => return Ok(Built { result: PassResult::of_error(error), left_over: Vec::new() }),
@@ -165,7 +165,8 @@ impl Pass<'_, Instance> {
         }
         let stage = self.operation().running_stage().filter(|_| instance.common.is_provisioned() && result.is_ready());
         if matches!(stage, Some(Stage::Applying | Stage::RollingBack(_))) {
-            // What its resources show now is this update's doing, so only the Environment's secrets count as rotated.
+            // What its resources show now is this update's doing, so what it observes does not count as rotated.
+            self.writer.status(|status| rotating.add_renewals(planner, &status.resources));
             let harm = planner.broken_credentials(instance, &walk, self.loaded, &rotating).await?;
             if let Err(refusal) = self.gate.check(CREDENTIALS, harm) {
                 result.refuse(refusal);

@@ -442,7 +442,7 @@ impl Checker {
     }
 
     /// Guarantee 4, second half: the update did what its preview showed, and nothing else.
-    pub async fn compare(&mut self, Preview { before, plan }: &Preview, update: &Update) -> Checked {
+    pub async fn compare(&mut self, Preview { before, plan }: &Preview, update: &Update, is_flaky: bool) -> Checked {
         let engine = self.replicas.engine(0).await.1;
         let after = self.see(&engine, update.id).await.ok_or("guarantee 1: an updated instance is gone")?;
         let (slug, ending) = (&before.view.slug, &after.view.last_operation);
@@ -452,8 +452,10 @@ impl Checker {
             |change: &&sutler_engine::ResourceChange| change.destructive && !update.allow.contains(&change.address);
         if !plan.problems.is_empty() || plan.changes.iter().any(|change| is_refused(&change)) {
             let is_unchanged = after.view.revision == before.view.revision && after.parameters == before.parameters;
+            // In an outage, a problem may come to light only halfway.
+            let is_undone = is_flaky && !plan.changes.iter().any(|it| is_refused(&it)) && claims_no_change(ending);
             ensure!(
-                effects.is_empty() && is_unchanged,
+                (effects.is_empty() || is_undone) && is_unchanged,
                 4,
                 "the preview objected with {plan:?}, yet {effects:?} happened"
             );
@@ -462,6 +464,13 @@ impl Checker {
         // An address is known only later, so only the update can tell that it changes.
         let was_unknown = before.design.shows_address && ending.description.contains("(address)");
         ensure!(!ending.refused || was_unknown, 4, "the preview had no objection, yet {ending:?}");
+        for old in before.design.wanted(&before.parameters) {
+            let identity = |it: &Resource| (it.address(), it.thing, it.other_host, it.in_namespace);
+            let is_weaker = |new: &Resource| (old.keep && !new.keep) || (new.disposable && !old.disposable);
+            let is_weakened =
+                after.design.wanted(&after.parameters).any(|new| identity(new) == identity(old) && is_weaker(new));
+            ensure!(!is_weakened || update.allow.contains(&old.address()), 5, "{old:?} lost its protection unasked");
+        }
         let designs = || self.designs.iter().chain([&before.design]).flat_map(|design| &design.resources);
         let names = |address: &str, name: &str| {
             designs().any(|it| address.starts_with(&format!("r{}", it.slot)) && it.name(slug) == name)
@@ -477,6 +486,20 @@ impl Checker {
             });
             ensure!(is_shown, 4, "{effect:?} was not in the preview: {plan:?}");
         }
+        Ok(())
+    }
+
+    /// The servers that have lost data.
+    pub async fn lost(&self) -> Vec<Id> {
+        let (engine, mut lost) = (self.replicas.engine(0).await.1, Vec::new());
+        for id in SERVERS {
+            lost.extend(self.see(&engine, id).await.filter(|it| it.view.standing == Standing::Lost).map(|_| id));
+        }
+        lost
+    }
+
+    pub async fn check_repaired(&self, id: Id) -> Checked {
+        ensure!(!self.lost().await.contains(&id), 2, "the repair of {id} was accepted, but it is still lost");
         Ok(())
     }
 

@@ -68,11 +68,11 @@ pub fn run(scenario: &Scenario) -> Result<Tally, String> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.expect("a runtime").block_on(async {
         let mut run = Run::start(scenario);
-        let verdict = tokio::time::timeout(Duration::from_hours(24), run.play(scenario)).await;
+        let outcome = tokio::time::timeout(Duration::from_hours(24), run.play(scenario)).await;
         let mut tally = std::mem::take(&mut run.checker.tally);
         tally.0.extend([("crash", run.replicas.crashes()), ("write", run.replicas.records.lock().version)]);
         run.replicas.stop();
-        verdict.unwrap_or_else(|_| Err("guarantee 2: a request was never answered".into())).map(|()| tally)
+        outcome.unwrap_or_else(|_| Err("guarantee 2: a request was never answered".into())).map(|()| tally)
     })
 }
 
@@ -113,7 +113,7 @@ impl Run {
         self.checker.may_leave_logins |= self.has_forced && (faults.is_flaky || matches!(event, Event::RotatePassword));
         match event {
             Event::Requests(requests) => drop(self.ask(requests, faults.seed as usize).await),
-            Event::PreviewedUpdate(update) => self.previewed_update(update).await?,
+            Event::PreviewedUpdate(update) => self.previewed_update(update, faults.is_flaky).await?,
             Event::Edit(edits) => {
                 let mut design = self.checker.designs.last().expect("a design").clone();
                 edits.iter().for_each(|edit| design.edit(*edit));
@@ -209,13 +209,13 @@ impl Run {
         }
     }
 
-    async fn previewed_update(&mut self, update: &Update) -> Checked {
+    async fn previewed_update(&mut self, update: &Update, is_flaky: bool) -> Checked {
         let request = self.request(update);
         let preview = self.checker.preview(update.id, request).await?;
         let is_accepted = self.ask(&[Request::Update(update.clone())], 0).await;
         self.settle().await?;
         match preview.filter(|_| is_accepted) {
-            Some(preview) => self.checker.compare(&preview, update).await,
+            Some(preview) => self.checker.compare(&preview, update, is_flaky).await,
             None => Ok(()),
         }
     }
@@ -238,6 +238,11 @@ impl Run {
 
     async fn clear_up(&mut self) -> Checked {
         self.settle().await?;
+        for id in self.checker.lost().await {
+            self.ask(&[Request::Switch(id, Switch::Repair, Vec::new())], 0).await;
+            self.settle().await?;
+            self.checker.check_repaired(id).await?;
+        }
         for ids in [&CHILDREN[..], &SERVERS] {
             let ids: Vec<Id> = self.checker.existing(ids).await;
             if !ids.is_empty() {

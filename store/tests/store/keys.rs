@@ -1,7 +1,7 @@
 use futures::future::join_all;
 use sutler_store::{Error, KeyRing};
 
-use crate::site::{KIND, Site, body, draft, refusal};
+use crate::storage::{KIND, Storage, body, draft, refusal};
 
 #[test]
 fn keys_are_read_as_people_save_them() {
@@ -14,55 +14,55 @@ fn keys_are_read_as_people_save_them() {
     }
 }
 
-pub async fn a_wrong_or_missing_key_stops_the_open(site: &Site) {
-    site.open_with(&[1]).await.unwrap().create(KIND, draft("a", "kept")).await.unwrap();
+pub async fn a_wrong_or_missing_key_stops_the_open(storage: &Storage) {
+    storage.open_with(&[1]).await.unwrap().create(KIND, draft("a", "kept")).await.unwrap();
     for seal_deleted in [false, true] {
         if seal_deleted {
-            site.delete_seal().await;
+            storage.delete_seal().await;
         }
-        assert!(refusal(site.open_with(&[2]).await).starts_with("wrong sealing key"));
-        assert!(refusal(site.open_with(&[]).await).starts_with("missing sealing key"));
-        assert_eq!(site.own_keys().await, None);
-        assert_eq!(body(&site.open_with(&[1]).await.unwrap(), "a").await, "kept");
+        assert!(refusal(storage.open_with(&[2]).await).starts_with("wrong sealing key"));
+        assert!(refusal(storage.open_with(&[]).await).starts_with("missing sealing key"));
+        assert_eq!(storage.own_keys().await, None);
+        assert_eq!(body(&storage.open_with(&[1]).await.unwrap(), "a").await, "kept");
     }
 }
 
-pub async fn a_lost_key_is_not_replaced(site: &Site) {
-    site.open().await.create(KIND, draft("a", "kept")).await.unwrap();
-    let backup = KeyRing::parse(&site.own_keys().await.unwrap()).unwrap();
-    site.delete_own_keys().await;
-    assert!(refusal(site.open_with(&[]).await).starts_with("missing sealing key"));
-    assert_eq!(site.own_keys().await, None);
-    assert_eq!(body(&site.open_with_ring(Some(backup)).await.unwrap(), "a").await, "kept");
+pub async fn a_lost_key_is_not_replaced(storage: &Storage) {
+    storage.open().await.create(KIND, draft("a", "kept")).await.unwrap();
+    let backup = KeyRing::parse(&storage.own_keys().await.unwrap()).unwrap();
+    storage.delete_own_keys().await;
+    assert!(refusal(storage.open_with(&[]).await).starts_with("missing sealing key"));
+    assert_eq!(storage.own_keys().await, None);
+    assert_eq!(body(&storage.open_with_ring(Some(backup)).await.unwrap(), "a").await, "kept");
 }
 
-pub async fn given_keys_rotate(site: &Site) {
+pub async fn given_keys_rotate(storage: &Storage) {
     let blob = vec![3; 600_000];
-    let store = site.open_with(&[1]).await.unwrap();
+    let store = storage.open_with(&[1]).await.unwrap();
     store.put_blob("chart", &blob).await.unwrap();
     let cookies = store.derive_key("cookies");
     assert_ne!(cookies, store.derive_key("forms"));
     drop(store);
 
     // Until the rotation, a replica that has only the old key reads everything.
-    site.open_with(&[2, 1]).await.unwrap().create(KIND, draft("a", "kept")).await.unwrap();
-    assert_eq!(body(&site.open_with(&[1]).await.unwrap(), "a").await, "kept");
+    storage.open_with(&[2, 1]).await.unwrap().create(KIND, draft("a", "kept")).await.unwrap();
+    assert_eq!(body(&storage.open_with(&[1]).await.unwrap(), "a").await, "kept");
 
-    let store = site.open_with(&[2, 1]).await.unwrap();
+    let store = storage.open_with(&[2, 1]).await.unwrap();
     assert_eq!(store.rotate_key().await, Ok(3));
     assert_eq!(store.rotate_key().await, Ok(0));
     drop(store);
 
-    assert!(refusal(site.open_with(&[1]).await).starts_with("wrong sealing key"));
-    let store = site.open_with(&[2]).await.unwrap();
+    assert!(refusal(storage.open_with(&[1]).await).starts_with("wrong sealing key"));
+    let store = storage.open_with(&[2]).await.unwrap();
     assert_eq!(body(&store, "a").await, "kept");
     assert!(store.get_blob("chart").await.unwrap() == Some(blob));
     assert_eq!(store.derive_key("cookies"), cookies);
 }
 
-pub async fn own_keys_rotate_while_records_change(site: &Site) {
-    let store = site.open().await;
-    let old = site.own_keys().await.unwrap();
+pub async fn own_keys_rotate_while_records_change(storage: &Storage) {
+    let store = storage.open().await;
+    let old = storage.own_keys().await.unwrap();
     let keys = ["a", "b", "c"];
     for key in keys {
         store.create(KIND, draft(key, "0")).await.unwrap();
@@ -84,31 +84,31 @@ pub async fn own_keys_rotate_while_records_change(site: &Site) {
     let (counts, ()) = tokio::join!(join_all(keys.map(&count_up)), rotate);
     drop(store);
 
-    let ring = site.own_keys().await.unwrap();
+    let ring = storage.own_keys().await.unwrap();
     let (new, kept) = ring.split_once(',').unwrap();
     assert_eq!(kept, old);
-    let store = site.open_with_ring(Some(KeyRing::parse(new).unwrap())).await.unwrap();
+    let store = storage.open_with_ring(Some(KeyRing::parse(new).unwrap())).await.unwrap();
     for (key, count) in keys.iter().zip(counts) {
         assert_eq!(body(&store, key).await, count.to_string());
     }
 }
 
-pub async fn an_unfinished_rotation_needs_both_keys(site: &Site) {
-    let store = site.open_with(&[1]).await.unwrap();
+pub async fn an_unfinished_rotation_needs_both_keys(storage: &Storage) {
+    let store = storage.open_with(&[1]).await.unwrap();
     for key in ["bad", "good"] {
         store.create(KIND, draft(key, key)).await.unwrap();
     }
     drop(store);
-    site.damage("bad").await;
-    let error = site.open_with(&[2, 1]).await.unwrap().rotate_key().await.unwrap_err();
+    storage.damage("bad").await;
+    let error = storage.open_with(&[2, 1]).await.unwrap().rotate_key().await.unwrap_err();
     assert!(error.to_string().starts_with("Composite bad"), "{error}");
     for alone in [1, 2] {
-        assert!(refusal(site.open_with(&[alone]).await).starts_with("wrong sealing key"));
+        assert!(refusal(storage.open_with(&[alone]).await).starts_with("wrong sealing key"));
     }
 
-    let store = site.open_with(&[2, 1]).await.unwrap();
+    let store = storage.open_with(&[2, 1]).await.unwrap();
     store.delete(KIND, "bad", None).await.unwrap();
     assert_eq!(store.rotate_key().await, Ok(0));
     drop(store);
-    assert_eq!(body(&site.open_with(&[2]).await.unwrap(), "good").await, "good");
+    assert_eq!(body(&storage.open_with(&[2]).await.unwrap(), "good").await, "good");
 }

@@ -3,11 +3,11 @@
 mod blobs;
 mod keys;
 mod records;
-mod site;
+mod storage;
 
 macro_rules! contract {
-    ($site:expr) => {
-        contract!($site;
+    ($storage:expr) => {
+        contract!($storage;
             records::writes_are_compare_and_swap,
             records::versions_grow_across_delete_and_create,
             records::one_of_racing_writers_wins,
@@ -24,10 +24,10 @@ macro_rules! contract {
             keys::an_unfinished_rotation_needs_both_keys,
         );
     };
-    ($site:expr; $($module:ident::$test:ident,)*) => {
+    ($storage:expr; $($module:ident::$test:ident,)*) => {
         $(#[tokio::test]
         async fn $test() {
-            crate::$module::$test(&$site).await;
+            crate::$module::$test(&$storage).await;
         })*
     };
 }
@@ -35,7 +35,7 @@ macro_rules! contract {
 mod sqlite {
     mod file;
 
-    contract!(crate::site::Site::sqlite());
+    contract!(crate::storage::Storage::sqlite());
 }
 
 mod cluster {
@@ -44,5 +44,5 @@ mod cluster {
     mod link;
     mod replicas;
 
-    contract!(crate::site::Site::kubernetes());
+    contract!(crate::storage::Storage::kubernetes());
 }

@@ -98,10 +98,10 @@ fn expect(slot: &mut Option<Model>, call: &Call) -> Expected {
             let mut merged = model.thing.parameters.as_object().unwrap().clone();
             merged.extend(parameters.as_object().unwrap().clone());
             merged.retain(|_, value| !value.is_null());
-            let wish = Thing::new(&merged.into());
-            let end = wish.state;
+            let desired = Thing::new(&merged.into());
+            let end = desired.state;
             if end == Succeeded {
-                (model.plan, model.thing) = (plan, wish);
+                (model.plan, model.thing) = (plan, desired);
             }
             Operation { done: 200, end }
         }

@@ -14,10 +14,10 @@ async fn revealed_uri(browser: &Browser) -> String {
 #[tokio::test]
 async fn a_redis_is_ordered_watched_bound_used_changed_and_deleted() {
     let local = Broker::on(Store::Sqlite).catalog("examples/local").flag("--allow-processes");
-    let (site, browser) = tokio::join!(Site::start(local), Browser::start(true));
-    browser.open(&site.url("/")).await;
+    let (sso, browser) = tokio::join!(SsoBroker::start(local), Browser::start(true));
+    browser.open(&sso.url("/")).await;
     browser.review("sign-in").await;
-    site.log_in(&browser, "developer payments").await;
+    sso.log_in(&browser, "developer payments").await;
     browser.click("Instances").await;
     browser.see("No instances yet").await;
     browser.review("instances-empty").await;
@@ -83,14 +83,14 @@ async fn a_redis_is_ordered_watched_bound_used_changed_and_deleted() {
     browser.click("Delete instance").await;
     browser.see("The instance is deleted").await;
     assert!(ping(&uri).await.is_err());
-    assert!(!site.broker.log().contains(uri.split([':', '@']).nth(2).unwrap()));
+    assert!(!sso.broker.log().contains(uri.split([':', '@']).nth(2).unwrap()));
 }
 
 #[tokio::test]
 async fn forms_work_without_javascript_and_markup_stays_text() {
-    let (site, browser) = tokio::join!(Site::start(own_catalog()), Browser::start(false));
-    browser.open(&site.url("/portal/services/keyspace/order?plan=shared")).await;
-    site.log_in(&browser, "developer payments search").await;
+    let (sso, browser) = tokio::join!(SsoBroker::start(own_catalog()), Browser::start(false));
+    browser.open(&sso.url("/portal/services/keyspace/order?plan=shared")).await;
+    sso.log_in(&browser, "developer payments search").await;
     browser.see("It needs a cache instance").await;
     browser.click("Marketplace").await;
     browser.see(r#"<i class="injected">A corner of a cache</i> & "nothing" else"#).await;
@@ -99,7 +99,7 @@ async fn forms_work_without_javascript_and_markup_stays_text() {
     browser.click("Search").await;
     browser.see(&format!("No service matches “{MARKUP}”")).await;
     browser.review("marketplace-empty").await;
-    browser.open(&site.url("/portal?search=KEY-value+redis")).await;
+    browser.open(&sso.url("/portal?search=KEY-value+redis")).await;
     assert!(!browser.see("Cache").await.contains("Worker"));
     browser.click("Cache").await;
     browser.see("$9.50 per month").await;
@@ -153,7 +153,7 @@ async fn forms_work_without_javascript_and_markup_stays_text() {
     assert!(!browser.see("replica-password would be deleted").await.contains("Apply change"));
     browser.review("preview-refused").await;
 
-    browser.open(&site.url("/portal/services/keyspace")).await;
+    browser.open(&sso.url("/portal/services/keyspace")).await;
     assert!(!browser.see("Runs in a cache instance").await.contains("Documentation"));
     browser.click("Set up shared").await;
     browser.choose("Team", "search").await;
@@ -161,7 +161,7 @@ async fn forms_work_without_javascript_and_markup_stays_text() {
     browser.click("Order").await;
     browser.see_in("#facts", MARKUP).await;
 
-    browser.open(&site.url("/portal/services/cache")).await;
+    browser.open(&sso.url("/portal/services/cache")).await;
     browser.choose("Team", "search").await;
     browser.click("Order small").await;
     browser.see_in("[role=alert]", "quota of 1 instances of cache").await;
@@ -169,18 +169,18 @@ async fn forms_work_without_javascript_and_markup_stays_text() {
 
 #[tokio::test]
 async fn a_second_team_gets_nothing_of_the_first_by_page_or_api() {
-    let (site, browser) = tokio::join!(Site::start(own_catalog()), Browser::start(true));
-    let broker = &site.broker;
+    let (sso, browser) = tokio::join!(SsoBroker::start(own_catalog()), Browser::start(true));
+    let broker = &sso.broker;
     broker.cli(["create", "cache", "small", "ledger", "--team", "payments"]).await.ok();
     let id = as_operator(broker, Method::GET, "/instances/ledger", json!({})).await.body["id"].take();
     let id = id.as_str().unwrap();
     as_operator(broker, Method::POST, &format!("/instances/{id}/bindings"), json!({"id": "app"})).await.expect(202);
-    browser.open(&site.url("/portal/instances")).await;
-    site.log_in(&browser, "stranger search").await;
+    browser.open(&sso.url("/portal/instances")).await;
+    sso.log_in(&browser, "stranger search").await;
     browser.see("No instances yet").await;
     let session = Session::of(&browser).await;
 
-    let page = site.url(&format!("/portal/instances/sutler/{id}"));
+    let page = sso.url(&format!("/portal/instances/sutler/{id}"));
     for path in ["", "/change", "/delete", "/bind", "/bindings/app", "/bindings/app/revoke"] {
         assert!(!session.get(&format!("{page}{path}")).await.expect(404).text.contains("ledger"));
     }
@@ -190,20 +190,20 @@ async fn a_second_team_gets_nothing_of_the_first_by_page_or_api() {
     }
     session.post(&format!("{page}/switch"), &[("switch", "pause")]).await.expect(403);
     session
-        .post(&site.url("/portal/services/worker/order"), &[("plan", "steady"), ("team", "payments")])
+        .post(&sso.url("/portal/services/worker/order"), &[("plan", "steady"), ("team", "payments")])
         .await
         .expect(403);
     for path in ["fleet", "drift", "quotas", "rollouts", "audit"] {
-        session.get(&site.url(&format!("/portal/{path}"))).await.expect(403);
+        session.get(&sso.url(&format!("/portal/{path}"))).await.expect(403);
     }
     for path in ["/portal/instances?team=payments", "/portal/services/keyspace/order?plan=shared"] {
-        assert!(!session.get(&site.url(path)).await.expect(200).text.contains(id));
+        assert!(!session.get(&sso.url(path)).await.expect(200).text.contains(id));
     }
     browser.open(&page).await;
     browser.see("Nothing here").await;
     browser.review("not-found").await;
 
-    let token = site.token(&browser).await;
+    let token = sso.token(&browser).await;
     let get = async |path: &str| Reply::of(api(broker, &token, Method::GET, path)).await;
     for path in ["", "/explain", "/bindings", "/bindings/app/credentials"] {
         get(&format!("/instances/{id}{path}")).await.expect(404);
@@ -211,7 +211,7 @@ async fn a_second_team_gets_nothing_of_the_first_by_page_or_api() {
     Reply::of(api(broker, &token, Method::DELETE, &format!("/instances/{id}"))).await.expect(404);
     Reply::of(api(broker, &token, Method::POST, "/login-link")).await.expect(403);
     Reply::of(api(broker, &token[..token.len() - 4], Method::GET, "/instances")).await.expect(401);
-    let osb = http().get(site.url("/v2/catalog")).header("X-Broker-API-Version", "2.17").bearer_auth(&token);
+    let osb = http().get(sso.url("/v2/catalog")).header("X-Broker-API-Version", "2.17").bearer_auth(&token);
     assert!([401, 403].contains(&Reply::of(osb).await.status));
     let order = ["create", "worker", "steady", MARKUP];
     Ran::of(broker.cli_command().env("SUTLER_TOKEN", &token).args(order)).await.ok();
@@ -228,4 +228,23 @@ async fn a_second_team_gets_nothing_of_the_first_by_page_or_api() {
     assert!(as_operator(broker, Method::GET, "/backstage", json!({})).await.text.contains("ledger"));
     let untouched = as_operator(broker, Method::GET, "/instances/ledger", json!({})).await.body;
     assert_eq!((&untouched["standing"], &untouched["bindings"]), (&json!("ready"), &json!(1)));
+}
+
+#[tokio::test]
+async fn a_team_cannot_abort_the_update_that_a_rollout_began() {
+    let (sso, browser) = tokio::join!(SsoBroker::start(own_catalog()), Browser::start(true));
+    let broker = &sso.broker;
+    browser.open(&sso.url("/portal/instances")).await;
+    sso.log_in(&browser, "developer search").await;
+    browser.see("No instances yet").await;
+    let token = sso.token(&browser).await;
+    let as_member = async |args: &[&str]| Ran::of(broker.cli_command().env("SUTLER_TOKEN", &token).args(args)).await;
+    as_member(&["create", "worker", "steady", "job"]).await.ok();
+
+    broker.edit_catalog("catalog.yaml", &CATALOG.replace("{{eq 1 1}}", "{{eq 1 2}}")).await;
+    broker.cli(["rollout", "worker", "--no-wait"]).await.ok();
+    eventually("the update has begun", || async { as_member(&["list"]).await.ok().contains("updating") }).await;
+    let refused = as_member(&["abort", "job"]).await;
+    assert!(refused.stderr.contains("only the operator may abort"), "{refused:?}");
+    assert!(broker.cli(["abort", "job"]).await.ok().contains("rolled back"));
 }

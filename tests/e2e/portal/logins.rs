@@ -67,12 +67,12 @@ async fn a_link_works_once_and_a_session_until_its_end() {
 
 #[tokio::test]
 async fn the_provider_must_answer_the_login_that_this_browser_began() {
-    let (site, browser) = tokio::join!(Site::start(own_catalog()), Browser::start(true));
-    let begun = Reply::of(http().get(site.url("/portal/login/start"))).await.expect(303);
+    let (sso, browser) = tokio::join!(SsoBroker::start(own_catalog()), Browser::start(true));
+    let begun = Reply::of(http().get(sso.url("/portal/login/start"))).await.expect(303);
     let elsewhere = begun.headers["location"].to_str().unwrap();
     assert!(["code_challenge_method=S256", "nonce=", "state="].iter().all(|part| elsewhere.contains(part)));
-    browser.open(&site.url("/portal")).await;
-    site.log_in(&browser, "").await;
+    browser.open(&sso.url("/portal")).await;
+    sso.log_in(&browser, "").await;
     browser.see("The identity provider refused: access_denied").await;
     browser.open(elsewhere).await;
     browser.fill("Login", "newcomer").await;

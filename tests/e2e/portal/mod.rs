@@ -46,12 +46,12 @@ async fn as_operator(broker: &Broker, method: Method, path: &str, body: serde_js
 }
 
 /// A broker and its identity provider.
-struct Site {
+struct SsoBroker {
     broker: Broker,
     provider: Child,
 }
 
-impl Site {
+impl SsoBroker {
     async fn start(builder: Builder) -> Self {
         let port = free_port();
         let issuer = format!("http://localhost:{port}");
@@ -71,10 +71,10 @@ impl Site {
         provider.arg(repo_root().join("tests/e2e/portal/provider.mjs")).arg(installed);
         provider.args([port.to_string(), format!("{}/portal/callback", broker.url)]);
         let provider = provider.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        let mut site = Self { broker, provider };
-        site.broker.restart().await;
+        let mut sso = Self { broker, provider };
+        sso.broker.restart().await;
         eventually("the provider answers", || http().get(format!("{issuer}/jwks")).send()).await;
-        site
+        sso
     }
 
     fn url(&self, path: &str) -> String {
@@ -102,7 +102,7 @@ impl Site {
     }
 }
 
-impl Drop for Site {
+impl Drop for SsoBroker {
     fn drop(&mut self) {
         let _ = self.provider.kill();
         let _ = self.provider.wait();

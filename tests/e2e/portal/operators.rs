@@ -6,10 +6,10 @@ use super::*;
 
 #[tokio::test]
 async fn the_operator_sees_the_fleet_its_troubles_and_its_rollouts() {
-    let (mut site, browser) = tokio::join!(Site::start(own_catalog()), Browser::start(true));
-    let broker = &site.broker;
-    browser.open(&site.url("/portal/fleet")).await;
-    site.log_in(&browser, "operator platform").await;
+    let (mut sso, browser) = tokio::join!(SsoBroker::start(own_catalog()), Browser::start(true));
+    let broker = &sso.broker;
+    browser.open(&sso.url("/portal/fleet")).await;
+    sso.log_in(&browser, "operator platform").await;
     let empty = [
         ("Fleet", "No instances yet"),
         ("Drift", "Nothing needed"),
@@ -39,11 +39,11 @@ async fn the_operator_sees_the_fleet_its_troubles_and_its_rollouts() {
     browser.see_in("#summary .badge", "Paused").await;
     browser.review("instance-paused").await;
 
-    browser.open(&site.url("/portal/instances/sutler/mailer")).await;
+    browser.open(&sso.url("/portal/instances/sutler/mailer")).await;
     browser.see_in("#summary .bad", "the licence file is missing").await;
     browser.review("instance-failed").await;
 
-    let page = site.url("/portal/instances/sutler/sessions");
+    let page = sso.url("/portal/instances/sutler/sessions");
     browser.open(&page).await;
     browser.click("New binding").await;
     browser.fill("Name", "checkout").await;
@@ -53,8 +53,8 @@ async fn the_operator_sees_the_fleet_its_troubles_and_its_rollouts() {
     browser.open(&page).await;
     browser.review("instance").await;
     // Redis forgets its users when it restarts.
-    site.broker.restart().await;
-    let broker = &site.broker;
+    sso.broker.restart().await;
+    let broker = &sso.broker;
     eventually("the binding works again", || ping(&uri)).await;
     browser.click("Drift").await;
     browser.see_in("tbody", "was changed or removed").await;
@@ -93,15 +93,15 @@ async fn the_operator_sees_the_fleet_its_troubles_and_its_rollouts() {
     browser.review("rollouts").await;
     browser.click("Cancel rollout").await;
     browser.see("cancelled by operator@example.com").await;
-    browser.open(&site.url("/portal/instances/sutler/indexer")).await;
+    browser.open(&sso.url("/portal/instances/sutler/indexer")).await;
     browser.see_in(".busy", "readyWhen does not hold yet").await;
     browser.review("instance-busy").await;
     browser.click("Instances").await;
     browser.see("4 of 4 instances").await;
     browser.review("instances").await;
-    browser.open(&site.url("/portal/audit?instance=sessions")).await;
+    browser.open(&sso.url("/portal/audit?instance=sessions")).await;
     assert!(!browser.see("read credentials").await.contains("mailer"));
-    browser.open(&site.url("/portal/audit")).await;
+    browser.open(&sso.url("/portal/audit")).await;
     browser.review("audit").await;
 
     let parameters = json!({"parent_reference": "sessions"});
@@ -109,11 +109,11 @@ async fn the_operator_sees_the_fleet_its_troubles_and_its_rollouts() {
         let order = json!({"service": "keyspace", "plan": "shared", "id": format!("space-{number:02}"), "team": "payments", "parameters": parameters});
         as_operator(broker, Method::POST, "/instances", order).await.expect(202);
     }
-    browser.open(&site.url("/portal/instances?search=SPACE-")).await;
+    browser.open(&sso.url("/portal/instances?search=SPACE-")).await;
     assert!(!browser.see("50 of 55 instances").await.contains("space-04"));
     browser.click("Next page").await;
     assert!(!browser.see("space-04").await.contains("sessions"));
-    browser.open(&site.url("/portal/audit")).await;
+    browser.open(&sso.url("/portal/audit")).await;
     assert!(!browser.see("Next page").await.contains("log in"));
     while let Some(next) = browser.run("return document.querySelector('[rel=next]')?.href").await.as_str() {
         browser.open(next).await;

@@ -53,3 +53,54 @@ async fn a_shared_secret_is_said_to_stay_valid() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_password_that_is_yet_to_be_generated_is_a_change_of_credentials() {
+    let catalog = |name: &str| {
+        let binding = json!({
+            "resources": {"old": {"password": {}}, name: {"password": {}}},
+            "credentials": {"uri": format!("db://app:{{{{binding.resources.{name}.value}}}}@host")},
+        });
+        service("db", json!({}), json!({"resources": {"key": {"password": {}}}, "binding": binding}))
+    };
+    let broker = serving(&catalog("old")).start().await;
+    let instance = order(&broker, "db", "it", json!({})).await;
+    let before = instance.bind("app", json!({})).await.credentials();
+    broker.edit_catalog(CATALOG, &catalog("new")).await;
+    assert_has(&error_of(&broker, "rollout db").await, &["would change (uri)", "--allow credentials"]);
+    assert_eq!(credentials_of(&instance, "app").await, before);
+}
+
+#[tokio::test]
+async fn credentials_follow_a_secret_whose_new_value_is_part_of_the_old() {
+    let binding = json!({"credentials": {"host": "{{secrets.server.host}}"}});
+    let catalog = service("db", json!({}), json!({"resources": {"key": {"password": {}}}, "binding": binding}))
+        + &document("Environment", "default", &json!({"secrets": {"server": {"env": {"host": "DB_HOST"}}}}));
+    let mut broker = serving(&catalog).env("DB_HOST", "db.example.old").start().await;
+    let instance = order(&broker, "db", "it", json!({})).await;
+    instance.bind("app", json!({})).await.succeeded();
+    broker.settings.variables.insert("DB_HOST".into(), "db.example".into());
+    broker.restart().await;
+    let rotated = json!({"host": "db.example"});
+    eventually("the binding follows", || async { credentials_of(&instance, "app").await == rotated }).await;
+}
+
+#[tokio::test]
+async fn credentials_follow_a_reissued_certificate_but_not_another_one() {
+    let catalog = |name: &str| {
+        let certificate = json!({"certificate": {"names": ["{{params.host}}"]}, "disposable": true});
+        let read = |field: &str| format!("{{{{resources.{name}.{field}}}}}");
+        let binding = json!({"credentials": {"ca": read("ca"), "cert": read("cert")}});
+        let parameters = json!({"parameters": {"properties": {"host": {"type": "string", "default": "a.example"}}}});
+        service("tls", parameters, json!({"resources": {name: certificate}, "binding": binding}))
+    };
+    let broker = serving(&catalog("first")).start().await;
+    let instance = order(&broker, "tls", "it", json!({})).await;
+    let before = instance.bind("app", json!({})).await.credentials();
+    instance.update(json!({"parameters": {"host": "b.example"}})).await.succeeded();
+    eventually("the binding follows", || async { credentials_of(&instance, "app").await != before }).await;
+
+    broker.edit_catalog(CATALOG, &catalog("second")).await;
+    assert_has(&error_of(&broker, "rollout tls").await, &["--allow credentials"]);
+    assert_eq!(credentials_of(&instance, "app").await["ca"], before["ca"]);
+}

@@ -1,5 +1,7 @@
 //! What a parent's changes and troubles do to its children.
 
+use sutler_tests::sql::SqlServer;
+
 use super::{cache::*, *};
 
 /// A `database` hands out the host of its `server`.
@@ -50,4 +52,35 @@ async fn a_child_is_degraded_while_its_parent_is_down() {
     assert_has(degraded["message"].as_str().unwrap(), &["its parent 'parent' is degraded"]);
     cache.let_start("parent", 1);
     assert_eq!(until_state(&broker, "child", "ready").await["message"], "");
+}
+
+#[tokio::test]
+async fn a_child_is_degraded_but_takes_requests_while_its_parents_update_hangs() {
+    let cache = Cache::new();
+    let composition = json!({"resources": {"key": {"password": {}}}, "binding": {"credentials": {"db": 1}}});
+    let keyspace = service("keyspace", json!({"parent": {"service": "cache"}}), composition);
+    let broker = serving(&(cache.catalog(1) + &keyspace)).start().await;
+    let parent = cache.order(&broker, "parent").await;
+    let child = order(&broker, "keyspace", "child", json!({"parent_reference": "parent"})).await;
+
+    parent.start_update(json!({"parameters": {"version": 2}})).await.expect(202);
+    until_state(&broker, "child", "degraded").await;
+    assert_eq!(child.bind("app", json!({})).await.credentials(), json!({"db": 1}));
+    cache.let_start("parent", 2);
+    until_state(&broker, "child", "ready").await;
+}
+
+#[tokio::test]
+async fn a_disposable_server_stays_while_a_childs_database_may_be_on_it() {
+    let sql = SqlServer::postgres().await;
+    let server = json!({"when": "{{params.runs}}", "disposable": true, "process": {"command": ["sleep", "600"]}});
+    let parameters = json!({"parameters": {"properties": {"runs": {"type": "boolean", "default": true}}}});
+    let database = json!({"postgres": {"server": sql.spec(), "database": {"name": "child"}}});
+    let catalog = service("server", parameters, json!({"resources": {"key": {"password": {}}, "server": server}}))
+        + &service("database", json!({"parent": {"service": "server"}}), json!({"resources": {"db": database}}));
+    let broker = serving(&catalog).start().await;
+    let parent = order(&broker, "server", "parent", json!({})).await;
+    order(&broker, "database", "child", json!({"parent_reference": "parent"})).await;
+    let refusal = parent.update(json!({"parameters": {"runs": false}})).await.refused(422);
+    assert_has(&refusal, &["server would be deleted, and it would take child/db along"]);
 }

@@ -1,6 +1,6 @@
 //! What protects a database, and what removes one, on a real PostgreSQL server.
 
-use sutler_tests::sql::SqlServer;
+use sutler_tests::sql::{Session, SqlServer};
 
 use super::*;
 
@@ -72,4 +72,44 @@ async fn a_database_that_waits_to_be_pruned_is_dropped_with_the_rotated_login() 
     eventually("the database is dropped", || async { databases(&server).await.is_empty() }).await;
     until_state(&broker, "it", "ready").await;
     instance.deprovision().await.succeeded();
+}
+
+#[tokio::test]
+async fn what_a_failed_retry_made_is_dropped_with_its_instance() {
+    let server = SqlServer::postgres().await;
+    let catalog = |user: &str| {
+        let mut spec = server.spec();
+        spec["user"] = user.into();
+        let resources = json!({
+            "db": {"postgres": {"server": spec, "database": {"name": "retried"}}},
+            "check": {"after": ["db"], "process": {"command": ["false"]}},
+        });
+        service("db", json!({"timeout": "10s"}), json!({"resources": resources}))
+    };
+    let broker = serving(&catalog("typo")).start().await;
+    error_of(&broker, "create db small --id it").await;
+    broker.edit_catalog(CATALOG, &catalog(SqlServer::ADMIN)).await;
+    assert_has(&error_of(&broker, "retry it").await, &["check"]);
+    assert_eq!(databases(&server).await, ["retried"]);
+    run(&broker, "delete it --yes").await.ok();
+    assert_eq!(databases(&server).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn the_rollback_of_a_renamed_user_restores_its_password() {
+    let server = SqlServer::postgres().await;
+    let catalog = |user: &str, password: &str, check: &[&str]| {
+        let login = json!({"name": "app", "password": password, "database": "{{resources.db.name}}"});
+        let resources = json!({
+            "db": {"postgres": {"server": server.spec(), "database": {"name": "app"}}},
+            user: {"postgres": {"server": server.spec(), "user": login}},
+            "check": {"after": [user], "process": {"command": check}},
+        });
+        service("db", json!({"timeout": "10s"}), json!({"resources": resources}))
+    };
+    let broker = serving(&catalog("old", "first-password", &["sleep", "600"])).start().await;
+    order(&broker, "db", "it", json!({})).await;
+    broker.edit_catalog(CATALOG, &catalog("new", "second-password", &["false"])).await;
+    assert_has(&error_of(&broker, "rollout db --allow old").await, &["rolled back"]);
+    Session::open(&server.uri("app", "first-password", "app")).await;
 }

@@ -78,3 +78,21 @@ async fn a_repair_changes_credentials_only_if_allowed() {
     assert_eq!(run(&broker, "repair it --allow credentials").await.ok(), "Repaired it.\n");
     assert_eq!(credentials_of(&instance, "first").await, json!({"members": 2}));
 }
+
+#[tokio::test]
+async fn an_instance_is_deleted_although_its_logins_are_on_a_lost_server() {
+    let mut broker = Broker::on(Store::Sqlite).catalog("examples/local").flag("--allow-processes").start().await;
+    run(&broker, "create redis small --id it").await.ok();
+    run(&broker, "bind it").await.ok();
+    broker.terminate().await;
+    for folder in std::fs::read_dir(broker.dir().join("state.db.processes")).unwrap() {
+        let folder = folder.unwrap().path();
+        if folder.is_dir() {
+            std::fs::remove_dir_all(folder).unwrap();
+        }
+    }
+    broker.restart().await;
+    until_state(&broker, "it", "lost").await;
+    run(&broker, "delete it --yes").await.ok();
+    assert_has(&run(&broker, "list").await.ok(), &["No instances"]);
+}

@@ -26,12 +26,12 @@ pub enum Store {
 }
 
 /// What a broker's restarts and replicas share.
-pub(super) struct Site {
+pub(super) struct Installation {
     pub dir: TempDir,
     pub namespace: Option<Namespace>,
 }
 
-impl Site {
+impl Installation {
     pub fn write(&self, path: &str, text: &str) {
         let path = self.dir.path().join(path);
         fs::create_dir_all(path.parent().expect("a folder")).expect("a folder");
@@ -102,9 +102,9 @@ impl Builder {
     /// Lays out its files and namespace. `Broker::restart` then starts it.
     pub async fn prepare(self) -> Broker {
         let namespace = if self.has_cluster { Some(Namespace::new().await) } else { None };
-        let site = Site { dir: TempDir::with_prefix("sutler-").expect("a scratch folder"), namespace };
-        self.files.iter().for_each(|(path, text)| site.write(path, text));
-        Broker::stopped(self, Arc::new(site))
+        let installation = Installation { dir: TempDir::with_prefix("sutler-").expect("a scratch folder"), namespace };
+        self.files.iter().for_each(|(path, text)| installation.write(path, text));
+        Broker::stopped(self, Arc::new(installation))
     }
 
     pub async fn start(self) -> Broker {
@@ -118,13 +118,13 @@ impl Builder {
         self.prepare().await.try_restart().await.expect_err("the broker must not start")
     }
 
-    pub(super) fn catalog_path(&self, site: &Site) -> PathBuf {
-        self.catalog.clone().unwrap_or_else(|| site.dir.path().join("catalog"))
+    pub(super) fn catalog_path(&self, installation: &Installation) -> PathBuf {
+        self.catalog.clone().unwrap_or_else(|| installation.dir.path().join("catalog"))
     }
 
-    pub(super) fn command(&self, site: &Site, port: u16) -> Command {
-        let mut command = launched_by(&self.launcher, site.dir.path());
-        command.arg("serve").args(&self.flags).env("SUTLER_CATALOG", self.catalog_path(site)).envs([
+    pub(super) fn command(&self, installation: &Installation, port: u16) -> Command {
+        let mut command = launched_by(&self.launcher, installation.dir.path());
+        command.arg("serve").args(&self.flags).env("SUTLER_CATALOG", self.catalog_path(installation)).envs([
             ("SUTLER_STATE", if self.store == Store::Sqlite { "state.db" } else { "kubernetes" }),
             ("SUTLER_LISTEN", &format!("127.0.0.1:{port}")),
             ("SUTLER_CACHE_DIR", &format!("cache-{port}")),
@@ -136,7 +136,7 @@ impl Builder {
         if self.catalog.is_none() {
             command.env("SUTLER_CATALOG_INTERVAL", "200ms");
         }
-        if let Some(namespace) = &site.namespace {
+        if let Some(namespace) = &installation.namespace {
             command.env("SUTLER_KUBECONFIG", cluster::kubeconfig()).env("SUTLER_NAMESPACE", namespace.name());
             // Brokers that share the cluster must leave each other's claims alone.
             command.env("SUTLER_CLAIM_NAMESPACES", namespace.name());

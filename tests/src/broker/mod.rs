@@ -19,7 +19,7 @@ use std::{
 };
 
 pub use launch::{Builder, Ran, Store, binary, sutler};
-use launch::{Site, command};
+use launch::{Installation, command};
 pub use osb::{Instance, Osb, Outcome, Reply, escape};
 pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process};
@@ -36,7 +36,7 @@ pub struct Broker {
     pub url: String,
     /// The flags and variables of the next start.
     pub settings: Builder,
-    site: Arc<Site>,
+    installation: Arc<Installation>,
     port: u16,
     child: Option<Child>,
 }
@@ -46,9 +46,9 @@ impl Broker {
         Builder::new(store)
     }
 
-    fn stopped(settings: Builder, site: Arc<Site>) -> Self {
+    fn stopped(settings: Builder, installation: Arc<Installation>) -> Self {
         let port = free_port();
-        Self { url: format!("http://127.0.0.1:{port}"), settings, site, port, child: None }
+        Self { url: format!("http://127.0.0.1:{port}"), settings, installation, port, child: None }
     }
 
     /// A client with the login of the platform `default`.
@@ -58,23 +58,23 @@ impl Broker {
 
     /// A scratch folder, which is also the program's home and working folder. Replicas share it.
     pub fn dir(&self) -> PathBuf {
-        self.site.dir.path().to_owned()
+        self.installation.dir.path().to_owned()
     }
 
     /// Sutler's own namespace, if it has a cluster.
     pub fn namespace(&self) -> &str {
-        self.site.namespace.as_ref().expect("the broker has a cluster")
+        self.installation.namespace.as_ref().expect("the broker has a cluster")
     }
 
     pub fn catalog_dir(&self) -> PathBuf {
-        self.settings.catalog_path(&self.site)
+        self.settings.catalog_path(&self.installation)
     }
 
     /// Replaces a file of an inline catalog, and waits until the broker serves the result.
     pub async fn edit_catalog(&self, path: &str, text: &str) {
         let digest = || async { self.get("/readyz").await.body["catalog"]["digest"].clone() };
         let before = digest().await;
-        self.site.write(&format!("catalog/{path}"), text);
+        self.installation.write(&format!("catalog/{path}"), text);
         eventually("the edited catalog is served", || async { digest().await != before }).await;
     }
 
@@ -101,7 +101,7 @@ impl Broker {
 
     /// For a run with other variables. Pass it to `Ran::of`.
     pub fn cli_command(&self) -> tokio::process::Command {
-        let mut command = tokio::process::Command::from(command(self.site.dir.path()));
+        let mut command = tokio::process::Command::from(command(self.installation.dir.path()));
         command.env("SUTLER_URL", &self.url).env("SUTLER_TOKEN", ADMIN_TOKEN);
         command
     }
@@ -152,7 +152,7 @@ impl Broker {
         self.kill();
         let (path, earlier) = (self.log_path(), self.log().len());
         let log = fs::File::options().create(true).append(true).open(&path).expect("a log file");
-        let mut command = self.settings.command(&self.site, self.port);
+        let mut command = self.settings.command(&self.installation, self.port);
         command.stdin(Stdio::null()).stdout(log.try_clone().expect("a log file")).stderr(log);
         let child = self.child.insert(command.spawn().expect("the built program: run cargo build"));
         let started = eventually("the broker listens or ends", || {
@@ -165,7 +165,7 @@ impl Broker {
 
     /// Another broker on the same Kubernetes store.
     pub async fn replica(&self) -> Broker {
-        let mut replica = Self::stopped(self.settings.clone(), self.site.clone());
+        let mut replica = Self::stopped(self.settings.clone(), self.installation.clone());
         replica.restart().await;
         replica
     }

@@ -3,32 +3,32 @@ use sutler_tests::cluster;
 use sutler_tests::wait::eventually;
 
 use super::link::Link;
-use crate::site::{KIND, Site, draft, next, soon};
+use crate::storage::{KIND, Storage, draft, next, soon};
 
 #[tokio::test]
 async fn kubectl_shows_the_summary_and_no_secret() {
-    let site = Site::kubernetes();
-    let store = site.open().await;
+    let storage = Storage::kubernetes();
+    let store = storage.open().await;
     let mut record = draft("a", "planted-secret");
     record.summary.extend([("id", "order-1".into()), ("service", "redis".into()), ("plan", "small".into())]);
     store.create(KIND, record).await.unwrap();
     store.rotate_key().await.unwrap();
 
-    let table = site.kubectl("get sutler").await;
+    let table = storage.kubectl("get sutler").await;
     let cells: Vec<_> = table.split_whitespace().collect();
     assert_eq!(cells[..6], ["NAME", "ID", "SERVICE", "PLAN", "STATE", "AGE"]);
     assert_eq!(cells[7..11], ["order-1", "redis", "small", "ready"]);
-    let sealed = site.kubectl("get composites.sutler.dev a -o jsonpath={.spec.sealed}").await;
+    let sealed = storage.kubectl("get composites.sutler.dev a -o jsonpath={.spec.sealed}").await;
     let sealed = base64::Engine::decode(&base64::engine::general_purpose::STANDARD, sealed).unwrap();
     assert!(!String::from_utf8_lossy(&sealed).contains("planted"));
 }
 
 #[tokio::test]
 async fn an_outage_gives_errors_and_the_feed_catches_up() {
-    let site = Site::kubernetes();
-    let direct = site.open().await;
+    let storage = Storage::kubernetes();
+    let direct = storage.open().await;
     let link = Link::new().await;
-    let store = Store::kubernetes(link.client.clone(), site.namespace(), None).await.unwrap();
+    let store = Store::kubernetes(link.client.clone(), storage.namespace(), None).await.unwrap();
     let mut feed = store.watch(KIND);
     assert_eq!(next(&mut feed).await, Change::Reset(vec![]));
     store.create(KIND, draft("old", "")).await.unwrap();
@@ -54,8 +54,8 @@ async fn an_outage_gives_errors_and_the_feed_catches_up() {
 
 #[tokio::test]
 async fn rights_within_the_namespace_are_enough() {
-    // Another site has the CRDs installed, so that this one starts with no state.
-    Site::kubernetes().open().await;
+    // Another store has the CRDs installed, so that this one starts with no state.
+    Storage::kubernetes().open().await;
     let namespace = cluster::Namespace::new().await;
     cluster::apply(&format!(
         "apiVersion: rbac.authorization.k8s.io/v1

@@ -2,12 +2,12 @@ use futures::future::join_all;
 use sutler_store::{Change, Error, KeyRing};
 use sutler_tests::wait::eventually;
 
-use crate::site::{KIND, Site, body, draft, next};
+use crate::storage::{KIND, Storage, body, draft, next};
 
 #[tokio::test]
 async fn replicas_that_start_together_share_one_key() {
-    let site = Site::kubernetes();
-    let stores = join_all((0..4).map(|_| site.open())).await;
+    let storage = Storage::kubernetes();
+    let stores = join_all((0..4).map(|_| storage.open())).await;
     stores[0].create(KIND, draft("a", "shared")).await.unwrap();
     for store in &stores {
         assert_eq!(body(store, "a").await, "shared");
@@ -17,8 +17,8 @@ async fn replicas_that_start_together_share_one_key() {
 
 #[tokio::test]
 async fn another_replica_takes_up_a_rotated_key() {
-    let site = Site::kubernetes();
-    let (rotating, other) = (site.open().await, site.open().await);
+    let storage = Storage::kubernetes();
+    let (rotating, other) = (storage.open().await, storage.open().await);
     other.create(KIND, draft("before", "same")).await.unwrap();
     let mut feed = other.watch(KIND);
     next(&mut feed).await;
@@ -26,9 +26,9 @@ async fn another_replica_takes_up_a_rotated_key() {
     assert_eq!(rotating.rotate_key().await, Ok(1));
     assert!(matches!(next(&mut feed).await, Change::Put(record) if record.body == b"same"));
 
-    let ring = site.own_keys().await.unwrap();
+    let ring = storage.own_keys().await.unwrap();
     let newest = KeyRing::parse(ring.split(',').next().unwrap()).unwrap();
-    let newest_only = site.open_with_ring(Some(newest)).await.unwrap();
+    let newest_only = storage.open_with_ring(Some(newest)).await.unwrap();
     eventually("the other replica seals under the new key", || async {
         other.delete(KIND, "after", None).await?;
         other.create(KIND, draft("after", "")).await?;
@@ -39,9 +39,9 @@ async fn another_replica_takes_up_a_rotated_key() {
 
 #[tokio::test]
 async fn a_replica_without_the_new_key_stops_writing() {
-    let site = Site::kubernetes();
-    let behind = site.open_with(&[1]).await.unwrap();
-    site.open_with(&[2, 1]).await.unwrap().rotate_key().await.unwrap();
+    let storage = Storage::kubernetes();
+    let behind = storage.open_with(&[1]).await.unwrap();
+    storage.open_with(&[2, 1]).await.unwrap().rotate_key().await.unwrap();
     eventually("it refuses to write", || async {
         matches!(behind.create(KIND, draft("a", "")).await, Err(Error::Unavailable { reason, .. }) if reason.contains("rotated"))
     })

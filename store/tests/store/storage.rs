@@ -13,27 +13,27 @@ use sutler_tests::wait::PATIENCE;
 
 pub const KIND: Kind = Kind::Composite;
 
-pub enum Site {
+pub enum Storage {
     Sqlite(tempfile::TempDir),
     Kubernetes(Namespace),
 }
 
-impl Site {
-    pub fn sqlite() -> Site {
-        Site::Sqlite(tempfile::tempdir().unwrap())
+impl Storage {
+    pub fn sqlite() -> Storage {
+        Storage::Sqlite(tempfile::tempdir().unwrap())
     }
 
-    pub fn kubernetes() -> Site {
-        Site::Kubernetes(Namespace::uncreated())
+    pub fn kubernetes() -> Storage {
+        Storage::Kubernetes(Namespace::uncreated())
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
-        let Site::Sqlite(dir) = self else { panic!("not SQLite") };
+        let Storage::Sqlite(dir) = self else { panic!("not SQLite") };
         dir.path().join("new/folder").join(name)
     }
 
     pub fn namespace(&self) -> &str {
-        let Site::Kubernetes(namespace) = self else { panic!("not Kubernetes") };
+        let Storage::Kubernetes(namespace) = self else { panic!("not Kubernetes") };
         namespace
     }
 
@@ -49,8 +49,8 @@ impl Site {
 
     pub async fn open_with_ring(&self, ring: Option<KeyRing>) -> Result<Store> {
         match self {
-            Site::Sqlite(_) => Store::sqlite(&self.file("state.db"), ring).await,
-            Site::Kubernetes(namespace) => Store::kubernetes(cluster::client().await, namespace, ring).await,
+            Storage::Sqlite(_) => Store::sqlite(&self.file("state.db"), ring).await,
+            Storage::Kubernetes(namespace) => Store::kubernetes(cluster::client().await, namespace, ring).await,
         }
     }
 
@@ -68,8 +68,8 @@ impl Site {
 
     pub async fn damage(&self, key: &str) {
         match self {
-            Site::Sqlite(_) => self.sql(&format!("UPDATE records SET sealed = x'01' WHERE key = '{key}'")).await,
-            Site::Kubernetes(_) => {
+            Storage::Sqlite(_) => self.sql(&format!("UPDATE records SET sealed = x'01' WHERE key = '{key}'")).await,
+            Storage::Kubernetes(_) => {
                 self.kubectl(&format!(
                     r#"patch composites.sutler.dev {key} --type=merge -p {{"spec":{{"sealed":"?"}}}}"#
                 ))
@@ -80,15 +80,15 @@ impl Site {
 
     pub async fn delete_seal(&self) {
         match self {
-            Site::Sqlite(_) => self.sql("DELETE FROM records WHERE kind = 'Seal'").await,
-            Site::Kubernetes(_) => drop(self.kubectl("delete seal sutler").await),
+            Storage::Sqlite(_) => self.sql("DELETE FROM records WHERE kind = 'Seal'").await,
+            Storage::Kubernetes(_) => drop(self.kubectl("delete seal sutler").await),
         }
     }
 
     pub async fn own_keys(&self) -> Option<String> {
         match self {
-            Site::Sqlite(_) => std::fs::read_to_string(self.file("state.db.key")).ok(),
-            Site::Kubernetes(_) => {
+            Storage::Sqlite(_) => std::fs::read_to_string(self.file("state.db.key")).ok(),
+            Storage::Kubernetes(_) => {
                 let get = "get secret sutler-sealing-key --ignore-not-found -o jsonpath={.data.key}";
                 String::from_utf8(STANDARD.decode(self.kubectl(get).await).unwrap()).ok().filter(|key| !key.is_empty())
             }
@@ -97,18 +97,18 @@ impl Site {
 
     pub async fn delete_own_keys(&self) {
         match self {
-            Site::Sqlite(_) => std::fs::remove_file(self.file("state.db.key")).unwrap(),
-            Site::Kubernetes(_) => drop(self.kubectl("delete secret sutler-sealing-key").await),
+            Storage::Sqlite(_) => std::fs::remove_file(self.file("state.db.key")).unwrap(),
+            Storage::Kubernetes(_) => drop(self.kubectl("delete secret sutler-sealing-key").await),
         }
     }
 
     pub async fn chunks(&self) -> usize {
         match self {
-            Site::Sqlite(_) => {
+            Storage::Sqlite(_) => {
                 let chunks = sqlx::query("SELECT 1 FROM records WHERE kind = 'Chunk'");
                 chunks.fetch_all(&mut self.connect().await).await.unwrap().len()
             }
-            Site::Kubernetes(_) => self.kubectl("get chunks -o name").await.lines().count(),
+            Storage::Kubernetes(_) => self.kubectl("get chunks -o name").await.lines().count(),
         }
     }
 }
