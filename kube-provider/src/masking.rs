@@ -19,7 +19,13 @@ pub fn secrets_in(object: &Value) -> Vec<String> {
 
 pub fn scrub<'a>(message: &str, objects: impl IntoIterator<Item = &'a Value>) -> String {
     let mut secrets = Secrets::default();
-    objects.into_iter().flat_map(secrets_in).for_each(|secret| secrets.add(&secret));
+    for object in objects {
+        secrets_in(object).iter().for_each(|secret| secrets.add(secret));
+        // Masking a tenant's own text would tell them that it is part of a secret.
+        for part in [&object["metadata"]["name"], &object["metadata"]["labels"], &object["spec"]] {
+            secrets.add_input(part.clone());
+        }
+    }
     secrets.scrub(message)
 }
 
@@ -39,4 +45,21 @@ pub fn mask_pair(at: &Ref, before: &mut Value, after: &mut Value) -> Vec<String>
         *value = MASK.into();
     }
     changed
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_fragment_of_a_secret_is_masked_unless_an_object_holds_it_in_the_clear() {
+        let data = json!({"key": STANDARD.encode("sk_live_Qx7Lm2Zp9Rt4Vb8N")});
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}, "data": data});
+        let guess = json!({"apiVersion": "v1", "kind": "Pod", "spec": {"hostname": "sk_live_Qx7Lm2Zp"}});
+        let message = "invalid value sk_live_Qx7Lm2Zp";
+        assert_eq!(scrub(message, [&secret]), format!("invalid value {MASK}"));
+        assert_eq!(scrub(message, [&secret, &guess]), message);
+    }
 }

@@ -90,6 +90,7 @@ impl<'a> Workspace<'a> {
             secrets: memo.secrets(),
         };
         workspace.secrets.add(&memo.key);
+        workspace.secrets.add_input(request.spec.clone());
         workspace.root = source::place(&workspace, spec, host).await?;
         let root = workspace.root.clone();
         on_disk(move || files.iter().try_for_each(|(name, file)| fs::write(root.join(name), file.to_string()))).await?;
