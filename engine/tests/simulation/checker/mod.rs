@@ -33,6 +33,10 @@ macro_rules! ensure {
     };
 }
 
+// After the macro, which they use.
+mod previews;
+mod settled;
+
 /// An instance as its owner sees it.
 #[derive(Clone)]
 struct Seen {
@@ -50,11 +54,6 @@ struct Data {
     is_delete_requested: bool,
     /// The operation after which its instance last wanted it.
     wanted_after: String,
-}
-
-pub struct Preview {
-    before: Seen,
-    plan: ChangePlan,
 }
 
 pub struct Checker {
@@ -315,105 +314,6 @@ impl Checker {
         Ok(())
     }
 
-    /// What is still under way, and not paused.
-    pub async fn busy(&self) -> Option<String> {
-        let (engine, caller) = (self.replicas.engine(0).await.1, operator());
-        for id in all_ids() {
-            let Ok(view) = engine.queries.instance(&caller, &reference(id)).await else { continue };
-            let bindings = engine.queries.bindings(&caller, &reference(id)).await.unwrap_or_default();
-            let mut operations = bindings.into_iter().map(|it| it.last_operation).chain([view.last_operation]);
-            let running = operations.find(|it| it.state == OperationState::InProgress);
-            if let Some(running) = running.filter(|_| view.standing != Standing::Paused) {
-                return Some(format!("on {id}, {running:?}"));
-            }
-        }
-        let rollouts = engine.rollouts.list(&caller, Some(SERVER)).await.unwrap_or_default();
-        rollouts
-            .iter()
-            .find(|it| it.state == RolloutState::Running || !it.moving.is_empty())
-            .map(|it| format!("{it:?}"))
-    }
-
-    /// Once nothing has gone wrong for a good while. Tenants then put data in what is ready, and what the operator
-    /// allowed for it is used up.
-    pub async fn check_settled(&mut self) -> Checked {
-        self.check().await?;
-        let busy = self.busy().await;
-        ensure!(busy.is_none(), 2, "this does not end: {}", busy.unwrap_or_default());
-        let (chaos, engine) = (self.replicas.chaos.clone(), self.replicas.engine(0).await.1);
-        let all = async {
-            let parent = self.see(&engine, SERVERS[0]).await.map(|it| it.view);
-            let rollouts = engine.rollouts.list(&operator(), Some(SERVER)).await.unwrap_or_default();
-            rollouts.iter().take(1).for_each(|_| self.tally.note("rollout ended"));
-            for id in all_ids() {
-                let Some(seen) = self.see(&engine, id).await else { continue };
-                let parent = parent.as_ref().filter(|_| seen.view.parent.is_some());
-                if seen.view.standing != Standing::Paused {
-                    self.check_instance(&engine, id, &seen, parent).await?;
-                    self.tampered.remove(&seen.view.slug);
-                }
-            }
-            Ok(())
-        };
-        chaos.suspended(all).await
-    }
-
-    async fn check_instance(&mut self, engine: &Engine, id: Id, seen: &Seen, parent: Option<&InstanceView>) -> Checked {
-        let Seen { view, parameters, design } = seen;
-        let (slug, number) = generation(&view.last_operation);
-        for (name, data) in self.destroyed.extract_if(.., |(_, data)| data.id == id) {
-            let is_its_doing = data.wanted_after == format!("{slug}.{}", number - 1);
-            ensure!(
-                !(is_its_doing && claims_no_change(&view.last_operation)),
-                2,
-                "{name} is gone, but {:?}",
-                view.last_operation
-            );
-        }
-        if view.standing == Standing::Lost {
-            ensure!(self.robbed.contains(slug), 5, "{id} has lost data that nobody took: {}", view.message);
-            self.tally.note("data lost");
-        }
-        if view.standing != Standing::Ready {
-            ensure!(!view.message.is_empty(), 2, "{id} is {} for no cause", view.standing);
-            return Ok(());
-        }
-        ensure!(
-            parent.is_none_or(|it| [Standing::Ready, Standing::Paused].contains(&it.standing) && it.trouble.is_none()),
-            2,
-            "{id} is ready, but its parent is {parent:?}"
-        );
-        self.check_built(seen)?;
-        let mut left = self.left_of(|owner| owner == slug);
-        left.retain(|name| design.wanted(parameters).all(|resource| resource.name(slug) != *name));
-        ensure!(left.is_empty(), 1, "{id} is ready, and {left:?} is left behind");
-        for resource in design.wanted(parameters).filter(|resource| resource.kind() == "disk") {
-            let uid = self.replicas.world.lock().things[&resource.name(slug)].uid;
-            let wanted_after = format!("{slug}.{number}");
-            self.data.insert(
-                uid,
-                Data { id, resource: *resource, is_allowed: false, is_delete_requested: false, wanted_after },
-            );
-        }
-        let bindings = engine.queries.bindings(&operator(), &reference(id)).await.unwrap_or_default();
-        for binding in &bindings {
-            let given = self.credentials.iter().find(|(key, _)| **key == (id, &binding.id)).map(|(_, given)| given);
-            if let Some(given) = given.filter(|_| [Standing::Ready, Standing::Degraded].contains(&binding.standing)) {
-                let world = self.replicas.world.lock();
-                let user = given["user"].as_str().and_then(|user| world.things.get(user));
-                let works = user.is_some_and(|user| user.settings["password"] == given["password"]);
-                ensure!(works, 2, "the login of {id}/{} fails, and it is {binding:?}", binding.id);
-            }
-            if binding.message.contains("--allow credentials") {
-                self.tally.note("credentials held back");
-            }
-        }
-        if bindings.iter().all(|binding| binding.standing == Standing::Ready) {
-            self.may_get_credentials.remove(id);
-        }
-        Ok(())
-    }
-
     /// The things of these owners, but for those that some design says to keep.
     fn left_of(&self, is_chosen: impl Fn(&str) -> bool) -> Vec<String> {
         let world = self.replicas.world.lock();
@@ -424,83 +324,6 @@ impl Checker {
             .iter()
             .filter(|(name, it)| is_chosen(&it.owner) && kept().all(|kept| kept.name(&it.owner) != **name));
         left.map(|(name, _)| name.clone()).collect()
-    }
-
-    /// Guarantee 4, first half: a preview changes nothing. `None` if the instance is in no state to compare.
-    pub async fn preview(&mut self, id: Id, request: UpdateRequest) -> Result<Option<Preview>, String> {
-        let (chaos, engine) = (self.replicas.chaos.clone(), self.replicas.engine(0).await.1);
-        let preview = async {
-            let before = self.see(&engine, id).await.filter(|it| it.view.standing == Standing::Ready)?;
-            let writes = self.replicas.records.lock().version;
-            let plan = engine.operations.preview_update(&operator(), &reference(id), request).await.ok()?;
-            Some((Preview { before, plan }, self.replicas.records.lock().version - writes))
-        };
-        let Some((preview, writes)) = chaos.suspended(preview).await else { return Ok(None) };
-        ensure!(writes == 0 && self.replicas.world.lock().effects.is_empty(), 4, "a preview changed something");
-        self.effects.clear();
-        Ok(Some(preview))
-    }
-
-    /// Guarantee 4, second half: the update did what its preview showed, and nothing else.
-    pub async fn compare(&mut self, Preview { before, plan }: &Preview, update: &Update, is_flaky: bool) -> Checked {
-        let engine = self.replicas.engine(0).await.1;
-        let after = self.see(&engine, update.id).await.ok_or("guarantee 1: an updated instance is gone")?;
-        let (slug, ending) = (&before.view.slug, &after.view.last_operation);
-        let effects: Vec<_> = self.effects.iter().filter(|effect| effect.thing.owner == *slug).collect();
-        self.tally.note("preview compared with its update");
-        let is_refused =
-            |change: &&sutler_engine::ResourceChange| change.destructive && !update.allow.contains(&change.address);
-        if !plan.problems.is_empty() || plan.changes.iter().any(|change| is_refused(&change)) {
-            let is_unchanged = after.view.revision == before.view.revision && after.parameters == before.parameters;
-            // In an outage, a problem may come to light only halfway.
-            let is_undone = is_flaky && !plan.changes.iter().any(|it| is_refused(&it)) && claims_no_change(ending);
-            ensure!(
-                (effects.is_empty() || is_undone) && is_unchanged,
-                4,
-                "the preview objected with {plan:?}, yet {effects:?} happened"
-            );
-            return Ok(());
-        }
-        // An address is known only later, so only the update can tell that it changes.
-        let was_unknown = before.design.shows_address && ending.description.contains("(address)");
-        ensure!(!ending.refused || was_unknown, 4, "the preview had no objection, yet {ending:?}");
-        for old in before.design.wanted(&before.parameters) {
-            let identity = |it: &Resource| (it.address(), it.thing, it.other_host, it.in_namespace);
-            let is_weaker = |new: &Resource| (old.keep && !new.keep) || (new.disposable && !old.disposable);
-            let is_weakened =
-                after.design.wanted(&after.parameters).any(|new| identity(new) == identity(old) && is_weaker(new));
-            ensure!(!is_weakened || update.allow.contains(&old.address()), 5, "{old:?} lost its protection unasked");
-        }
-        let designs = || self.designs.iter().chain([&before.design]).flat_map(|design| &design.resources);
-        let names = |address: &str, name: &str| {
-            designs().any(|it| address.starts_with(&format!("r{}", it.slot)) && it.name(slug) == name)
-        };
-        for effect in effects.iter().filter(|_| ending.state == OperationState::Succeeded) {
-            let name = effect.along_with.as_ref().unwrap_or(&effect.name);
-            let mut shown = plan.changes.iter().filter(|change| names(&change.address, name));
-            let is_shown = shown.any(|change| match effect.action {
-                Action::Create => matches!(change.action, Action::Create | Action::Replace),
-                Action::Delete => matches!(change.action, Action::Delete | Action::Replace),
-                Action::Replace => !change.inside.is_empty(),
-                Action::Update => true,
-            });
-            ensure!(is_shown, 4, "{effect:?} was not in the preview: {plan:?}");
-        }
-        Ok(())
-    }
-
-    /// The servers that have lost data.
-    pub async fn lost(&self) -> Vec<Id> {
-        let (engine, mut lost) = (self.replicas.engine(0).await.1, Vec::new());
-        for id in SERVERS {
-            lost.extend(self.see(&engine, id).await.filter(|it| it.view.standing == Standing::Lost).map(|_| id));
-        }
-        lost
-    }
-
-    pub async fn check_repaired(&self, id: Id) -> Checked {
-        ensure!(!self.lost().await.contains(&id), 2, "the repair of {id} was accepted, but it is still lost");
-        Ok(())
     }
 
     pub async fn existing(&self, ids: &[Id]) -> Vec<Id> {
