@@ -118,7 +118,10 @@ impl<'a> Matcher<'a> {
         entry.policy = desired.policy.clone();
         entry.depends_on.clone_from(&desired.depends_on);
         let replaces = candidates.first().copied().filter(|_| same.is_none());
-        self.replaced.extend(replaces.map(|(serial, _)| (serial, desired.address.clone())));
+        // A later pass finds the replacement stored, and what was allowed by its name must still cover the old entry.
+        let is_renamed = |(_, old): &(u32, &Entry)| entry.committed.is_none() && old.address != desired.address;
+        let renamed = candidates.iter().copied().filter(|(other, _)| *other != serial).find(is_renamed);
+        self.replaced.extend(replaces.or(renamed).map(|(serial, _)| (serial, desired.address.clone())));
         Ok(Matched { serial, kind, entry, stored: same.map(|(_, stored)| stored), replaces })
     }
 

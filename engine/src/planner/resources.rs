@@ -122,8 +122,8 @@ impl Change<'_> {
     fn add_removals(&self, plan: &mut ChangePlan, gate: &Gate, left_over: Vec<LeftOver>, wanted: &[Entry]) {
         for gone in &left_over {
             let address = format!("{}{}", self.prefix, gone.address());
-            if gone.replaced_by.is_none() {
-                plan.changes.push(ResourceChange::new(&address, &gone.entry.kind, Action::Delete));
+            if gone.replaced_by.is_none() || plan.changes.iter().all(|it| it.address != address) {
+                plan.changes.push(ResourceChange::new(&address, &gone.entry.kind, gone.action()));
             }
             match (gate.removal(gone, &left_over, wanted), plan.changes.iter_mut().rfind(|it| it.address == address)) {
                 (Ok(harm), Some(change)) => change.add_harm(harm),

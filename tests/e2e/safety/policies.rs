@@ -113,3 +113,15 @@ async fn the_rollback_of_a_renamed_user_restores_its_password() {
     assert_has(&error_of(&broker, "rollout db --allow old").await, &["rolled back"]);
     Session::open(&server.uri("app", "first-password", "app")).await;
 }
+
+#[tokio::test]
+async fn a_resource_that_is_renamed_and_replaced_is_allowed_by_its_new_name() {
+    let catalog = |resources| service("job", json!({}), json!({"resources": resources}));
+    let broker = serving(&catalog(json!({"old": {"password": {}}}))).start().await;
+    order(&broker, "job", "it", json!({})).await;
+    // A process is not ready at once, so the update takes several passes.
+    let replacement = json!({"new": {"movedFrom": "old", "process": {"command": ["sleep", "600"]}}});
+    broker.edit_catalog(CATALOG, &catalog(replacement)).await;
+    assert_has(&error_of(&broker, "rollout job").await, &["--allow new"]);
+    assert_has(&run(&broker, "rollout job --allow new").await.ok(), &["1 of 1 instance moved"]);
+}
