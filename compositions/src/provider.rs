@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::{host::Host, kind::Kind, model::Policy};
+use crate::{host::Host, kind::Kind, model::Policy, secrets::Secrets};
 
 /// The label or tag that marks a thing as Sutler's. Its value is `Request::owner`.
 pub const OWNER_LABEL: &str = "sutler.dev/owner";
@@ -33,15 +33,9 @@ pub trait Provider: Send + Sync {
     async fn delete(&self, request: &Request, host: &dyn Host) -> Result<Deletion>;
 
     /// What `apply` would do inside the resource, beyond the change of its spec. Writes nothing anywhere. A change
-    /// that `apply` is sure to fail at is a permanent error. `before` is the spec that was last applied.
-    async fn preview(
-        &self,
-        _request: &Request,
-        _before: Option<&Value>,
-        _depth: Depth,
-        _host: &dyn Host,
-    ) -> Result<Vec<InnerChange>> {
-        Ok(Vec::new())
+    /// that `apply` is sure to fail at is a permanent error.
+    async fn preview(&self, _request: &Request, _comparison: Comparison<'_>, _host: &dyn Host) -> Result<Forecast> {
+        Ok(Forecast::default())
     }
 
     /// Ids of the outside things that the resource consists of right now: the thing of its name if that bears the
@@ -83,7 +77,8 @@ pub struct Request {
     pub permits: Permits,
     /// A bind or unbind is waiting, so slow pools let it go first.
     pub urgent: bool,
-    /// A requested operation is under way, as opposed to a check on a settled instance.
+    /// A requested operation is under way, as opposed to a check on a settled instance. In a preview, this is the
+    /// check before an update: `apply` follows, and nobody sees the sides of an `InnerChange`.
     pub operating: bool,
 }
 
@@ -181,10 +176,44 @@ pub enum Deletion {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Depth {
-    /// The catalog is unreviewed: no chart `lookup`, no OpenTofu run, and no secret reaches its code. Secrets in
+    /// The catalog is unreviewed: a chart's `lookup` finds no real value, no OpenTofu runs, and no secret reaches its code. Secrets in
     /// the spec and in `before` are placeholders.
     Guarded,
     Live,
+}
+
+/// What a preview compares a request with, and how.
+#[derive(Clone, Copy)]
+pub struct Comparison<'a> {
+    /// Absent for a resource that is new or is being adopted.
+    pub before: Option<Applied<'a>>,
+    pub depth: Depth,
+    /// The secrets in both specs, or their placeholders.
+    pub secrets: &'a Secrets,
+}
+
+/// What was last applied.
+#[derive(Clone, Copy)]
+pub struct Applied<'a> {
+    pub spec: &'a Value,
+    /// Has the folders and pins of that revision.
+    pub host: &'a dyn Host,
+}
+
+#[derive(Clone, Default)]
+pub struct Forecast {
+    pub changes: Vec<InnerChange>,
+    /// What is sure of `Observation::readable` after the change, beyond `Kind::predict`. It lets the engine check the
+    /// credentials before any effect.
+    pub readable: Option<Value>,
+    /// The strings in `readable` that are secret.
+    pub secrets: Vec<String>,
+}
+
+impl From<Vec<InnerChange>> for Forecast {
+    fn from(changes: Vec<InnerChange>) -> Self {
+        Self { changes, ..Self::default() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

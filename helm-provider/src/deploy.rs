@@ -1,193 +1,199 @@
-//! Installing and upgrading: one run of Helm, held between rendering and applying while Sutler checks the objects.
+//! Making a new revision: its record first, then hooks and objects in Helm's order. Any pass can carry on with it.
 
-use std::{collections::HashMap, time::Duration};
-
-use serde_json::{Value, json};
-use sutler_compositions::provider::{Error, Health, OWNER_LABEL, Result};
-use sutler_kube_provider::{
-    Ref, Scope,
-    fields::{self, map_at},
-    masking,
-};
+use futures::{StreamExt, stream};
+use serde_json::json;
+use sutler_compositions::provider::{Error, Result};
+use sutler_kube_provider::{CONCURRENT_REQUESTS, Live, Ref, Scope, Step, definitions::defined_kinds, is_stateful};
 
 use crate::{
     charts::Chart,
-    random,
-    records::{History, Record, STAMP_LABEL, stamp},
-    release::{Memo, Mode, Release, SOURCE_ANNOTATION, tracked},
+    hooks::{Occasion, Progress, Stage},
+    proposal::Proposal,
+    records::{History, Record},
+    release::{Memo, Release},
     review::Review,
 };
 
-const HOOK_CHECK: Duration = Duration::from_secs(2);
-
-/// Whether a Job or Pod has its outcome.
-fn has_ended(hook: &Value) -> bool {
-    let is_outcome = |condition: &Value| {
-        let outcomes = ["Complete", "Failed", "SuccessCriteriaMet", "FailureTarget"];
-        condition["status"] == "True" && outcomes.contains(&fields::text(condition, "/type"))
-    };
-    matches!(fields::text(hook, "/status/phase"), "Succeeded" | "Failed")
-        || fields::items(hook, "/status/conditions").iter().any(is_outcome)
-}
-
 impl Release<'_> {
-    /// Makes a new revision, and gives its objects.
-    pub async fn deploy(&mut self, history: &mut History, chart: &Chart) -> Result<Vec<Value>> {
-        self.prepare_namespace().await?;
+    /// Begins or continues a revision. Says what it is waiting for, unless the revision is now deployed.
+    pub async fn deploy(&mut self, history: &mut History, chart: &Chart) -> Result<Option<String>> {
+        let digest = self.digest(&chart.digest);
+        let pending = history.latest().filter(|record| record.is_unfinished() && record.is_from(&digest));
+        let (progress, review) = match pending.and_then(Record::progress) {
+            Some(progress) => (progress, None),
+            None => self.begin(history, chart).await?,
+        };
+        let outcome = self.carry_on(history, chart, progress, review).await;
+        if let Err(Error { message, permanent: true }) = &outcome
+            && history.current()?.is_unfinished()
+        {
+            history.current()?.conclude(&self.client, "failed", message).await?;
+        }
+        outcome
+    }
+
+    /// Whether nothing of the release has been tried before the revision that is made now.
+    pub fn is_first(&self, earlier: &[Record]) -> bool {
+        earlier.is_empty() && self.memo.revision == 0 && !self.request.permits.adopt
+    }
+
+    /// Checks the revision and stores its record. Also gives the review, if that will still hold for the objects.
+    async fn begin(&mut self, history: &mut History, chart: &Chart) -> Result<(Progress, Option<Review>)> {
+        let has_namespace = self.client.note_namespace(&mut self.memo.inventory, &self.spec.namespace).await?;
+        if !has_namespace && !self.spec.create_namespace {
+            return Err(Error::permanent(format!(
+                "namespace {} does not exist: make it with an `object`, or set `createNamespace: true`",
+                self.spec.namespace
+            )));
+        }
         history.unlock(&self.client).await?;
-        let history = &*history;
         if self.request.permits.rollback {
             self.stop_hooks(history).await?;
         }
-        let revision = history.latest().map_or(0, |record| record.revision()) + 1;
-        let mode = if history.base().is_some() { Mode::Upgrade } else { Mode::Install };
-        let command = self.command(mode, history, chart, &self.values(), self.flags(history, chart, revision));
-        let (mut rendered, paused) = self.provider.helm.render(command, self.lane()).await?;
-        for object in &mut rendered {
-            self.decorate(object).await?;
-        }
-
-        let previous = self.objects_of(history.in_effect().collect()).await?;
-        if random::may_matter(&tracked(rendered.clone()), &previous) {
-            let again = self.dry_run(Mode::ServerDryRun, history, chart, &self.values()).await?;
-            random::keep_stored(&mut rendered, tracked(again), &previous);
-        }
-        // A first install under Sutler's own name needs no look: Helm refuses objects that lack that name.
-        let is_untried = self.is_untried(history);
-        let thorough = !is_untried || self.spec.name.is_some() || self.request.permits.adopt;
-        let mut review = self.review(&rendered, &previous, history, thorough).await?;
+        let is_first = self.is_first(&history.0);
+        let proposal = self.propose(history, chart, is_first).await?;
+        self.refuse_unknown_kinds(&proposal).await?;
+        let Proposal { occasion, mut content, hooks, crds, review, .. } = proposal;
         self.client.authorize(&review.losses)?;
-        let objects: Vec<Value> = review.steps.iter().map(|step| step.object.clone()).collect();
-        if !is_untried {
-            self.prepare(&mut review, &objects, &previous, history).await?;
-        }
 
-        let mut revised: HashMap<Ref, &Value> = objects.iter().map(|object| (Ref::of(object), object)).collect();
-        for object in rendered.iter_mut().filter(|object| crate::manifest::hook_events(object).is_none()) {
-            let Some(revised) = revised.remove(&Ref::of(object)) else { continue };
-            let source = fields::annotation(object, SOURCE_ANNOTATION).unwrap_or_default().into();
-            *object = revised.clone();
-            map_at(object, &["metadata", "annotations"]).insert(SOURCE_ANNOTATION.into(), source);
+        if !has_namespace {
+            let metadata = json!({"name": self.spec.namespace, "labels": self.request.labels});
+            self.client.api.ensure(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await?;
+            self.client.note_namespace(&mut self.memo.inventory, &self.spec.namespace).await?;
         }
-        let outcome = tokio::select! {
-            outcome = paused.apply(&rendered) => outcome,
-            failure = self.failed_hook(&review.hooks) => Err(failure),
-        };
-        if let Err(error) = outcome {
-            // A Helm that was stopped leaves its lock. If this fails too, the next attempt lifts it.
-            if let Ok(mut history) = self.history().await {
-                let _ = history.unlock(&self.client).await;
+        self.apply_crds(&crds).await?;
+        if !is_first && self.memo.inventory.expect_additions(&self.client, &review.new_hooks, None) {
+            self.checkpoint().await?;
+        }
+        let status = if occasion == Occasion::Adoption { Occasion::Upgrade } else { occasion };
+        content.set_status(&format!("pending-{status}"), &format!("The {occasion} is under way"));
+        let progress = Progress::at(occasion, Stage::Pre);
+        history.add(&self.client, content, &self.digest(&chart.digest), progress).await?;
+        let still_holds = crds.is_empty() && !hooks.iter().any(|hook| hook.runs_in(occasion, Stage::Pre));
+        Ok((progress, still_holds.then_some(review)))
+    }
+
+    async fn refuse_unknown_kinds(&self, Proposal { crds, hooks, review, .. }: &Proposal) -> Result<()> {
+        let definitions = crds.iter().map(|change| &change.object).chain(hooks.iter().map(|hook| &hook.object));
+        let coming: Vec<_> = definitions.flat_map(defined_kinds).collect();
+        for Step { at, .. } in &review.steps {
+            let is_coming = coming.iter().any(|kind| kind.api_version == at.api_version && kind.kind == at.kind);
+            if !is_coming && !self.client.api.serves(at).await? {
+                return Err(Error::permanent(format!(
+                    "{at}: the cluster has no kind {} in {}",
+                    at.kind, at.api_version
+                )));
             }
-            return Err(Error { message: masking::scrub(&error.message, &rendered), ..error });
         }
-        self.note_deployed(&chart.digest, revision, &objects);
-        Ok(objects)
+        Ok(())
     }
 
-    /// Whether nothing of the release can exist yet.
-    pub fn is_untried(&self, history: &History) -> bool {
-        history.0.is_empty() && self.memo.revision == 0
-    }
-
-    /// Neither undoing a change nor taking a release over is an upgrade that the chart's hooks are meant for.
-    pub fn skips_hooks(&self, history: &History) -> bool {
-        let permits = self.request.permits;
-        let is_takeover = permits.adopt && history.foreign(&self.client).is_some();
-        history.base().is_some() && (permits.rollback || is_takeover)
-    }
-
-    fn flags(&self, history: &History, chart: &Chart, revision: u64) -> Vec<String> {
-        let stamp = stamp(&self.digest(&chart.digest), revision);
-        let mut labels = self.request.labels.clone();
-        // Helm refuses the labels that it sets itself.
-        labels.retain(|key, _| {
-            !["name", "owner", "status", "version", "createdAt", "modifiedAt"].contains(&key.as_str())
-        });
-        labels.extend([(OWNER_LABEL.to_owned(), self.request.owner.clone()), (STAMP_LABEL.to_owned(), stamp)]);
-        let mut flags: Vec<_> = labels.iter().map(|(key, value)| format!("--labels={key}={value}")).collect();
-        let permits = self.request.permits;
-        flags.extend(self.skips_hooks(history).then(|| "--no-hooks".into()));
-        flags.extend((permits.adopt || !self.is_untried(history)).then(|| "--force-conflicts".into()));
-        flags.extend(permits.adopt.then(|| "--take-ownership".into()));
-        flags
-    }
-
-    async fn prepare_namespace(&mut self) -> Result<()> {
-        let name = &self.spec.namespace;
-        if self.client.note_namespace(&mut self.memo.inventory, name).await? {
-            return Ok(());
-        }
-        if !self.spec.create_namespace {
-            return Err(Error::permanent(format!(
-                "namespace {name} does not exist: make it with an `object`, or set `createNamespace: true`"
-            )));
-        }
-        let metadata = json!({"name": name, "labels": self.request.labels});
-        self.client.api.ensure(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await?;
-        self.client.note_namespace(&mut self.memo.inventory, name).await.map(drop)
-    }
-
-    /// Stores the intent, so that what goes on purpose is never taken for lost, and does what Helm cannot.
-    async fn prepare(
+    async fn carry_on(
         &mut self,
-        review: &mut Review,
-        objects: &[Value],
-        previous: &[Value],
-        history: &History,
-    ) -> Result<()> {
-        let inventory = &mut self.memo.inventory;
-        inventory.retire(previous);
-        inventory.track(&self.client, objects);
-        for step in &review.steps {
-            inventory.expect(&self.client, step);
+        history: &mut History,
+        chart: &Chart,
+        mut progress: Progress,
+        review: Option<Review>,
+    ) -> Result<Option<String>> {
+        if progress.stage == Stage::Pre
+            && let Some(waiting) = self.run_hooks(history, &mut progress).await?
+        {
+            return Ok(Some(waiting));
         }
-        inventory.expect_additions(&self.client, &review.new_hooks, None);
-        self.host.checkpoint(json!(Memo { tracking: String::new(), ..self.memo.clone() })).await?;
-        // Helm removes only what its base revision has, and not what a failed one added.
-        let base = self.objects_of(history.base().into_iter().collect()).await?;
-        for at in review.removed.iter().filter(|at| !base.iter().any(|object| Ref::of(object) == **at)) {
+        if progress.stage == Stage::Objects {
+            self.apply_objects(history, review).await?;
+            progress = Progress::at(progress.occasion, Stage::Post);
+        } else {
+            let objects = self.objects(history.current()?.content()?).await?;
+            self.memo.inventory.track(&self.client, &objects);
+        }
+        if progress.stage == Stage::Post
+            && let Some(waiting) = self.run_hooks(history, &mut progress).await?
+        {
+            return Ok(Some(waiting));
+        }
+        self.finish(history, chart, progress.occasion).await.map(|()| None)
+    }
+
+    async fn apply_objects(&mut self, history: &mut History, review: Option<Review>) -> Result<()> {
+        let is_first = self.is_first(&history.0[..history.0.len() - 1]);
+        let review = match review {
+            Some(review) => review,
+            None => {
+                let objects = self.objects(history.current()?.content()?).await?;
+                self.review(objects, self.objects_in(history.in_effect()).await?, is_first).await?
+            }
+        };
+        let Review { objects, previous, steps, unchanged, removed, losses, .. } = review;
+        self.client.authorize(&losses)?;
+
+        let inventory = &mut self.memo.inventory;
+        inventory.retire(&previous);
+        inventory.track(&self.client, &objects);
+        unchanged.iter().for_each(|live| inventory.note_applied(live));
+        // The record is intent enough, except that what goes on purpose must never be taken for lost.
+        let mut concerns_data = !removed.is_empty();
+        for step in &steps {
+            concerns_data |= inventory.expect(&self.client, step) || is_stateful(&step.object);
+        }
+        if concerns_data && !is_first {
+            self.checkpoint().await?;
+        }
+
+        let mut steps = steps.into_iter().peekable();
+        while let Some(kind) = steps.peek().map(|step| step.at.kind.clone()) {
+            let of_kind = std::iter::from_fn(|| steps.next_if(|step| step.at.kind == kind));
+            let writes: Vec<_> = of_kind.map(|step| self.client.execute(step)).collect();
+            // None is left in flight when one fails.
+            for written in stream::iter(writes).buffered(CONCURRENT_REQUESTS).collect::<Vec<_>>().await {
+                self.memo.inventory.note_applied(&written?);
+            }
+        }
+        for at in removed.iter().rev() {
             self.client.remove(at, Scope::Owned, |_| true, &self.memo.inventory).await?;
             self.client.unsubscribe(std::slice::from_ref(at));
         }
-        for step in &mut review.steps {
-            self.client.prepare(step).await?;
-        }
-        Ok(())
+        if is_first { Ok(()) } else { self.client.free_stuck_pods(&self.memo.inventory).await }
     }
 
-    /// Stops the hooks that the failed revisions left running, which would go on with the change that is being undone.
-    async fn stop_hooks(&self, history: &History) -> Result<()> {
-        let base = history.base().map_or(0, Record::revision);
-        let failed: Vec<_> = history.0.iter().filter(|record| record.revision() > base).collect();
-        for hook in self.hooks_in(failed).await? {
-            let at = Ref::of(&hook);
-            let is_test = crate::manifest::hook_events(&hook).is_some_and(|events| events.starts_with("test"));
-            if !is_test
-                && (at.is("Job") || at.is("Pod"))
-                && let Some(live) = self.client.api.get(&at).await?
-                && (live.is_terminating() || !has_ended(&live.body))
-                && self.is_our_hook(&live.body, history).await?
-            {
-                self.client.stop(&live, &self.memo.inventory).await?;
-            }
+    async fn finish(&mut self, history: &mut History, chart: &Chart, occasion: Occasion) -> Result<()> {
+        self.keep_copy(chart, history.current()?).await?;
+        history.trim(&self.client).await?;
+        for record in history.0.iter_mut().filter(|record| record.is_deployed()) {
+            record
+                .update(&self.client, None, |content| drop(content.info.insert("status".into(), "superseded".into())))
+                .await?;
         }
-        Ok(())
+        let description = match occasion {
+            Occasion::Install => "Install complete",
+            Occasion::Rollback => "Rollback complete",
+            _ => "Upgrade complete",
+        };
+        let record = history.current()?;
+        self.note_deployed(&chart.digest, record.revision());
+        let at = Ref::of(&record.secret);
+        let conclude = async {
+            record.conclude(&self.client, "deployed", description).await?;
+            Ok(Live::new(json!({"metadata": record.secret["metadata"], "type": record.secret["type"]})))
+        };
+        self.client.writing(&at, conclude).await.map(drop)
     }
 
-    /// Ends once a hook's pod can never run. Helm would wait five minutes for it, and not say why.
-    async fn failed_hook(&self, hooks: &[(Ref, String)]) -> Error {
-        loop {
-            tokio::time::sleep(HOOK_CHECK).await;
-            for (at, old_uid) in hooks.iter().filter(|(at, _)| at.is("Job") || at.is("Pod")) {
-                let Ok(Some(live)) = self.client.api.get(at).await else { continue };
-                // Helm sees a hook that has ended, and follows its policy for deleting it.
-                if live.uid() != old_uid
-                    && !has_ended(&live.body)
-                    && let Health::Failed(cause) = self.client.api.health(&live.body).await
-                {
-                    return Error::permanent(format!("hook {at}: {cause}"));
-                }
-            }
+    /// What a chart has made up cannot be rendered again, and Helm's records go with a `helm uninstall`.
+    pub async fn keep_copy(&mut self, chart: &Chart, record: &Record) -> Result<()> {
+        if !self.makes_up_values(chart) {
+            self.memo.copy.clear();
+            return Ok(());
         }
+        self.memo.note_copy(&self.digest(&chart.digest));
+        self.host.attach(record.content()?.pack()?, self.unsettled_memo()).await
+    }
+
+    async fn checkpoint(&self) -> Result<()> {
+        self.host.checkpoint(self.unsettled_memo()).await
+    }
+
+    fn unsettled_memo(&self) -> serde_json::Value {
+        json!(Memo { tracking: String::new(), ..self.memo.clone() })
     }
 }

@@ -1,18 +1,24 @@
-//! Helm releases as resources. The real Helm installs and upgrades; everything else is answered from watches and
-//! from the release's stored manifest.
+//! Helm releases as resources. The real Helm renders a chart. Sutler checks and applies what comes out, runs the hooks
+//! and writes Helm's record of the release.
 
 mod charts;
+mod checked;
+mod crds;
 mod deploy;
+mod hooks;
 mod manifest;
 mod preview;
 mod program;
+mod proposal;
 mod provider;
 mod random;
 mod records;
 mod release;
+mod render;
 mod review;
 mod spec;
 mod uninstall;
+mod view;
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -24,8 +30,9 @@ pub fn kinds() -> Vec<Kind> {
 }
 
 pub fn providers(clusters: Arc<Clusters>, runner: Arc<dyn Runner>, cache_dir: PathBuf) -> Vec<Arc<dyn Provider>> {
-    // Helm runs in a folder of its own, where a relative path would mean something else.
+    // Helm may run in a folder of its own, where a relative path would mean something else.
     let dir = std::path::absolute(&cache_dir).unwrap_or(cache_dir).join("helm");
-    let charts = charts::Charts::new(dir.join("charts"));
-    vec![Arc::new(provider::Releases { clusters, charts, helm: program::Helm::new(runner, dir) })]
+    let helm = program::Helm::new(runner, dir.clone());
+    let charts = charts::Charts::new(dir.join("charts"), helm.clone());
+    vec![Arc::new(provider::Releases { clusters, charts, helm, checked: Default::default() })]
 }

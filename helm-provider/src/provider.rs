@@ -7,12 +7,13 @@ use serde_json::Value;
 use sutler_compositions::{
     host::Host,
     kind::Kind,
-    provider::{Deletion, Depth, Health, InnerChange, OWNER_LABEL, Observation, Provider, Request, Result, State},
+    provider::{Comparison, Deletion, Forecast, Health, OWNER_LABEL, Observation, Provider, Request, Result, State},
 };
 use sutler_kube_provider::{Clusters, Ref, Snapshot, fields::text};
 
 use crate::{
-    charts::Charts,
+    charts::{Chart, Charts, Fetch},
+    checked::Checked,
     program::Helm,
     records::{History, Record, record_ref},
     release::{Memo, Release},
@@ -23,6 +24,7 @@ pub struct Releases {
     pub clusters: Arc<Clusters>,
     pub charts: Charts,
     pub helm: Helm,
+    pub checked: Checked,
 }
 
 #[async_trait]
@@ -47,14 +49,8 @@ impl Provider for Releases {
         }
     }
 
-    async fn preview(
-        &self,
-        request: &Request,
-        before: Option<&Value>,
-        depth: Depth,
-        host: &dyn Host,
-    ) -> Result<Vec<InnerChange>> {
-        crate::preview::preview(self, request, before, depth, host).await
+    async fn preview(&self, request: &Request, comparison: Comparison<'_>, host: &dyn Host) -> Result<Forecast> {
+        crate::preview::preview(self, request, comparison, host).await
     }
 
     async fn uids(&self, request: &Request, host: &dyn Host) -> Result<Vec<String>> {
@@ -73,14 +69,16 @@ impl Provider for Releases {
 
 impl Release<'_> {
     async fn observe(mut self) -> Result<Observation> {
-        let chart = self.provider.charts.digest(&self.spec, self.host).await?.unwrap_or_default();
+        let chart = self.provider.charts.find(&self.spec, self.host, Fetch::Never).await?;
+        let todo = chart.as_ref().is_some_and(|chart| self.lacks_copy(chart)).then_some(State::Outdated);
+        let chart = chart.map(|chart| chart.digest).unwrap_or_default();
         let is_tracked = self.memo.tracking == self.tracking(&chart);
-        let mut snapshot = self.client.snapshot(&mut self.memo.inventory, false).await?;
+        let mut snapshot = self.client.snapshot(&mut self.memo.inventory).await?;
         if let Some(loss) = snapshot.loss(&self.client) {
             return Ok(self.report(snapshot, Some(loss)).await);
         }
         if is_tracked && self.records_are_untouched(&chart).await? && snapshot.is_clean() {
-            return Ok(self.report(snapshot, None).await);
+            return Ok(self.report(snapshot, todo).await);
         }
         // Read after the objects: an uninstall changes the record first, so it is never taken for drift.
         let history = self.history().await?;
@@ -88,21 +86,26 @@ impl Release<'_> {
             return self.report_undeployed(snapshot, &history, is_tracked).await;
         };
         if !is_tracked {
-            snapshot = self.client.snapshot(&mut self.memo.inventory, true).await?;
+            snapshot = self.client.snapshot(&mut self.memo.inventory).await?;
         }
         snapshot.refuse_foreign()?;
         let drift = self.client.drift(&mut self.memo.inventory, &snapshot, &objects).await?;
         let state = snapshot.loss(&self.client).or(drift.into_iter().next().map(|(what, _)| State::Drifted(what)));
-        Ok(self.report(snapshot, state).await)
+        Ok(self.report(snapshot, state.or(todo)).await)
+    }
+
+    fn lacks_copy(&self, chart: &Chart) -> bool {
+        self.makes_up_values(chart) && !self.memo.has_copy_of(&self.digest(&chart.digest))
     }
 
     /// The release's objects, if its latest revision is deployed from the present spec.
     async fn deployed_objects(&mut self, history: &History, chart: &str) -> Result<Option<Vec<Value>>> {
         let digest = self.digest(chart);
         let Some(record) = history.latest().filter(|record| record.is_deployed_from(&digest)) else { return Ok(None) };
-        let objects = self.objects_of(vec![record]).await?;
+        let objects = self.objects(record.content()?).await?;
         if self.memo.tracking != self.tracking(chart) || self.memo.revision != record.revision() {
-            self.note_deployed(chart, record.revision(), &objects);
+            self.memo.inventory.track(&self.client, &objects);
+            self.note_deployed(chart, record.revision());
             self.client.note_namespace(&mut self.memo.inventory, &self.spec.namespace).await?;
             self.records_are_untouched(chart).await?;
         }
@@ -155,7 +158,7 @@ impl Release<'_> {
         self.track_recorded(&history).await?;
         let mut uids = self.client.uids(&self.memo.inventory, &self.memo.hooks).await?;
         let claims = self.marked_claims().await?;
-        let others = history.0.iter().map(|record| &record.0).chain(&claims);
+        let others = history.0.iter().map(|record| &record.secret).chain(&claims);
         uids.extend(others.map(|object| text(object, "/metadata/uid").to_owned()));
         uids.sort();
         uids.dedup();
@@ -163,39 +166,46 @@ impl Release<'_> {
     }
 
     async fn apply(mut self) -> Result<Observation> {
-        let chart = self.provider.charts.get(&self.spec, self.host, &self.provider.helm, true).await?;
+        let chart = self.provider.charts.pin(&self.spec, self.host).await?;
         let mut history = self.history().await?;
         let deployed = self.deployed_objects(&history, &chart.digest).await?;
         let snapshot = self.client.snapshot_for_change(&mut self.memo.inventory).await?;
-        let is_first = self.is_untried(&history);
-        let (objects, fresh) = match deployed {
-            Some(objects) => {
-                snapshot.refuse_foreign()?;
-                let mut drift = self.client.drift(&mut self.memo.inventory, &snapshot, &objects).await?;
-                // A repair that will be refused must not hold up the others.
-                drift.sort_by_key(|(_, step)| !step.losses.is_empty());
-                for (_, step) in drift {
-                    self.client.authorize(&step.losses)?;
-                    if self.memo.inventory.expect_remake(&self.client, &step) {
-                        self.host.checkpoint(serde_json::json!(self.memo)).await?;
-                    }
-                    self.client.execute(step, &mut self.memo.inventory).await?;
-                }
-                (objects, false)
+        if let Some(objects) = deployed {
+            if self.lacks_copy(&chart) {
+                self.keep_copy(&chart, history.current()?).await?;
             }
-            // What the cache has of a first install's objects cannot be from before it.
-            None => (self.deploy(&mut history, &chart).await?, !is_first || self.request.permits.adopt),
-        };
-        if !is_first {
-            self.client.free_stuck_pods(&self.memo.inventory).await?;
+            self.repair(&snapshot, &objects).await?;
+        } else if let Some(waiting) = self.deploy(&mut history, &chart).await? {
+            self.memo.tracking.clear();
+            let observation = self.report(Snapshot::default(), Some(State::Outdated)).await;
+            return Ok(Observation {
+                health: Health::Waiting(waiting),
+                recheck: Some(self.client.recheck()),
+                ..observation
+            });
         }
         self.records_are_untouched(&chart.digest).await?;
-        let snapshot = self.client.snapshot(&mut self.memo.inventory, fresh).await?;
-        // This learns how the server has rewritten values. Real drift shows at the next look.
-        if !self.client.drift(&mut self.memo.inventory, &snapshot, &objects).await?.is_empty() {
+        let snapshot = self.client.snapshot(&mut self.memo.inventory).await?;
+        if !snapshot.is_clean() {
             self.host.waker()();
         }
         let state = snapshot.loss(&self.client).unwrap_or(State::Current);
         Ok(self.report(snapshot, Some(state)).await)
+    }
+
+    /// Undoes drift, with no new revision.
+    async fn repair(&mut self, snapshot: &Snapshot, objects: &[Value]) -> Result<()> {
+        snapshot.refuse_foreign()?;
+        let mut drift = self.client.drift(&mut self.memo.inventory, snapshot, objects).await?;
+        // A repair that will be refused must not hold up the others.
+        drift.sort_by_key(|(_, step)| !step.losses.is_empty());
+        for (_, step) in drift {
+            self.client.authorize(&step.losses)?;
+            if self.memo.inventory.expect_remake(&self.client, &step) {
+                self.host.checkpoint(serde_json::json!(self.memo)).await?;
+            }
+            self.memo.inventory.note_applied(&self.client.execute(step).await?);
+        }
+        self.client.free_stuck_pods(&self.memo.inventory).await
     }
 }

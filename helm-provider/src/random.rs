@@ -1,8 +1,9 @@
 //! Charts that make up values. Rendering twice tells which those are, and the stored ones are kept where that is safe.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::LazyLock};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use regex::Regex;
 use serde_json::Value;
 use sutler_kube_provider::{
     Ref,
@@ -10,10 +11,26 @@ use sutler_kube_provider::{
     masking::decode,
 };
 
-use crate::release::tracked;
+use crate::manifest::hook_events;
+
+/// What `htpasswd` and `bcrypt` give.
+static HASH: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$2a\$10\$[./A-Za-z0-9]{53}").expect("a valid pattern"));
+static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new("[A-Za-z0-9]+").expect("a valid pattern"));
+
+/// Each text with the one to put in its place.
+type Replacements = Vec<(String, String)>;
+
+pub struct Kept {
+    pub objects: Vec<Value>,
+    pub replacements: Replacements,
+}
 
 pub fn by_ref(objects: &[Value]) -> HashMap<Ref, &Value> {
     objects.iter().map(|object| (Ref::of(object), object)).collect()
+}
+
+fn replace(text: String, replacements: &[(String, String)]) -> String {
+    replacements.iter().fold(text, |text, (from, to)| text.replace(from, to))
 }
 
 /// Replaces texts throughout an object, also inside a Secret's encoded data.
@@ -26,7 +43,7 @@ pub fn substitute(object: &mut Value, pairs: &[(String, String)]) {
             _ => {}
         }
     }
-    let replace = |text: String| pairs.iter().fold(text, |text, (from, to)| text.replace(from, to));
+    let replace = |text: String| replace(text, pairs);
     let data = Ref::of(object).is("Secret").then(|| map_at(object, &[]).remove("data")).flatten();
     walk(object, &replace);
     if let Some(mut data) = data {
@@ -39,12 +56,12 @@ pub fn substitute(object: &mut Value, pairs: &[(String, String)]) {
     }
 }
 
-pub fn is_annotation(pointer: &str) -> bool {
+fn is_annotation(pointer: &str) -> bool {
     pointer.contains("/metadata/annotations/")
 }
 
 /// Whether an object's settings, which a checksum may cover, differ from the stored ones.
-pub fn settings_changed(objects: &[Value], stored: &HashMap<Ref, &Value>) -> bool {
+fn settings_changed(objects: &[Value], stored: &HashMap<Ref, &Value>) -> bool {
     objects.iter().any(|object| {
         let at = Ref::of(object);
         let differs = |old: &&Value| old["data"] != object["data"] || old["binaryData"] != object["binaryData"];
@@ -52,13 +69,15 @@ pub fn settings_changed(objects: &[Value], stored: &HashMap<Ref, &Value>) -> boo
     })
 }
 
-/// Whether anything changed that could be a made-up value.
+/// Whether anything changed that could be a made-up value, and that would be kept if it is.
 pub fn may_matter(objects: &[Value], stored: &[Value]) -> bool {
     let stored = by_ref(stored);
+    let keeps_annotations = !settings_changed(objects, &stored);
     objects.iter().any(|object| {
         let at = Ref::of(object);
-        let is_candidate =
-            |pointer: &String| is_annotation(pointer) || (at.is("Secret") && pointer.starts_with("/data/"));
+        let is_candidate = |pointer: &String| {
+            (keeps_annotations && is_annotation(pointer)) || (at.is("Secret") && pointer.starts_with("/data/"))
+        };
         stored.get(&at).is_some_and(|old| differences(old, object).iter().any(is_candidate))
     })
 }
@@ -69,55 +88,115 @@ fn is_made_up(first: &str, second: &str) -> bool {
     first.len() == second.len() && first.len() >= 6 && !shares_a_stretch
 }
 
-/// Puts the stored passwords in place of new random ones, everywhere or nowhere, and then the stored annotations in
-/// place of checksums that changed only through them.
-pub fn keep_stored(rendered: &mut [Value], mut again: Vec<Value>, stored: &[Value]) {
-    let stored = by_ref(stored);
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-    let second = by_ref(&again);
-    for secret in rendered.iter().filter(|object| Ref::of(object).is("Secret")) {
-        let (Some(other), Some(old)) = (second.get(&Ref::of(secret)), stored.get(&Ref::of(secret))) else { continue };
-        for (key, value) in secret["data"].as_object().into_iter().flatten() {
-            if let (Some(new), Some(other), Some(old)) =
-                (decode(value), decode(&other["data"][key]), decode(&old["data"][key]))
-                && is_made_up(&new, &other)
-                && old.len() == new.len()
-            {
-                ours.push((new, old.clone()));
-                theirs.push((other, old));
-            }
-        }
-    }
-    let mut revised = rendered.to_vec();
-    revised.iter_mut().for_each(|object| substitute(object, &ours));
-    again.iter_mut().for_each(|object| substitute(object, &theirs));
+/// One field in the first render, in the second, and as it is stored.
+struct Texts {
+    is_secret: bool,
+    new: String,
+    other: String,
+    old: String,
+}
 
-    let (second, lasting) = (by_ref(&again), tracked(revised.clone()));
-    let mut unstable: HashMap<Ref, Vec<String>> = HashMap::new();
-    for object in &lasting {
+/// The fields that differ between the two renders.
+fn unstable_texts(rendered: &[Value], again: &[Value], stored: &HashMap<Ref, &Value>) -> Vec<Texts> {
+    let (again, mut texts) = (by_ref(again), Vec::new());
+    for object in rendered {
         let at = Ref::of(object);
-        for pointer in second.get(&at).map(|other| differences(object, other)).unwrap_or_default() {
-            let is_pem = object.pointer(&pointer).and_then(decode).is_some_and(|text| text.starts_with("-----BEGIN"));
-            if is_annotation(&pointer) {
-                unstable.entry(at.clone()).or_default().push(pointer);
-            } else if !is_pem {
-                // It may be a hash of a new password, which would not match the old one.
-                return;
-            }
-        }
-    }
-    let keeps_annotations = !settings_changed(&lasting, &stored);
-    for (object, mut revised) in rendered.iter_mut().zip(revised) {
-        let at = Ref::of(&revised);
-        for pointer in unstable.get(&at).into_iter().flatten().filter(|_| keeps_annotations) {
-            if let (Some(value), Some(old)) =
-                (revised.pointer_mut(pointer), stored.get(&at).and_then(|it| it.pointer(pointer)))
+        let (Some(other), Some(old)) = (again.get(&at), stored.get(&at)) else { continue };
+        for pointer in differences(object, other) {
+            let is_secret = at.is("Secret") && pointer.starts_with("/data/");
+            let read = |value: &Value| if is_secret { decode(value) } else { value.as_str().map(str::to_owned) };
+            if let [Some(new), Some(other), Some(old)] =
+                [object, other, old].map(|it| it.pointer(&pointer).and_then(read))
             {
-                *value = old.clone();
+                texts.push(Texts { is_secret, new, other, old });
             }
         }
-        *object = revised;
     }
+    texts
+}
+
+fn is_pem(text: &str) -> bool {
+    text.contains("-----BEGIN")
+}
+
+/// What to replace in the first render and in the second, so that both have the stored values.
+#[derive(Default)]
+struct Matches {
+    ours: Replacements,
+    theirs: Replacements,
+}
+
+impl Matches {
+    fn add(&mut self, new: &str, other: &str, old: &str) {
+        self.ours.push((new.to_owned(), old.to_owned()));
+        self.theirs.push((other.to_owned(), old.to_owned()));
+    }
+
+    /// Passwords inside a longer text, such as a settings file. The stored one follows the same words on its line.
+    fn add_words(&mut self, texts: &Texts) {
+        let [new, other] = [(&texts.new, &self.ours), (&texts.other, &self.theirs)]
+            .map(|(text, known)| HASH.replace_all(&replace(text.clone(), known), "").into_owned());
+        for (word, twin) in WORD.find_iter(&new).zip(WORD.find_iter(&other)) {
+            let lead = new[..word.start()].rsplit('\n').next().unwrap_or_default();
+            let lead = replace(lead.to_owned(), &self.ours);
+            // Lines that begin alike are told apart by their order.
+            let earlier =
+                replace(new[..word.start()].to_owned(), &self.ours).lines().filter(|it| it.starts_with(&lead)).count();
+            let rest = texts.old.lines().filter_map(|line| line.strip_prefix(&lead)).nth(earlier.saturating_sub(1));
+            let old = rest.filter(|_| !lead.is_empty()).and_then(|rest| WORD.find(rest)).filter(|old| old.start() == 0);
+            if let Some(old) = old.filter(|old| old.len() == word.len() && is_made_up(word.as_str(), twin.as_str())) {
+                self.add(word.as_str(), twin.as_str(), old.as_str());
+            }
+        }
+    }
+
+    /// The hash of a made-up password is kept with it. Any other differs only by its salt, or is meant to change.
+    fn add_hashes(&mut self, texts: &Texts, passwords: &[String]) {
+        let mut stored = HASH.find_iter(&texts.old);
+        for (new, other) in HASH.find_iter(&texts.new).zip(HASH.find_iter(&texts.other)) {
+            let (new, other, old) = (new.as_str(), other.as_str(), stored.next());
+            let is_of_ours = || passwords.iter().any(|password| bcrypt::verify(password, new).unwrap_or(false));
+            match old {
+                _ if new == other => {}
+                Some(old) if is_of_ours() => self.add(new, other, old.as_str()),
+                None if is_of_ours() => {}
+                _ => self.theirs.push((other.to_owned(), new.to_owned())),
+            }
+        }
+    }
+}
+
+/// Puts the stored passwords in place of new random ones, and then the stored annotations in place of checksums that
+/// changed only through them. Gives nothing if something else may have been computed from a password.
+pub fn keep_stored(mut objects: Vec<Value>, mut again: Vec<Value>, stored: &[Value]) -> Option<Kept> {
+    let (stored, mut matches) = (by_ref(stored), Matches::default());
+    let texts = unstable_texts(&objects, &again, &stored);
+    let secrets = || texts.iter().filter(|texts| texts.is_secret && !is_pem(&texts.new));
+    for Texts { new, other, old, .. } in
+        secrets().filter(|it| is_made_up(&it.new, &it.other) && it.old.len() == it.new.len())
+    {
+        matches.add(new, other, old);
+    }
+    secrets().for_each(|texts| matches.add_words(texts));
+    let passwords: Vec<_> = matches.ours.iter().map(|(new, _)| new.clone()).collect();
+    texts.iter().for_each(|texts| matches.add_hashes(texts, &passwords));
+    objects.iter_mut().for_each(|object| substitute(object, &matches.ours));
+    again.iter_mut().for_each(|object| substitute(object, &matches.theirs));
+
+    let (again, keeps_annotations) = (by_ref(&again), !settings_changed(&objects, &stored));
+    for object in objects.iter_mut().filter(|object| hook_events(object).is_none()) {
+        let at = Ref::of(object);
+        for pointer in again.get(&at).map(|other| differences(object, other)).unwrap_or_default() {
+            let old = stored.get(&at).and_then(|old| old.pointer(&pointer)).filter(|_| keeps_annotations);
+            let value = object.pointer_mut(&pointer)?;
+            if is_annotation(&pointer) {
+                old.into_iter().for_each(|old| value.clone_from(old));
+            } else if !decode(value).as_deref().or(value.as_str()).is_some_and(is_pem) {
+                return None;
+            }
+        }
+    }
+    Some(Kept { objects, replacements: matches.ours })
 }
 
 #[cfg(test)]
@@ -126,11 +205,16 @@ mod tests {
 
     use super::*;
 
-    fn chart(password: &str, port: u16, hash: bool) -> Vec<Value> {
-        let mut data = json!({"password": STANDARD.encode(password), "uri": STANDARD.encode(format!("db://{password}@db:{port}"))});
-        if hash {
-            data["hash"] = STANDARD.encode(format!("$hash${}", password.to_uppercase())).into();
-        }
+    /// What else a chart puts in its Secret, given the password and the port.
+    type Extra = fn(&str, u16) -> String;
+
+    fn chart(password: &str, port: u16, extra: Extra) -> Vec<Value> {
+        let texts = [
+            ("password", password.into()),
+            ("uri", format!("db://{password}@db:{port}")),
+            ("extra", extra(password, port)),
+        ];
+        let data: Value = texts.into_iter().map(|(key, text)| (key, STANDARD.encode(text))).collect();
         let annotations = json!({"checksum": format!("{}{port}", &password[1..])});
         vec![
             json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a", "annotations": {}}, "data": data}),
@@ -138,24 +222,55 @@ mod tests {
         ]
     }
 
-    fn upgrade(port: u16, hash: bool) -> Vec<Value> {
-        let mut rendered = chart("firstone", port, hash);
-        keep_stored(&mut rendered, chart("2nd2nd2n", port, hash), &chart("original", 1, hash));
-        rendered
+    /// The stored objects, and those of the upgrade.
+    fn upgrade(port: u16, extra: Extra) -> (Vec<Value>, Option<Vec<Value>>) {
+        let stored = chart("original", 1, extra);
+        let kept = keep_stored(chart("firstone", port, extra), chart("2nd2nd2n", port, extra), &stored);
+        (stored, kept.map(|kept| kept.objects))
+    }
+
+    fn htpasswd(password: &str) -> String {
+        let hash = bcrypt::hash_with_salt(password, 10, *uuid::Uuid::new_v4().as_bytes()).unwrap();
+        format!("app:{}", hash.format_for_version(bcrypt::Version::TwoA))
+    }
+
+    fn extra(objects: &[Value]) -> String {
+        decode(&objects[0]["data"]["extra"]).unwrap()
     }
 
     #[test]
-    fn a_new_random_password_and_its_checksum_change_nothing() {
-        assert_eq!(upgrade(1, false), chart("original", 1, false));
+    fn a_new_random_password_its_hash_and_its_checksum_change_nothing() {
+        let (stored, kept) = upgrade(1, |password, _| htpasswd(password));
+        assert_eq!(kept, Some(stored));
     }
 
     #[test]
     fn a_real_change_beside_it_goes_through_and_restarts_the_pods() {
-        assert_eq!(upgrade(2, false), [chart("original", 2, false)[0].clone(), chart("firstone", 2, false)[1].clone()]);
+        let none: Extra = |_, _| String::new();
+        assert_eq!(
+            upgrade(2, none).1.unwrap(),
+            [chart("original", 2, none).remove(0), chart("firstone", 2, none).remove(1)]
+        );
     }
 
     #[test]
-    fn a_password_is_not_kept_without_its_hash() {
-        assert_eq!(upgrade(1, true), chart("firstone", 1, true));
+    fn the_hash_of_a_given_password_follows_that_password() {
+        let kept = upgrade(2, |_, port| htpasswd(&format!("given-{port}"))).1.unwrap();
+        assert_eq!(decode(&kept[0]["data"]["password"]).unwrap(), "original");
+        assert!(bcrypt::verify("given-2", &extra(&kept)[4..]).unwrap());
+    }
+
+    #[test]
+    fn random_words_in_a_settings_file_are_kept_when_the_file_changes() {
+        let settings: Extra = |seed, port| {
+            let [upper, reversed] = [seed.to_uppercase(), seed.chars().rev().collect()];
+            format!("{}a:\n  key: {upper}\nb:\n  key: {reversed}\n", "more: settings\n".repeat(port.into()))
+        };
+        assert_eq!(extra(&upgrade(2, settings).1.unwrap()), settings("original", 2));
+    }
+
+    #[test]
+    fn a_password_is_not_kept_without_all_that_may_follow_from_it() {
+        assert_eq!(upgrade(1, |password, _| format!("first letter: {}", &password[..1])).1, None);
     }
 }

@@ -50,6 +50,12 @@ pub enum Source<'a> {
 }
 
 impl Spec {
+    /// For a spec that was valid when it was applied.
+    pub fn parse(applied: &Value) -> Result<Self> {
+        Self::deserialize(applied)
+            .map_err(|error| Error::permanent(format!("its earlier settings cannot be read: {error}")))
+    }
+
     pub fn of(request: &Request) -> Result<Self> {
         let spec: Self = request.spec()?;
         let is_name = |name: &str, longest: usize| {

@@ -21,8 +21,10 @@ use tokio::sync::OnceCell;
 use crate::{
     Manager, Ref,
     dependents::CONCURRENT_REQUESTS,
+    discovery::Documents,
     failure::Failure,
     fields::{self, items, map_at, text},
+    managers::{self, Managers},
     watch::Watches,
 };
 
@@ -39,7 +41,7 @@ pub(crate) type ApiResult<T> = std::result::Result<T, Failure>;
 
 pub struct Connection {
     pub(crate) client: Client,
-    pub(crate) config: Config,
+    pub(crate) documents: Documents,
     pub(crate) watches: Watches,
     /// Such as `cluster "east"`.
     pub(crate) title: String,
@@ -74,19 +76,31 @@ pub struct Live {
     pub(crate) version: u64,
     /// See `fields::fingerprint`.
     pub(crate) fingerprint: u64,
+    pub(crate) managers: Managers,
 }
 
 impl Live {
-    pub(crate) fn new(mut body: Value) -> Self {
+    pub fn new(mut body: Value) -> Self {
         let sets = Manager::NAMES.iter().filter_map(|manager| fields::applied_by(&body, manager));
-        let fingerprint = fields::fingerprint(sets.map(|set| fields::project(&body, set)));
+        let applied = sets.map(|set| fields::project(&body, set));
+        let fingerprint = fields::fingerprint(applied.chain(managers::scaled_by_hand(&body)));
+        let managers = Managers::of(&body);
         let version = text(&body, "/metadata/resourceVersion").parse().unwrap_or_default();
         let metadata = map_at(&mut body, &["metadata"]);
         metadata.retain(|key, _| key != "managedFields" && key != "resourceVersion");
         if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
             annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         }
-        Self { body, version, fingerprint }
+        Self { body, version, fingerprint, managers }
+    }
+
+    /// Whether all that is applied to it is just what this object says.
+    pub fn matches(&self, object: &Value) -> bool {
+        self.fingerprint == fields::fingerprint([object.clone()])
+    }
+
+    pub fn is_written_by_helm(&self) -> bool {
+        self.managers.helm_applied || self.managers.helm_updated
     }
 
     pub fn uid(&self) -> &str {
@@ -138,12 +152,12 @@ fn items_of(mut list: Value, like: &Ref) -> Vec<Value> {
 impl Connection {
     pub(crate) fn new(mut config: Config, title: String) -> Result<Self> {
         config.connect_timeout = Some(CONNECT_TIMEOUT);
-        let client = Client::try_from(config.clone())
+        let client = Client::try_from(config)
             .map_err(|error| Error::permanent(format!("the login for {title} cannot be used: {error}")))?;
         Ok(Self {
             client,
-            config,
             title,
+            documents: Documents::default(),
             watches: Watches::default(),
             identity: Arc::default(),
             served: Mutex::default(),
@@ -160,7 +174,7 @@ impl Connection {
     }
 
     /// Bounds a call, and tells a refusal from a cluster that is away.
-    async fn call<T>(&self, call: impl Future<Output = kube::Result<T>>) -> ApiResult<T> {
+    pub(crate) async fn call<T>(&self, call: impl Future<Output = kube::Result<T>>) -> ApiResult<T> {
         let away = |cause: &str| Error::transient(format!("{} cannot be reached: {cause}", self.title)).into();
         let started = Instant::now();
         if let Some(until) = self.fail_fast_until.lock().as_mut() {
@@ -295,6 +309,11 @@ impl Connection {
         Ok(format!("{}/{}", served.collection(&at.namespace), escape(&at.name)))
     }
 
+    /// Nothing if its kind is not served, or it has no valid name.
+    pub async fn path_of(&self, at: &Ref) -> Option<String> {
+        self.url(at).await.ok()
+    }
+
     /// Gives an object a namespace if, and only if, its kind has one.
     pub async fn place(&self, object: &mut Value, default_namespace: &str) -> Result<()> {
         let at = Ref::of(object);
@@ -308,9 +327,29 @@ impl Connection {
         Ok(())
     }
 
+    pub async fn serves(&self, at: &Ref) -> Result<bool> {
+        Ok(self.served(at).await?.is_some())
+    }
+
     pub async fn get(&self, at: &Ref) -> Result<Option<Live>> {
-        let answer = async { self.json(Method::GET, &self.url(at).await?, None).await };
-        Ok(found(answer.await)?.map(Live::new))
+        Ok(found(self.get_whole(at).await)?.map(Live::new))
+    }
+
+    pub(crate) async fn get_whole(&self, at: &Ref) -> ApiResult<Value> {
+        self.json(Method::GET, &self.url(at).await?, None).await
+    }
+
+    /// The status code and body of a GET, for a program that asks through Sutler. Fails on trouble that passes.
+    pub async fn read(&self, path: &str) -> Result<(u16, String)> {
+        match self.send(Method::GET, path, None).await {
+            Ok(json) => Ok((200, json)),
+            Err(Failure::Refused(status)) if matches!(status.code, 400..=405) => {
+                let mut json = json!(status);
+                (json["apiVersion"], json["kind"]) = ("v1".into(), "Status".into());
+                Ok((status.code, json.to_string()))
+            }
+            Err(failure) => Err(failure.into()),
+        }
     }
 
     /// A burst of creations in one namespace shares one request. Only a namespace that is alive is remembered, and
@@ -356,7 +395,22 @@ impl Connection {
         // Creation ignores the version, and no existing object has this one.
         let (key, value) = uid.map_or(("resourceVersion", "1"), |uid| ("uid", uid));
         map_at(&mut object, &["metadata"]).insert(key.into(), value.into());
-        self.json(Method::PATCH, &url, Some(("application/apply-patch+yaml", &object))).await
+        loop {
+            match self.json(Method::PATCH, &url, Some(("application/apply-patch+yaml", &object))).await {
+                // The server drops such nulls by itself, except in a server-side apply. Only it knows where one is
+                // a value.
+                Err(failure)
+                    if failure.code() == 422 && fields::drop_nulls(&mut object, "", &failure.invalid_fields()) => {}
+                answer => return answer,
+            }
+        }
+    }
+
+    /// Fails for now if the object exists.
+    pub async fn create(&self, object: &Value) -> Result<Value> {
+        let url = self.url(&Ref::of(object)).await?;
+        let url = format!("{}?fieldManager={}", &url[..url.rfind('/').unwrap_or(0)], Manager::Sutler.name());
+        Ok(self.json(Method::POST, &url, Some(("application/json", object))).await?)
     }
 
     /// Creates an object that nobody manages afterwards. One that is already there is left as it is.
@@ -367,10 +421,9 @@ impl Connection {
         }
     }
 
-    pub async fn merge(&self, at: &Ref, patch: &Value, dry: bool) -> Result<()> {
+    pub async fn merge(&self, at: &Ref, patch: &Value, dry: bool) -> Result<Value> {
         let url = format!("{}?fieldManager={}{}", self.url(at).await?, Manager::Sutler.name(), dry_run(dry));
-        self.send(Method::PATCH, &url, Some(("application/merge-patch+json", patch))).await?;
-        Ok(())
+        Ok(self.json(Method::PATCH, &url, Some(("application/merge-patch+json", patch))).await?)
     }
 
     /// Deletes exactly the object with this UID. Tells whether it is gone already.
@@ -393,7 +446,7 @@ impl Connection {
     }
 }
 
-fn unsendable(error: http::Error) -> Error {
+pub(crate) fn unsendable(error: http::Error) -> Error {
     Error::permanent(format!("the request cannot be made: {error}"))
 }
 

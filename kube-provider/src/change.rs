@@ -6,7 +6,7 @@ use serde_json::Value;
 use sutler_compositions::provider::{Error, Result};
 
 use crate::{
-    Cause, Inventory, Live, Loss, Ref, ResourceClient, Snapshot, disks, failure::Failure, fields, is_stateful,
+    Cause, Inventory, Live, Loss, Manager, Ref, ResourceClient, Snapshot, disks, failure::Failure, fields, is_stateful,
     loss::lost_protections, masking,
 };
 
@@ -37,6 +37,8 @@ pub struct Step {
     pub at: Ref,
     /// What to apply: the desired object, with the live values of what has to stay as it is.
     pub object: Value,
+    /// The object as it will then be, as far as the server has told.
+    pub result: Value,
     pub strategy: Strategy,
     /// See `ResourceClient::authorize`.
     pub losses: Vec<Loss>,
@@ -44,6 +46,8 @@ pub struct Step {
     pub(crate) made: Vec<Ref>,
     pub(crate) adds_protection: bool,
     uid: Option<String>,
+    /// See `Managers::helm_updated`.
+    is_helm_updated: bool,
 }
 
 /// The server's words may quote the object.
@@ -63,7 +67,8 @@ impl ResourceClient<'_> {
         disks::label_templates(&mut object, None, &self.request.labels);
         let at = Ref::of(&object);
         let made = is_stateful(&object).then(|| at.clone()).into_iter().collect();
-        Step { at, object, strategy: Strategy::Create, losses: Vec::new(), made, adds_protection: false, uid: None }
+        let (result, strategy, losses) = (object.clone(), Strategy::Create, Vec::new());
+        Step { at, object, result, strategy, losses, made, adds_protection: false, uid: None, is_helm_updated: false }
     }
 
     /// Asks the server whether it would create the object. Its namespace or kind may still be to come.
@@ -88,6 +93,7 @@ impl ResourceClient<'_> {
             return Err(Error::transient(format!("{at} is still being deleted")));
         }
         self.keep_ignored(&mut object, &live.body);
+        self.yield_to_controllers(&mut object, live).await?;
         // An ignored map of labels must not take the owner's with it.
         self.label(&mut object);
         disks::label_templates(&mut object, Some(&live.body), &self.request.labels);
@@ -98,7 +104,10 @@ impl ResourceClient<'_> {
         let (strategy, losses, result) =
             match self.api.apply(checked, Some(live.uid()), self.manager.name(), true).await {
                 Ok(result) => {
-                    self.refuse_restart(&at, live, &result)?;
+                    self.refuse_restart(
+                        live,
+                        fields::differences(&live.body["spec"]["template"], &result["spec"]["template"]),
+                    )?;
                     let set = fields::applied_by(&result, self.manager.name()).unwrap_or(&Value::Null);
                     let [before, after] = [&live.body, &result].map(|side| fields::project(side, set));
                     let strategy =
@@ -113,7 +122,9 @@ impl ResourceClient<'_> {
             };
         let made = self.claims_to_come(&live.body, &result).await?;
         let adds_protection = !lost_protections(&result, &live.body).is_empty();
-        Ok(Step { at, object, strategy, losses, made, adds_protection, uid: Some(live.uid().to_owned()) })
+        let (result, uid) = (Live::new(result).body, Some(live.uid().to_owned()));
+        let is_helm_updated = live.managers.helm_updated && self.manager.name() == Manager::HELM;
+        Ok(Step { at, object, result, strategy, losses, made, adds_protection, uid, is_helm_updated })
     }
 
     /// A rollback or a repair may replace what holds no data. For a change, replacing anything takes a permit.
@@ -140,8 +151,8 @@ impl ResourceClient<'_> {
         Ok(losses)
     }
 
-    fn refuse_restart(&self, at: &Ref, live: &Live, result: &Value) -> Result<()> {
-        let changed = fields::differences(&live.body["spec"]["template"], &result["spec"]["template"]);
+    fn refuse_restart(&self, live: &Live, changed: Vec<String>) -> Result<()> {
+        let at = Ref::of(&live.body);
         if !self.request.permits.adopt || self.owns(&live.body, false) || at.is_custom() || changed.is_empty() {
             return Ok(());
         }
@@ -149,10 +160,29 @@ impl ResourceClient<'_> {
         Err(Error::permanent(format!("adopting {at} would restart its pods, since its template differs at {changed}")))
     }
 
+    /// Refuses an adoption that takes away a field of the pods. A dry run keeps those that Helm 3 wrote.
+    pub fn refuse_dropping_from_pods(&self, live: &Live, before: &Value, after: &Value) -> Result<()> {
+        let (before, after) = (&before["spec"]["template"], &after["spec"]["template"]);
+        let mut dropped = fields::differences(before, after);
+        dropped.retain(|pointer| {
+            after.pointer(pointer).is_none() && before.pointer(pointer).is_some_and(|it| !it.is_null())
+        });
+        self.refuse_restart(live, dropped)
+    }
+
+    /// Applies something that no resource owns, unless it has changed since `live` was read.
+    pub async fn apply_unowned(&self, object: &Value, live: Option<&Live>) -> Result<()> {
+        let mut object = object.clone();
+        live.inspect(|live| object["metadata"]["resourceVersion"] = live.version.to_string().into());
+        let applied = self.api.apply(&object, live.map(Live::uid), self.manager.name(), false).await;
+        applied.map(drop).map_err(|failure| explain(failure, &object))
+    }
+
     /// Does what has to come before the apply. Each part can be done again after a crash.
-    pub async fn prepare(&self, step: &mut Step) -> Result<()> {
+    async fn prepare(&self, step: &mut Step) -> Result<()> {
         self.authorize(&step.losses)?;
         let propagation = match &step.strategy {
+            Strategy::Update { .. } if step.is_helm_updated => return self.api.convert_helm_updates(&step.at).await,
             Strategy::Create | Strategy::Update { .. } => return Ok(()),
             Strategy::Replace(_) => "Background",
             Strategy::Grow(patches) => {
@@ -187,24 +217,22 @@ impl ResourceClient<'_> {
         tokio::time::timeout(DELETION_WAIT, gone).await.map_err(late)?
     }
 
-    /// Carries out a step, and notes the result as free of drift.
-    pub async fn execute(&self, mut step: Step, inventory: &mut Inventory) -> Result<()> {
+    /// Carries out a step. Pass the result to `Inventory::note_applied`.
+    pub async fn execute(&self, mut step: Step) -> Result<Live> {
         self.prepare(&mut step).await?;
         let write = async {
             match self.api.apply(&step.object, step.uid.as_deref(), self.manager.name(), false).await {
                 Ok(result) => Ok(Live::new(result)),
                 Err(failure) if failure.code() == 409 => Err(match self.api.get(&step.at).await? {
-                    Some(live) if !self.owns(&live.body, false) => self.foreign(&step.at, &live.body),
+                    Some(live) if !self.owns(&live.body, false) && !self.shares(&live, false) => {
+                        self.foreign(&step.at, &live.body)
+                    }
                     _ => Error::transient(format!("{} changed while it was being applied", step.at)),
                 }),
                 Err(failure) => Err(explain(failure, &step.object)),
             }
         };
-        let live = self.writing(&step.at, write).await?;
-        for tracked in inventory.objects.iter_mut().filter(|tracked| tracked.at == step.at) {
-            (tracked.uid, tracked.fingerprint) = (live.uid().to_owned(), live.fingerprint);
-        }
-        Ok(())
+        self.writing(&step.at, write).await
     }
 
     /// Checks the objects that may have drifted against `desired`. Gives each real drift in words,

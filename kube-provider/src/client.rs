@@ -25,7 +25,8 @@ pub enum Manager {
 }
 
 impl Manager {
-    pub(crate) const NAMES: [&str; 2] = ["sutler", "helm"];
+    pub(crate) const HELM: &str = "helm";
+    pub(crate) const NAMES: [&str; 2] = ["sutler", Self::HELM];
 
     pub(crate) fn name(&self) -> &'static str {
         Self::NAMES[usize::from(matches!(self, Self::Helm { .. }))]
@@ -51,6 +52,8 @@ pub struct ResourceClient<'a> {
     pub api: Arc<Connection>,
     pub request: &'a Request,
     pub manager: Manager,
+    /// The objects that the change under way removes.
+    pub leaving: Vec<Ref>,
     pub(crate) waker: Waker,
     subscriber: Arc<str>,
     /// Something was read that no watch follows.
@@ -89,6 +92,7 @@ impl<'a> ResourceClient<'a> {
             api,
             request,
             manager,
+            leaving: Vec::new(),
             waker: host.waker(),
             subscriber: subscriber(request).into(),
             unwatched: AtomicBool::new(false),
@@ -140,8 +144,16 @@ impl<'a> ResourceClient<'a> {
         Ok(live.inspect(|live| watch.learn(at, live, epoch, &self.subscriber)))
     }
 
+    /// An object to plan a change on, from the cache where that will do. Subscribes to nothing.
+    pub async fn current(&self, at: &Ref) -> Result<Option<Live>> {
+        match self.api.watches.peek(at).filter(|live| self.may_plan_from_cache(live) && self.owns(&live.body, false)) {
+            Some(live) => Ok(Some(live)),
+            None => self.api.get(at).await,
+        }
+    }
+
     /// Runs a write to an owned object, and caches the result.
-    pub(crate) async fn writing(&self, at: &Ref, write: impl Future<Output = Result<Live>>) -> Result<Live> {
+    pub async fn writing(&self, at: &Ref, write: impl Future<Output = Result<Live>>) -> Result<Live> {
         let watch = self.watch(at, Scope::Owned).await?.map(|watch| (watch.epoch(), watch));
         let live = write.await?;
         if let Some((epoch, watch)) = watch {

@@ -8,11 +8,12 @@ use sutler_compositions::provider::{OWNER_LABEL, Result};
 
 use crate::{
     Inventory, Manager, Ref, ResourceClient,
+    definitions::defined_kinds,
     fields::{self, items, text},
     has_keep_annotation, is_stateful,
 };
 
-pub(crate) const CONCURRENT_REQUESTS: usize = 16;
+pub const CONCURRENT_REQUESTS: usize = 16;
 
 fn owners(object: &Value) -> &[Value] {
     items(object, "/metadata/ownerReferences")
@@ -29,12 +30,7 @@ impl ResourceClient<'_> {
             kinds.retain(|kind| !kind.is("Event") && !kind.is("Endpoints"));
             self.list_all(kinds).await
         } else if at.is("CustomResourceDefinition") {
-            let version = items(object, "/spec/versions").iter().find(|version| version["served"] == true);
-            let kind = version.map(|version| {
-                let api_version = format!("{}/{}", text(object, "/spec/group"), text(version, "/name"));
-                Ref::new(&api_version, text(object, "/spec/names/kind"), "", "")
-            });
-            self.list_all(kind.into_iter().collect()).await
+            self.list_all(defined_kinds(object).take(1).collect()).await
         } else if at.namespace.is_empty() || at.is("Pod") {
             // The claims that a pod owns are its ephemeral volumes.
             Ok(Vec::new())

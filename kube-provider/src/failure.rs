@@ -24,6 +24,12 @@ impl Failure {
         }
     }
 
+    /// The fields whose values do not fit the schema of a custom resource.
+    pub fn invalid_fields(&self) -> Vec<&str> {
+        let Self::Refused(status) = self else { return Vec::new() };
+        status.details.iter().flat_map(|details| &details.causes).map(|cause| cause.field.as_str()).collect()
+    }
+
     /// The fields, if this refuses a change to fields that are fixed at creation.
     pub fn immutable_fields(&self) -> Option<String> {
         let Self::Refused(status) = self else { return None };

@@ -50,7 +50,8 @@ pub fn add_labels(object: &mut Value, labels: &BTreeMap<String, String>) {
     }
 }
 
-/// Drops what only the server may set, and turns a Secret's `stringData` into the `data` that the server stores.
+/// Drops what only the server may set, merges repeated list items, and turns a Secret's `stringData` into the `data`
+/// that the server stores.
 pub fn normalize(object: &mut Value) -> Result<()> {
     let at = Ref::of(object);
     if at.api_version.is_empty() || at.kind.is_empty() {
@@ -62,6 +63,7 @@ pub fn normalize(object: &mut Value) -> Result<()> {
             return Err(Error::permanent(format!("{at}: {pointer} must be a map")));
         }
     }
+    crate::duplicates::merge(object);
     map_at(object, &[]).remove("status");
     for key in ["creationTimestamp", "generation", "managedFields", "resourceVersion", "uid"] {
         map_at(object, &["metadata"]).remove(key);
@@ -84,11 +86,25 @@ pub(crate) fn applied_by<'a>(object: &'a Value, manager: &str) -> Option<&'a Val
     items(object, "/metadata/managedFields").iter().find(applied).map(|entry| &entry["fieldsV1"])
 }
 
+/// The items of a list that a set of managed fields names, each as its key and its own set.
+pub(crate) fn members(set: &Value) -> Vec<(Value, &Value)> {
+    let inside = set.as_object().into_iter().flatten();
+    inside.filter_map(|(key, inner)| Some((serde_json::from_str(key.get(2..)?).ok()?, inner))).collect()
+}
+
+pub(crate) fn set_of<'a>(item: &Value, members: &[(Value, &'a Value)]) -> Option<&'a Value> {
+    let names_it = |key: &Value| match key.as_object() {
+        Some(key) => key.iter().all(|(name, value)| item.get(name).is_none_or(|found| found == value)),
+        None => item == key,
+    };
+    members.iter().find(|(key, _)| names_it(key)).map(|(_, set)| *set)
+}
+
 /// The part of `value` that a set of managed fields names.
 pub(crate) fn project(value: &Value, set: &Value) -> Value {
-    let Some(set) = set.as_object().filter(|set| !set.is_empty()) else { return value.clone() };
+    let Some(inside) = set.as_object().filter(|set| !set.is_empty()) else { return value.clone() };
     match value {
-        Value::Object(map) => set
+        Value::Object(map) => inside
             .iter()
             .filter_map(|(key, inner)| {
                 let key = key.strip_prefix("f:")?;
@@ -96,17 +112,8 @@ pub(crate) fn project(value: &Value, set: &Value) -> Value {
             })
             .collect(),
         Value::Array(list) => {
-            let members: Vec<(Value, &Value)> = set
-                .iter()
-                .filter_map(|(key, inner)| Some((serde_json::from_str(key.get(2..)?).ok()?, inner)))
-                .collect();
-            let is_named_by = |item: &Value, key: &Value| match key.as_object() {
-                Some(key) => key.iter().all(|(name, value)| item.get(name).is_none_or(|found| found == value)),
-                None => item == key,
-            };
-            list.iter()
-                .filter_map(|item| Some(project(item, members.iter().find(|(key, _)| is_named_by(item, key))?.1)))
-                .collect()
+            let members = members(set);
+            list.iter().filter_map(|item| Some(project(item, set_of(item, &members)?))).collect()
         }
         other => other.clone(),
     }
@@ -136,6 +143,31 @@ fn drop_empty(value: &mut Value) {
         Value::Array(list) => list.iter_mut().for_each(drop_empty),
         _ => {}
     }
+}
+
+/// Drops the nulls at these paths, which are written as the API server names a field. Tells whether there were any.
+pub(crate) fn drop_nulls(value: &mut Value, path: &str, refused: &[&str]) -> bool {
+    let mut has_dropped = false;
+    match value {
+        Value::Object(map) => map.retain(|key, inner| {
+            let path = if path.is_empty() { key.clone() } else { format!("{path}.{key}") };
+            // A map that holds only nulls is refused as a null itself.
+            let goes = refused.contains(&path.as_str()) && holds_only_nulls(inner);
+            has_dropped |= goes || drop_nulls(inner, &path, refused);
+            !goes
+        }),
+        Value::Array(list) => {
+            for (index, item) in list.iter_mut().enumerate() {
+                has_dropped |= drop_nulls(item, &format!("{path}[{index}]"), refused);
+            }
+        }
+        _ => {}
+    }
+    has_dropped
+}
+
+fn holds_only_nulls(value: &Value) -> bool {
+    value.is_null() || value.as_object().is_some_and(|map| map.values().all(holds_only_nulls))
 }
 
 /// The pointers at which two values differ.

@@ -7,7 +7,8 @@ use serde_json::Value;
 use sutler_compositions::provider::{Error, Result, State};
 
 use crate::{
-    ClaimSet, Live, Ref, ResourceClient, Scope, Step, Strategy, attempt::Attempt, fields, loss::holds_data, readiness,
+    ClaimSet, Live, Ref, ResourceClient, Scope, Step, Strategy, attempt::Attempt, fields, is_stateful,
+    loss::holds_data, managers::autoscales, readiness,
 };
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -89,7 +90,8 @@ impl Inventory {
         for object in desired {
             let at = Ref::of(object);
             let mut tracked = old.remove(&at).unwrap_or_default();
-            let scaled_by_others = client.ignored(&at).iter().any(|pointer| pointer == "/spec/replicas");
+            let scaled_by_others = client.ignored(&at).iter().any(|pointer| pointer == "/spec/replicas")
+                || (at.is("StatefulSet") && desired.iter().any(|other| autoscales(other, &at)));
             let claims = ClaimSet::of(object, scaled_by_others);
             self.retired.extend(std::mem::replace(&mut tracked.claims, claims));
             tracked.done |= readiness::is_expendable_job(object);
@@ -153,6 +155,14 @@ impl Inventory {
         }
     }
 
+    /// Notes an object that was just written, or found as it should be, as free of drift.
+    pub fn note_applied(&mut self, live: &Live) {
+        let at = Ref::of(&live.body);
+        for tracked in self.objects.iter_mut().filter(|tracked| tracked.at == at) {
+            (tracked.uid, tracked.fingerprint) = (live.uid().to_owned(), live.fingerprint);
+        }
+    }
+
     pub fn has_seen(&self, at: &Ref, uid: &str) -> bool {
         self.objects.iter().any(|tracked| tracked.uid == uid && tracked.at == *at)
     }
@@ -190,22 +200,24 @@ fn fate(live: Option<&Live>, uid: &str) -> Option<&'static str> {
 
 impl ResourceClient<'_> {
     /// Looks at every object, and notes in the inventory what is new, unless data is gone: the inventory is the only
-    /// evidence of that. `fresh` bypasses the cache, for after a write by Helm.
-    pub async fn snapshot(&self, inventory: &mut Inventory, fresh: bool) -> Result<Snapshot> {
+    /// evidence of that.
+    pub async fn snapshot(&self, inventory: &mut Inventory) -> Result<Snapshot> {
         let mut updated = inventory.clone();
-        let snapshot = self.inspect(&mut updated, fresh).await?;
+        let snapshot = self.inspect(&mut updated, false).await?;
         if snapshot.lost.is_none() {
             *inventory = updated;
         }
         Ok(snapshot)
     }
 
-    async fn inspect(&self, inventory: &mut Inventory, fresh: bool) -> Result<Snapshot> {
+    async fn inspect(&self, inventory: &mut Inventory, is_for_change: bool) -> Result<Snapshot> {
         let mut snapshot = Snapshot::default();
         let mut vanished = false;
         for (index, tracked) in inventory.objects.iter_mut().enumerate() {
             let expected = |live: &Live| {
-                !fresh && live.fingerprint == tracked.fingerprint && fate(Some(live), &tracked.uid).is_none()
+                let is_clean = live.fingerprint == tracked.fingerprint && fate(Some(live), &tracked.uid).is_none();
+                let is_shared = tracked.uid.is_empty() && self.shares(live, false);
+                (is_clean || is_shared) && (!is_for_change || self.may_plan_from_cache(live))
             };
             let live = self.look(&tracked.at, Scope::Owned, expected).await?;
             if let Some(fate) = fate(live.as_ref(), &tracked.uid) {
@@ -219,6 +231,7 @@ impl ResourceClient<'_> {
                 }
             }
             match &live {
+                Some(live) if self.shares(live, live.uid() == tracked.uid) => tracked.uid.clear(),
                 Some(live) if !self.may_manage(tracked, live) => {
                     snapshot.foreign.get_or_insert(self.foreign(&tracked.at, &live.body));
                 }
@@ -245,6 +258,11 @@ impl ResourceClient<'_> {
             }
         }
         Ok(snapshot)
+    }
+
+    /// Where data or an ignored value is at stake, a change is planned only on what the cluster says now.
+    pub(crate) fn may_plan_from_cache(&self, live: &Live) -> bool {
+        !is_stateful(&live.body) && self.ignored(&Ref::of(&live.body)).is_empty()
     }
 
     fn may_manage(&self, tracked: &Tracked, live: &Live) -> bool {

@@ -1,14 +1,10 @@
-//! From a kubeconfig to a client's settings, and back for Helm.
+//! From a kubeconfig to a client's settings.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use kube::{
     Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
-use serde_json::{Value, json};
 use sutler_compositions::provider::{Error, Result};
-
-use crate::Connection;
 
 /// Only the operator's own kubeconfigs are `trusted` to run programs and read files on this machine.
 pub(crate) async fn load(text: &str, trusted: bool, title: &str) -> Result<Config> {
@@ -42,38 +38,4 @@ fn local_setting(kubeconfig: &Kubeconfig) -> Option<&'static str> {
     });
     let of_clusters = clusters.map(|cluster| ("certificate-authority", cluster.certificate_authority.is_some()));
     of_users.chain(of_clusters).find_map(|(setting, used)| used.then_some(setting))
-}
-
-impl Connection {
-    /// A kubeconfig with just this connection's server and login. It is secret.
-    pub fn kubeconfig(&self) -> Value {
-        let config = &self.config;
-        let pem = |der| format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", STANDARD.encode(der));
-        let mut cluster = json!({
-            "server": config.cluster_url.to_string().trim_end_matches('/'),
-            "tls-server-name": config.tls_server_name,
-            "proxy-url": config.proxy_url.as_ref().map(ToString::to_string),
-            "insecure-skip-tls-verify": config.accept_invalid_certs,
-        });
-        match (&config.root_cert_file, &config.root_cert) {
-            _ if config.accept_invalid_certs => {}
-            (Some(file), _) => cluster["certificate-authority"] = file.to_string_lossy().into(),
-            (None, Some(chain)) => {
-                cluster["certificate-authority-data"] =
-                    STANDARD.encode(chain.iter().map(pem).collect::<String>()).into();
-            }
-            (None, None) => {}
-        }
-        let mut user = config.auth_info.clone();
-        // Unknown keys were not checked, and Helm might know them.
-        user.other.clear();
-        json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "sutler",
-            "contexts": [{"name": "sutler", "context": {"cluster": "sutler", "user": "sutler"}}],
-            "clusters": [{"name": "sutler", "cluster": cluster}],
-            "users": [{"name": "sutler", "user": user}],
-        })
-    }
 }

@@ -6,14 +6,18 @@ mod attempt;
 mod change;
 mod client;
 mod clusters;
+pub mod definitions;
 mod dependents;
 mod diagnosis;
+mod discovery;
 mod disks;
+mod duplicates;
 mod failure;
 pub mod fields;
 mod inventory;
 mod kubeconfig;
 mod loss;
+mod managers;
 pub mod masking;
 mod object;
 mod readiness;
@@ -33,7 +37,10 @@ pub use crate::{
     change::{Intent, Step, Strategy},
     client::{Manager, ResourceClient},
     clusters::Clusters,
+    dependents::CONCURRENT_REQUESTS,
+    discovery::Document,
     disks::ClaimSet,
+    duplicates::retarget_services,
     inventory::{Inventory, Snapshot},
     loss::{Cause, Loss, has_keep_annotation, is_stateful},
     reference::Ref,

@@ -38,6 +38,8 @@ pub enum Cause {
     ScaledAway(Ref),
     /// This protection of it ends.
     Unprotected(String),
+    /// It is a definition, and loses this field, in which some object has a value.
+    FieldDropped(String),
 }
 
 impl fmt::Display for Loss {
@@ -50,6 +52,7 @@ impl fmt::Display for Loss {
             Cause::TakenAlong(owner) => write!(f, "delete {at} along with {owner}"),
             Cause::ScaledAway(set) => write!(f, "delete {at} by scaling {set} down"),
             Cause::Unprotected(change) => write!(f, "{change} of {at}"),
+            Cause::FieldDropped(field) => write!(f, "drop the field {field}, which is in use, from {at}"),
         }
     }
 }
@@ -61,7 +64,7 @@ impl Loss {
         let action = match self.cause {
             Cause::Removed | Cause::TakenAlong(_) | Cause::ScaledAway(_) => Action::Delete,
             Cause::Replaced(_) | Cause::Hook => Action::Replace,
-            Cause::Unprotected(_) => Action::Update,
+            Cause::Unprotected(_) | Cause::FieldDropped(_) => Action::Update,
         };
         if let Some(change) = changes.iter_mut().find(|change| change.name == name && change.action == action) {
             change.destructive = true;
@@ -173,7 +176,7 @@ impl ResourceClient<'_> {
         inventory: &Inventory,
     ) -> Result<Vec<Loss>> {
         let (at, attempt) = (Ref::of(before), &inventory.attempt);
-        let mut losses = Vec::new();
+        let mut losses = Vec::from_iter(self.field_loss(before, after).await?);
         if !attempt.has_made(&at) && !attempt.has_protected(&at) {
             let unprotected = lost_protections(before, after).into_iter().map(Cause::Unprotected);
             losses.extend(unprotected.map(|cause| Loss { at: at.clone(), cause }));

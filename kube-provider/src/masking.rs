@@ -6,6 +6,9 @@ use sutler_compositions::secrets::{MASK, Secrets};
 
 use crate::Ref;
 
+/// In the place of a masked value that differs from the one before.
+pub const ANOTHER: &str = "(another secret)";
+
 pub fn decode(value: &Value) -> Option<String> {
     String::from_utf8(STANDARD.decode(value.as_str()?).ok()?).ok()
 }
@@ -39,7 +42,7 @@ pub fn mask_pair(at: &Ref, before: &mut Value, after: &mut Value) -> Vec<String>
     let changed = changed.map(|(key, _)| format!("/data/{key}")).collect();
     for (key, value) in after.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten() {
         let differs = before["data"].get(key).is_some_and(|old| old != value);
-        *value = if differs { "(another secret)" } else { MASK }.into();
+        *value = if differs { ANOTHER } else { MASK }.into();
     }
     for (_, value) in before.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten() {
         *value = MASK.into();

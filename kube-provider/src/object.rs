@@ -11,7 +11,10 @@ use sutler_compositions::{
     digest,
     host::Host,
     kind::{Kind, Placement, Supports, schema_of},
-    provider::{Action, Deletion, Depth, Error, Health, InnerChange, Observation, Provider, Request, Result, State},
+    provider::{
+        Action, Comparison, Deletion, Depth, Error, Forecast, Health, InnerChange, Observation, Provider, Request,
+        Result, State,
+    },
 };
 
 use crate::{
@@ -211,11 +214,8 @@ impl Provider for Objects {
             return call.read().await;
         }
         let mut inventory = call.inventory();
-        let snapshot = if call.needs_no_look().await? {
-            Snapshot::of(None)
-        } else {
-            call.client.snapshot(&mut inventory, false).await?
-        };
+        let snapshot =
+            if call.needs_no_look().await? { Snapshot::of(None) } else { call.client.snapshot(&mut inventory).await? };
         if let Some(loss) = snapshot.loss(&call.client) {
             return Ok(call.report(snapshot, Some(loss)).await);
         }
@@ -263,12 +263,12 @@ impl Provider for Objects {
         if live.is_some() && inventory.expect(client, &step) {
             host.checkpoint(json!(Memo { applied: String::new(), inventory: inventory.clone() })).await?;
         }
-        client.execute(step, &mut inventory).await?;
+        inventory.note_applied(&client.execute(step).await?);
         inventory.objects[0].done = crate::readiness::is_expendable_job(&call.desired);
         if live.is_some() {
             client.free_stuck_pods(&inventory).await?;
         }
-        let snapshot = client.snapshot(&mut inventory, false).await?;
+        let snapshot = client.snapshot(&mut inventory).await?;
         let loss = snapshot.loss(client);
         call.memo = Memo { applied: call.digest.clone(), inventory };
         Ok(call.report(snapshot, loss.or(Some(State::Current))).await)
@@ -292,22 +292,16 @@ impl Provider for Objects {
         call.client.remove_all(&inventory, &[]).await
     }
 
-    async fn preview(
-        &self,
-        request: &Request,
-        before: Option<&Value>,
-        depth: Depth,
-        host: &dyn Host,
-    ) -> Result<Vec<InnerChange>> {
-        let unchanged = before == Some(&request.spec);
-        if request.policy.observe || unchanged {
-            return Ok(Vec::new());
+    async fn preview(&self, request: &Request, comparison: Comparison<'_>, host: &dyn Host) -> Result<Forecast> {
+        let before = comparison.before.map(|before| before.spec);
+        if request.policy.observe || before == Some(&request.spec) {
+            return Ok(Forecast::default());
         }
-        let changes = async { self.open(request, host).await?.preview(before, depth).await };
+        let changes = async { self.open(request, host).await?.preview(before, comparison.depth).await };
         match changes.await {
             // The failure may be due to what is missing.
-            Err(error) if error.permanent && !request.later.is_empty() => Ok(Vec::new()),
-            changes => changes,
+            Err(error) if error.permanent && !request.later.is_empty() => Ok(Forecast::default()),
+            changes => changes.map(Forecast::from),
         }
     }
 

@@ -37,15 +37,20 @@ impl ResourceClient<'_> {
             }
         }
         if matches!(deletion, Deletion::Waiting(_)) {
-            let waker = self.waker.clone();
-            tokio::spawn(async move {
-                tokio::time::sleep(LOOK_AGAIN).await;
-                waker();
-            });
+            self.wake_soon();
         } else {
             self.unsubscribe(&watched);
         }
         Ok(deletion)
+    }
+
+    /// Asks for another pass while a deletion waits.
+    pub fn wake_soon(&self) {
+        let waker = self.waker.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(LOOK_AGAIN).await;
+            waker();
+        });
     }
 
     /// The UIDs of the inventory's objects, the `hooks` and the StatefulSets' claims, as far as they are there and ours.
@@ -85,15 +90,7 @@ impl ResourceClient<'_> {
         let live = self.look(at, scope, |_| false).await?;
         let deletion = match live.filter(|live| self.owns(&live.body, known(live)) && !self.is_kept(&live.body)) {
             None => Deletion::Gone,
-            Some(live) if live.is_terminating() => {
-                Deletion::Waiting(format!("{at} is being deleted{}", obstacle(&live.body)))
-            }
-            Some(live) => match self.protected_dependent(&live.body, inventory).await? {
-                Some(protected) => Deletion::Kept(format!("deleting {at} would take along {protected}")),
-                None if self.api.delete(at, live.uid(), "Background").await? => Deletion::Gone,
-                None if self.api.get(at).await?.is_none() => Deletion::Gone,
-                None => Deletion::Waiting(format!("{at} is being deleted")),
-            },
+            Some(live) => self.delete(&live, inventory).await?,
         };
         if !matches!(deletion, Deletion::Waiting(_)) {
             self.unsubscribe(std::slice::from_ref(at));
@@ -101,8 +98,22 @@ impl ResourceClient<'_> {
         Ok(deletion)
     }
 
+    /// Starts or continues deleting this very object, unless that would take along what must stay.
+    pub async fn delete(&self, live: &Live, inventory: &Inventory) -> Result<Deletion> {
+        let at = Ref::of(&live.body);
+        if live.is_terminating() {
+            return Ok(Deletion::Waiting(format!("{at} is being deleted{}", obstacle(&live.body))));
+        }
+        Ok(match self.protected_dependent(&live.body, inventory).await? {
+            Some(protected) => Deletion::Kept(format!("deleting {at} would take along {protected}")),
+            None if self.api.delete(&at, live.uid(), "Background").await? => Deletion::Gone,
+            None if self.api.get(&at).await?.is_none() => Deletion::Gone,
+            None => Deletion::Waiting(format!("{at} is being deleted")),
+        })
+    }
+
     /// Describes something that must stay, and that deleting this object would take along.
-    pub async fn protected_dependent(&self, object: &Value, inventory: &Inventory) -> Result<Option<String>> {
+    pub(crate) async fn protected_dependent(&self, object: &Value, inventory: &Inventory) -> Result<Option<String>> {
         self.protected_among(&self.dependents(object).await?, &Ref::of(object), inventory).await
     }
 

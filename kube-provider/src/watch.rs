@@ -17,7 +17,7 @@ use serde_json::Value;
 use sutler_compositions::{host::Waker, provider::OWNER_LABEL};
 use tokio::{sync::watch, task::AbortHandle};
 
-use crate::{Connection, Live, Ref, api::ServedKind, fields};
+use crate::{Connection, Live, Ref, api::ServedKind, fields, managers::Managers};
 
 const FIRST_LIST_WAIT: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -61,10 +61,12 @@ struct Cache {
     epoch: u64,
 }
 
+#[derive(Clone)]
 struct Entry {
     version: u64,
     fingerprint: u64,
     json: Arc<str>,
+    managers: Managers,
 }
 
 fn key(namespace: &str, name: &str) -> Key {
@@ -78,7 +80,12 @@ impl Entry {
         } else {
             live.body.to_string()
         };
-        Self { version: live.version, fingerprint: live.fingerprint, json: json.into() }
+        Self {
+            version: live.version,
+            fingerprint: live.fingerprint,
+            json: json.into(),
+            managers: live.managers.clone(),
+        }
     }
 
     fn content(&self) -> (u64, &str) {
@@ -210,9 +217,9 @@ impl Watch {
     pub fn cached(&self, at: &Ref) -> Option<Live> {
         let cache = self.cache.lock();
         let entry = cache.entries.get(&key(&at.namespace, &at.name))?;
-        let (version, fingerprint, json) = (entry.version, entry.fingerprint, entry.json.clone());
+        let Entry { version, fingerprint, json, managers } = entry.clone();
         drop(cache);
-        Some(Live { body: serde_json::from_str(&json).ok()?, version, fingerprint })
+        Some(Live { body: serde_json::from_str(&json).ok()?, version, fingerprint, managers })
     }
 
     pub fn epoch(&self) -> u64 {
@@ -320,7 +327,7 @@ mod tests {
     use super::*;
 
     fn entry(version: u64, json: &str) -> Entry {
-        Entry { version, fingerprint: 0, json: json.into() }
+        Entry { version, fingerprint: 0, json: json.into(), managers: Managers::default() }
     }
 
     fn subscribed() -> Cache {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use sutler_compositions::{
     host::{Host, Runner},
     kind::Kind,
-    provider::{Deletion, Depth, Health, InnerChange, Observation, Part, Provider, Request, Result, State},
+    provider::{Comparison, Deletion, Depth, Forecast, Health, Observation, Part, Provider, Request, Result, State},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -145,17 +145,11 @@ impl Provider for Tofu {
         Ok(Deletion::Gone)
     }
 
-    async fn preview(
-        &self,
-        request: &Request,
-        _before: Option<&Value>,
-        depth: Depth,
-        host: &dyn Host,
-    ) -> Result<Vec<InnerChange>> {
+    async fn preview(&self, request: &Request, comparison: Comparison<'_>, host: &dyn Host) -> Result<Forecast> {
         let spec = Spec::of(request)?;
-        match depth {
-            Depth::Guarded => Ok(Vec::new()),
-            Depth::Live => self.changes(&spec, request, host).await,
+        match comparison.depth {
+            Depth::Guarded => Ok(Forecast::default()),
+            Depth::Live => self.changes(&spec, request, host).await.map(Forecast::from),
         }
     }
 

@@ -20,6 +20,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 
 pub(crate) use self::exact::LONG;
@@ -140,11 +141,15 @@ impl Secrets {
         reveals
     }
 
-    /// Each secret becomes what `with` gives for it, which must tell nothing of it: see [`placeholder`].
+    /// Each secret becomes what `with` gives for it, which must tell nothing of it: see [`placeholder`]. A value that
+    /// is a secret in base64 can still be decoded.
     pub fn replace(&self, value: &Value, with: &dyn Fn(&str) -> String) -> Value {
         let in_text = |text: &str| substitute(text, self.find(text), with);
+        let decoded = |text: &str| {
+            String::from_utf8(STANDARD.decode(text).ok()?).ok().filter(|plain| self.known.contains(plain.as_str()))
+        };
         rewrite(value, &in_text, &|leaf| match leaf {
-            Value::String(text) => in_text(text).into(),
+            Value::String(text) => decoded(text).map_or_else(|| in_text(text), |it| STANDARD.encode(with(&it))).into(),
             _ if self.taints(leaf) => 1.into(),
             _ => leaf.clone(),
         })

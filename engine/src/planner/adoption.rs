@@ -11,7 +11,7 @@ use serde_json::json;
 use sutler_compositions::{
     diff,
     kind::Placement,
-    provider::{Action, Depth, Error as Fault, InnerChange, Permits, Request, State},
+    provider::{Action, Comparison, Depth, Error as Fault, InnerChange, Permits, Request, State},
     walk::{self, DesiredResource, Known, Walk},
 };
 
@@ -264,8 +264,8 @@ impl Inspection<'_> {
         let mut change =
             ResourceChange::new(address, kind.name, if is_absent { Action::Create } else { Action::Update });
         if !is_absent {
-            let inner = provider.preview(&request, None, Depth::Live, &context).await?;
-            for inner in inner {
+            let comparison = Comparison { before: None, depth: Depth::Live, secrets: walk.secrets() };
+            for inner in provider.preview(&request, comparison, &context).await?.changes {
                 let shown = compare(&inner, walk);
                 plan.problems.extend(self.objection(address, &shown, &inner.changed_secrets));
                 change.inside.push(shown);

@@ -26,11 +26,13 @@ pub(crate) struct PreviewOptions<'a> {
     pub inside: bool,
     /// What the operator allows.
     pub allow: &'a [String],
+    /// This is the check before an update, whose diffs nobody sees.
+    pub operating: bool,
 }
 
 impl<'a> PreviewOptions<'a> {
     pub fn live(allow: &'a [String]) -> Self {
-        Self { depth: Depth::Live, inside: true, allow }
+        Self { depth: Depth::Live, inside: true, allow, operating: false }
     }
 }
 

@@ -62,6 +62,11 @@ impl<'a> ProviderContext<'a> {
         Self { entry: Mutex::new(entry), checkpoints: Checkpoints::Refused, ..*self }
     }
 
+    /// For a look at the same resource's files in another revision.
+    pub(super) fn under(&self, loaded: &'a LoadedRevision) -> Self {
+        Self { entry: Mutex::new(self.entry()), loaded, checkpoints: Checkpoints::Refused, ..*self }
+    }
+
     pub fn entry(&self) -> Entry {
         self.entry.lock().clone()
     }

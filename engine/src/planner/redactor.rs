@@ -11,7 +11,6 @@ use sutler_compositions::{
     walk::Inputs,
 };
 
-use super::plan::InnerDiff;
 use crate::records::{Binding, Entries, Instance};
 use crate::repository::LoadedRevision;
 use crate::support::Result;
@@ -106,15 +105,6 @@ impl Redactor {
         binding
     }
 
-    /// A chart may have stored a secret in a shape that got no placeholder. The new side is left alone, or the catalog
-    /// could try guesses there.
-    pub fn mask_stored(&self, diffs: &mut [InnerDiff]) {
-        let Some(secrets) = &self.secrets else { return };
-        for before in diffs.iter_mut().flat_map(|diff| &mut diff.fields).filter_map(|field| field.before.as_mut()) {
-            *before = secrets.mask(before);
-        }
-    }
-
     /// Gives the placeholders that it put in, which are masked like the secrets that they stand for.
     fn cover(&self, value: &mut Value) -> Vec<String> {
         let Some(secrets) = &self.secrets else { return Vec::new() };
@@ -127,28 +117,5 @@ impl Redactor {
             text
         });
         used.into_inner()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-    use sutler_compositions::{diff, provider::Action, secrets::MASK};
-
-    use super::*;
-
-    #[test]
-    fn a_reshaped_secret_is_masked_on_the_stored_side_only() {
-        let mut secrets = Secrets::default();
-        secrets.add(r#"{"password": "Zq81kfLw02mx"}"#);
-        let (before, after) = (json!({"a": "Zq81kfLw02mx", "b": "plain"}), json!({"b": "Zq81kfLw02mx"}));
-        let fields = diff::fields(&before, &after, &Secrets::default());
-        let mut diffs = [InnerDiff { name: "ConfigMap/c".into(), action: Action::Update, destructive: false, fields }];
-        Redactor { secrets: Some(secrets), ..Redactor::default() }.mask_stored(&mut diffs);
-        let expected = json!([
-            {"path": "/a", "before": MASK, "after": null},
-            {"path": "/b", "before": "plain", "after": "Zq81kfLw02mx"},
-        ]);
-        assert_eq!(json!(diffs[0].fields), expected);
     }
 }

@@ -7,13 +7,13 @@ use sutler_compositions::{
     diff::{self, FieldChange},
     kind::Kind,
     model::Policy,
-    provider::{self, Action, Depth, InnerChange},
+    provider::{self, Action, Applied, Comparison, Depth, Forecast, InnerChange},
     secrets::Secrets,
-    walk::{DesiredResource, Known, Walk},
+    walk::{DesiredResource, Known, Problem, Walk},
 };
 
 use super::{
-    change::Change,
+    change::{Change, PreviewOptions},
     context::{Checkpoints, ProviderContext},
     gate::{Gate, Mandate, covers},
     matching::{LeftOver, Matched, Matcher},
@@ -34,8 +34,10 @@ impl Change<'_> {
     ) -> Result<ChangePlan> {
         let (subject, Common { slug, status, .. }) = (record.subject(), record.common());
         let mut baseline = self.redactor.entries(&status.resources);
+        let mut old_errors = Vec::new();
         if let Some(old) = old {
             baseline.extend(replay(old, self.planner.scope(self.instance, slug, self.current), &baseline));
+            old_errors = old.outcome().errors;
         }
         baseline.values().for_each(|entry| new.add_secrets(&entry.secrets));
         let gate = self.gate(record);
@@ -64,13 +66,24 @@ impl Change<'_> {
             // Unreviewed code may not pick a server to call, or a login program to run, by writing a kubeconfig.
             let is_stranger = matched.stored.is_none() && matches!(matched.entry.cluster, Placed::Produced(_));
             let may_look = self.options.inside && !(is_stranger && self.options.depth == Depth::Guarded);
+            let mut sure = None;
             if is_rewritten && may_look && !desired.policy.observe {
                 let (entry, later) = likely_entry(&desired, &matched, status.resources.get(&matched.serial));
                 let is_sure = later.is_empty() && !(desired.cluster_is_later && matched.stored.is_none());
                 let context = self.planner.context(&subject, slug, self.target, entry, Checkpoints::Refused);
                 let mut error = None;
-                match self.look_inside(&context, &gate, &matched, &status.resources, later, &mut error).await {
-                    Ok(inner) => add_inner(&mut change, inner, &matched, &gate, is_sure, new.secrets()),
+                let looked = async {
+                    if later.is_empty() {
+                        self.refuse_overlap(&context, &matched, &status.resources, &mut error).await?;
+                    }
+                    self.look_inside(&context, &gate, &matched, later, new.secrets()).await
+                };
+                match looked.await {
+                    Ok(forecast) => {
+                        new.add_secrets(&forecast.secrets);
+                        add_inner(&mut change, forecast.changes, &matched, &gate, is_sure, new.secrets());
+                        sure = forecast.readable.filter(|_| desired.later.is_empty());
+                    }
                     Err(error) => match format!("{address}: {}", new.secrets().scrub(&error.message)) {
                         _ if !is_sure || !can_be_tried => {}
                         cause if error.permanent => plan.problems.push(cause),
@@ -80,11 +93,10 @@ impl Change<'_> {
                 if let Some(error) = error.filter(|it| can_be_tried && !it.permanent) {
                     unanswered = Some(format!("{address}: {}", new.secrets().scrub(&error.message)));
                 }
-                self.redactor.mask_stored(&mut change.inside);
             }
             let known = match self.invents_values && matched.kind.generated && matched.stored.is_none() {
                 true => Known::Live(json!({"value": matched.entry.name})),
-                false => foresee(&desired, &matched, is_rewritten),
+                false => foresee(&desired, &matched, is_rewritten, sure),
             };
             new.settle(&desired.address, known);
             if is_rewritten || change.moved_from.is_some() || !change.fields.is_empty() {
@@ -98,7 +110,11 @@ impl Change<'_> {
             return Err(Error::unavailable(cause));
         }
         let outcome = new.outcome();
-        plan.problems.extend(outcome.errors.iter().map(|problem| format!("{}: {}", problem.at, problem.message)));
+        // What fails on both sides of a guarded preview stumbles over a placeholder.
+        let is_real = |problem: &&Problem| self.options.depth == Depth::Live || !old_errors.contains(problem);
+        plan.problems.extend(
+            outcome.errors.iter().filter(is_real).map(|problem| format!("{}: {}", problem.at, problem.message)),
+        );
         // What a walk that broke off did not reach may well be wanted.
         let is_decided = |it: &LeftOver| {
             let is_whole = outcome.errors.is_empty() && outcome.waiting.is_empty();
@@ -150,26 +166,37 @@ impl Change<'_> {
         change
     }
 
+    async fn refuse_overlap(
+        &self,
+        context: &ProviderContext<'_>,
+        matched: &Matched<'_>,
+        stored: &Entries,
+        unanswered: &mut Option<provider::Error>,
+    ) -> provider::Result<()> {
+        if matched.stored.is_some() || self.options.depth == Depth::Guarded {
+            return Ok(());
+        }
+        // This very update may bring the server up, and the reconciler asks again before it makes anything.
+        let refusal = context.foreign_overlap(matched, stored).await.unwrap_or_else(|error| {
+            *unanswered = Some(error);
+            None
+        });
+        refusal.filter(|refusal| refusal.permanent).map_or(Ok(()), Err)
+    }
+
     async fn look_inside(
         &self,
         context: &ProviderContext<'_>,
         gate: &Gate<'_>,
         matched: &Matched<'_>,
-        stored: &Entries,
         later: Vec<String>,
-        unanswered: &mut Option<provider::Error>,
-    ) -> provider::Result<Vec<InnerChange>> {
-        if matched.stored.is_none() && self.options.depth == Depth::Live && later.is_empty() {
-            // This very update may bring the server up, and the reconciler asks again before it makes anything.
-            let refusal = context.foreign_overlap(matched, stored).await.unwrap_or_else(|error| {
-                *unanswered = Some(error);
-                None
-            });
-            refusal.filter(|refusal| refusal.permanent).map_or(Ok(()), Err)?;
-        }
-        let request = provider::Request { later, ..context.request(gate.permits(&matched.entry), false).await? };
-        let before = matched.stored.map(|stored| &stored.spec);
-        context.provider()?.preview(&request, before, self.options.depth, context).await
+        secrets: &Secrets,
+    ) -> provider::Result<Forecast> {
+        let PreviewOptions { depth, operating, .. } = self.options;
+        let request = provider::Request { later, ..context.request(gate.permits(&matched.entry), operating).await? };
+        let host = &context.under(self.current);
+        let before = matched.stored.map(|stored| Applied { spec: &stored.spec, host });
+        context.provider()?.preview(&request, Comparison { before, depth, secrets }, context).await
     }
 }
 
@@ -251,9 +278,10 @@ fn add_inner(
     change.add_harm(harm);
 }
 
-/// What others will read of it.
-fn foresee(desired: &DesiredResource, matched: &Matched, is_rewritten: bool) -> Known {
+/// What others will read of it. `sure` is what its provider has foreseen.
+fn foresee(desired: &DesiredResource, matched: &Matched, is_rewritten: bool, sure: Option<Value>) -> Known {
     let mut predicted = (matched.kind.predict)(&desired.spec, &matched.entry.name);
+    sure.inspect(|sure| json_patch::merge(&mut predicted, sure));
     let kept = matched.stored.filter(|_| !is_rewritten || matched.kind.generated);
     let Some((stored, readable)) = kept.and_then(|stored| Some((stored, stored.readable.as_ref()?))) else {
         return Known::Predicted(predicted);

@@ -183,7 +183,9 @@ impl PreviewRun {
         let (previews, allow) = (self.previews.clone(), if inside { self.allow.clone() } else { Arc::default() });
         let spawn = move |way: Move| {
             let (own, allow) = (previews.clone(), allow.clone());
-            let examine = async move { way.examine(&own, PreviewOptions { depth, inside, allow: &allow }).await };
+            let examine = async move {
+                way.examine(&own, PreviewOptions { depth, inside, allow: &allow, operating: false }).await
+            };
             AbortOnDropHandle::new(previews.runtime.spawn(examine))
         };
         let mut examined =

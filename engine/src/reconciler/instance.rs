@@ -93,7 +93,7 @@ impl Pass<'_, Instance> {
             instance,
             instance.desired_spec(),
             self.loaded,
-            PreviewOptions::live(allow),
+            PreviewOptions { operating: true, ..PreviewOptions::live(allow) },
         );
         let Some(planned) = self.unless_aborted(planning).await else { return Ok(Next::NEVER.within(Duration::ZERO)) };
         let (result, plan) = match planned {

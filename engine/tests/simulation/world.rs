@@ -9,7 +9,10 @@ use serde_json::{Value, json};
 use sutler_compositions::{
     host::{Host, SecretReader, Waker},
     kind::{Kind, Placement, Supports},
-    provider::{Action, Deletion, Depth, Error, Health, InnerChange, Observation, Provider, Request, Result, State},
+    provider::{
+        Action, Comparison, Deletion, Error, Forecast, Health, InnerChange, Observation, Provider, Request, Result,
+        State,
+    },
 };
 use sutler_store::Kind as RecordKind;
 
@@ -199,7 +202,7 @@ impl Provider for Access {
         self.process.write(|| self.world.lock().delete(request)).await.map_err(unreachable)?
     }
 
-    async fn preview(&self, request: &Request, _: Option<&Value>, _: Depth, _: &dyn Host) -> Result<Vec<InnerChange>> {
+    async fn preview(&self, request: &Request, _: Comparison<'_>, _: &dyn Host) -> Result<Forecast> {
         let look = || self.world.lock().things.get(name_of(&request.spec)).is_some_and(|thing| wipes(thing, request));
         let wipe = || InnerChange {
             name: "its contents".into(),
@@ -209,7 +212,7 @@ impl Provider for Access {
             changed_secrets: Vec::new(),
             destructive: true,
         };
-        Ok(Vec::from_iter(self.process.read(look).await.map_err(unreachable)?.then(wipe)))
+        Ok(Vec::from_iter(self.process.read(look).await.map_err(unreachable)?.then(wipe)).into())
     }
 
     async fn uids(&self, request: &Request, _: &dyn Host) -> Result<Vec<String>> {

@@ -16,13 +16,13 @@ use folder::Folder;
 use keeper::Keeper;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use spec::Spec;
 use sutler_compositions::{
     digest,
     host::Host,
     kind::{Kind, Placement, Supports, schema_of},
-    provider::{Deletion, Depth, Error, Health, InnerChange, Observation, Provider, Request, Result, State},
+    provider::{Comparison, Deletion, Error, Forecast, Health, Observation, Provider, Request, Result, State},
 };
 
 use crate::{create_private_dir, supervisor::Supervisor};
@@ -143,9 +143,9 @@ impl Provider for Processes {
         Ok(Deletion::Gone)
     }
 
-    async fn preview(&self, request: &Request, _: Option<&Value>, _: Depth, _: &dyn Host) -> Result<Vec<InnerChange>> {
+    async fn preview(&self, request: &Request, _: Comparison<'_>, _: &dyn Host) -> Result<Forecast> {
         self.check_allowed()?;
-        Spec::of(request).map(|_| Vec::new())
+        Spec::of(request).map(|_| Forecast::default())
     }
 
     /// The folder, by a path without links.

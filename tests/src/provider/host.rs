@@ -13,7 +13,8 @@ use serde_json::{Map, Value};
 use sutler_compositions::{
     digest,
     host::{Host, Waker},
-    provider::{Error, Request, Result},
+    provider::{Applied, Comparison, Depth, Error, InnerChange, Provider, Request, Result},
+    secrets::Secrets,
 };
 use tokio::{sync::Notify, time::timeout};
 
@@ -23,6 +24,18 @@ use crate::{random_name, wait::PATIENCE};
 pub fn request(spec: Value) -> Request {
     let owner = random_name("testuser").replace('-', "");
     Request { name: format!("{owner}-main"), owner, spec, operating: true, ..Request::default() }
+}
+
+/// What a live preview finds inside a resource that goes from the spec `before` to that of the request.
+pub async fn preview(
+    provider: &dyn Provider,
+    request: &Request,
+    before: &Value,
+    host: &dyn Host,
+) -> Result<Vec<InnerChange>> {
+    let comparison =
+        Comparison { before: Some(Applied { spec: before, host }), depth: Depth::Live, secrets: &Secrets::default() };
+    Ok(provider.preview(request, comparison, host).await?.changes)
 }
 
 /// The host of one resource. Clones share everything.

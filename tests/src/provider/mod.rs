@@ -9,5 +9,5 @@ mod spy;
 
 pub use direct::{DirectRouter, DirectRunner};
 pub use engine::{Preview, Status};
-pub use host::{MemoryHost, request};
+pub use host::{MemoryHost, preview, request};
 pub use rig::{MAIN, Rig};

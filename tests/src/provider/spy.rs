@@ -11,7 +11,7 @@ use serde_json::Value;
 use sutler_compositions::{
     host::{Host, Waker},
     kind::Kind,
-    provider::{Deletion, Depth, InnerChange, Observation, Provider, Request, Result, State},
+    provider::{Comparison, Deletion, Forecast, InnerChange, Observation, Provider, Request, Result, State},
 };
 
 /// By `Request::name`.
@@ -84,16 +84,10 @@ impl Provider for Spy {
         self.provider.delete(request, host).await
     }
 
-    async fn preview(
-        &self,
-        request: &Request,
-        before: Option<&Value>,
-        depth: Depth,
-        host: &dyn Host,
-    ) -> Result<Vec<InnerChange>> {
-        let changes = self.provider.preview(request, before, depth, host).await?;
-        self.trace(request, |trace| trace.previewed.clone_from(&changes));
-        Ok(changes)
+    async fn preview(&self, request: &Request, comparison: Comparison<'_>, host: &dyn Host) -> Result<Forecast> {
+        let forecast = self.provider.preview(request, comparison, host).await?;
+        self.trace(request, |trace| trace.previewed.clone_from(&forecast.changes));
+        Ok(forecast)
     }
 
     async fn uids(&self, request: &Request, host: &dyn Host) -> Result<Vec<String>> {

@@ -1,5 +1,4 @@
 {{- with .Values.hook }}
-{{- $stalls := and $.Values.hookStalls (not (lookup "v1" "ConfigMap" $.Release.Namespace "proceed")) }}
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -10,7 +9,7 @@ spec:
   template:
     spec:
       restartPolicy: Never
-      {{- include "pod" (dict "image" $.Values.image "script" (ternary "sleep 600" . $stalls)) | nindent 6 }}
+      {{- include "pod" (dict "image" $.Values.image "script" (ternary "until [ -e /tmp/proceed ]; do sleep 0.1; done" . ($.Values.hookStalls | default false))) | nindent 6 }}
 ---
 apiVersion: v1
 kind: ConfigMap

@@ -32,7 +32,7 @@ async fn helm_runs_once_and_drift_is_repaired_without_it() {
 
     rig.destroy().await.unwrap();
     assert_eq!(rig.leftovers().await, ["configmap/kept"]);
-    assert_eq!(rig.runs(), ["install"]);
+    assert_eq!(rig.renders(), 1);
 }
 
 #[tokio::test]
@@ -46,8 +46,6 @@ async fn an_upgrade_keeps_ignored_fields_and_random_passwords() {
     assert_eq!(after["ConfigMap"]["settings"]["data"]["greeting"], "changed");
     assert_eq!(after["Deployment"]["web"]["spec"]["revisionHistoryLimit"], 7);
     assert_eq!(after["Secret"]["login"]["data"], before["Secret"]["login"]["data"]);
-    let (_, cache) = rig.started.lock().clone().unwrap();
-    assert_eq!(std::fs::read_dir(cache.join("helm/runs")).unwrap().count(), 0);
 }
 
 #[tokio::test]
@@ -98,24 +96,25 @@ async fn a_foreign_release_is_untouched_until_it_is_adopted_without_a_restart() 
 }
 
 #[tokio::test]
-async fn a_killed_run_is_finished_and_its_hooks_are_cleaned_up() {
+async fn a_revision_is_carried_on_after_a_kill_and_its_hook_runs_once() {
     let mut rig = Fixture::new(json!({"hook": "true", "hookStalls": true})).await;
     for pending in ["pending-install", "pending-upgrade"] {
         rig.values()["greeting"] = pending.into();
-        rig.kubectl("delete job/hook cm/proceed --ignore-not-found").await;
+        rig.kubectl("delete job/hook --ignore-not-found --cascade=foreground").await;
         rig.begin(&[]).await.unwrap();
-        eventually("the hook runs", || async { !rig.kubectl("get job -o name").await.is_empty() }).await;
+        let pods = "get pod -l job-name=hook --no-headers --ignore-not-found";
+        eventually("the hook runs", || async { rig.kubectl(pods).await.contains("1/1") }).await;
         rig.kill();
+        let hook = rig.uid("job/hook").await;
         assert_eq!(rig.history().await.last().unwrap(), pending);
-        rig.kubectl("create cm proceed").await;
+        rig.kubectl("exec job/hook -- touch /tmp/proceed").await;
         rig.restart().await;
         rig.finish().await.unwrap();
+        assert_eq!((rig.uid("job/hook").await, rig.renders()), (hook, 1));
     }
-    rig.kubectl("delete cm proceed").await;
-    assert_eq!(rig.history().await, ["failed", "superseded", "failed", "deployed"]);
+    assert_eq!(rig.history().await, ["superseded", "deployed"]);
     rig.destroy().await.unwrap();
     assert_eq!(rig.leftovers().await, [""; 0]);
-    assert_eq!(rig.runs(), ["install", "install", "upgrade", "upgrade", "uninstall"]);
 }
 
 #[tokio::test]

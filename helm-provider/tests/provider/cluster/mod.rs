@@ -185,10 +185,9 @@ impl Fixture {
         losses.map(|change| format!("{:?} {}", change.action, change.name)).collect()
     }
 
-    /// The Helm commands since this was last asked, other than dry runs.
-    fn runs(&self) -> Vec<String> {
-        let is_real = |command: &Vec<String>| !command.iter().any(|word| word.starts_with("--dry-run"));
-        self.runner.0.lock().drain(..).filter(is_real).map(|command| command[1].clone()).collect()
+    /// How often Helm has rendered a chart since this was last asked.
+    fn renders(&self) -> usize {
+        self.runner.0.lock().drain(..).filter(|command| ["install", "upgrade"].contains(&command[1].as_str())).count()
     }
 
     /// Empty if the object is gone or going.

@@ -2,7 +2,7 @@ use serde_json::json;
 use sutler_compositions::provider::{Action, Depth, InnerChange};
 use sutler_kube_provider::fields::differences;
 
-use sutler_tests::provider::MAIN;
+use sutler_tests::provider::{MAIN, preview};
 
 use super::{Fixture, host};
 
@@ -65,7 +65,7 @@ async fn only_the_request_says_what_is_known_later() {
     let mut request = rig.request(MAIN);
     let (provider, before) = (rig.provider(&request), request.spec.clone());
     request.spec["values"]["store"] = "(known later: text)".into();
-    assert!(provider.preview(&request, Some(&before), Depth::Live, &host()).await.unwrap_err().permanent);
+    assert!(preview(&*provider, &request, &before, &host()).await.unwrap_err().permanent);
     request.later = vec!["/values/store".into()];
-    assert_eq!(provider.preview(&request, Some(&before), Depth::Live, &host()).await.unwrap()[0].name, "chart");
+    assert_eq!(preview(&*provider, &request, &before, &host()).await.unwrap()[0].name, "chart");
 }

@@ -41,11 +41,11 @@ async fn install_then_do_without(mut rig: Fixture, source: impl Sized) {
 
     drop(source);
     rig.restart().await;
-    rig.runs();
+    rig.renders();
     assert_eq!(rig.observe().await.unwrap().state, State::Current);
     rig.params["greeting"] = "offline".into();
     rig.converge().await.unwrap();
-    assert_eq!(rig.runs(), ["upgrade"]);
+    assert_eq!(rig.renders(), 1);
 }
 
 #[tokio::test]

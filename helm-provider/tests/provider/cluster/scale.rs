@@ -16,5 +16,5 @@ async fn a_settled_release_costs_no_request_of_its_own_even_after_a_restart() {
     // The cluster's identity, and the kinds of v1 and of apps/v1.
     let (clusters, _) = rig.started.lock().clone().unwrap();
     assert_eq!(clusters.connect(&Default::default()).await.unwrap().requests(), 3);
-    assert_eq!((rig.memo_changes(), rig.runs()), (writes, vec!["install".to_owned()]));
+    assert_eq!((rig.memo_changes(), rig.renders()), (writes, 1));
 }

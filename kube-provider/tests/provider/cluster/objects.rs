@@ -170,8 +170,8 @@ async fn only_the_request_says_what_is_known_later() {
     let (provider, mut request, host) = (provider().await, rig.request(MAIN), MemoryHost::new());
     let before = request.spec.clone();
     request.spec["data"]["a"] = "(known later: text)".into();
-    let error = provider.preview(&request, Some(&before), Depth::Live, &host).await.unwrap_err();
+    let error = sutler_tests::provider::preview(&*provider, &request, &before, &host).await.unwrap_err();
     assert!(error.message.contains("immutable field"), "{error}");
     request.later = vec!["/data/a".into()];
-    assert_eq!(provider.preview(&request, Some(&before), Depth::Live, &host).await.unwrap(), []);
+    assert_eq!(sutler_tests::provider::preview(&*provider, &request, &before, &host).await.unwrap(), []);
 }

@@ -1,0 +1,89 @@
+//! The next revision: where its content comes from, and what it would do. Writes nothing.
+
+use serde_json::Value;
+use sutler_compositions::provider::Result;
+
+use crate::{
+    charts::Chart,
+    crds::CrdChange,
+    hooks::{Hook, Occasion},
+    records::{Content, History},
+    release::Release,
+    render::Input,
+    review::Review,
+    view::{Lookups, Reads, View},
+};
+
+pub struct Proposal {
+    pub occasion: Occasion,
+    pub content: Content,
+    pub hooks: Vec<Hook>,
+    pub crds: Vec<CrdChange>,
+    pub review: Review,
+    /// What the content depends on in the cluster.
+    pub reads: Reads,
+}
+
+impl Release<'_> {
+    /// `is_first` skips the checks that only keep a working release from harm.
+    pub async fn propose(&mut self, history: &History, chart: &Chart, is_first: bool) -> Result<Proposal> {
+        let (digest, values) = (self.digest(&chart.digest), self.values());
+        let input = Input { chart, host: self.host, values: &values };
+        let earlier = self.earlier_content(history, &digest)?;
+        let occasion = match history.base() {
+            None => Occasion::Install,
+            Some(_) if earlier.is_some() || self.request.permits.rollback => Occasion::Rollback,
+            Some(base) if self.request.permits.adopt && !base.is_by_sutler() => Occasion::Adoption,
+            Some(_) => Occasion::Upgrade,
+        };
+        let crds = if occasion == Occasion::Rollback { Vec::new() } else { self.crd_changes(input).await? };
+        let (mut content, reads) = match earlier {
+            Some(content) => (content.clone(), Reads::default()),
+            None => self.new_content(history, input, &digest, &crds).await?,
+        };
+        content.version = history.next_revision();
+        let (objects, hooks) = (self.objects(&content).await?, self.hooks(&content).await?);
+        let mut review = self.review(objects, self.objects_in(history.in_effect()).await?, is_first).await?;
+        self.review_hooks(&hooks, history, occasion, &mut review).await?;
+        Ok(Proposal { occasion, content, hooks, crds, review, reads })
+    }
+
+    /// The revision to go back to, after a failed change or one by someone else's Helm.
+    fn earlier_content<'h>(&self, history: &'h History, digest: &str) -> Result<Option<&'h Content>> {
+        let mut own = history.0.iter().rev().filter(|record| record.was_deployed() && record.is_from(digest));
+        let wanted = own.find(|record| self.request.permits.rollback || record.revision() == self.memo.revision);
+        wanted.map(|record| record.content()).transpose()
+    }
+
+    async fn new_content(
+        &self,
+        history: &History,
+        input: Input<'_>,
+        digest: &str,
+        crds: &[CrdChange],
+    ) -> Result<(Content, Reads)> {
+        let copy = if history.base().is_none() { self.copy().await? } else { None };
+        if let Some(copy) = copy.as_ref().filter(|_| self.memo.has_copy_of(digest)) {
+            return Ok((copy.clone(), Reads::default()));
+        }
+        let revision = history.next_revision();
+        if !self.is_preview
+            && let Some((content, reads)) = self.provider.checked.take(self.request, &(digest.to_owned(), revision))
+            && reads.still_hold(&self.client.api).await?
+        {
+            return Ok((content, reads));
+        }
+        let stored = match &copy {
+            Some(copy) => self.objects_and_hooks(copy).await?,
+            None => self.all_in_effect(history).await?,
+        };
+        let crds: Vec<Value> = crds.iter().map(|change| change.object.clone()).collect();
+        let view = View::new(self, Lookups::Live, history.base().map(|_| revision), &stored, &crds);
+        Ok((self.render_keeping(input, &view, &stored).await?, view.reads()))
+    }
+
+    /// Sutler's own copy of the revision that was deployed last.
+    async fn copy(&self) -> Result<Option<Content>> {
+        Ok(self.host.attachment().await?.and_then(|packed| Content::unpack(&packed)))
+    }
+}

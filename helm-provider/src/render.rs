@@ -1,0 +1,98 @@
+//! Having Helm render a chart. It runs dry, and changes nothing anywhere.
+
+use serde_json::Value;
+use sutler_compositions::{
+    host::Host,
+    provider::{Error, Result},
+};
+
+use crate::{
+    charts::{Chart, Traits},
+    manifest,
+    program::Command,
+    random,
+    records::Content,
+    release::Release,
+    view::View,
+};
+
+/// A chart with its values.
+#[derive(Clone, Copy)]
+pub struct Input<'a> {
+    pub chart: &'a Chart,
+    /// Of the revision that has the chart.
+    pub host: &'a dyn Host,
+    pub values: &'a Value,
+}
+
+impl Input<'_> {
+    pub fn traits(&self) -> Traits {
+        self.chart.traits.with(self.values.to_string().as_bytes())
+    }
+}
+
+impl Release<'_> {
+    /// Runs a command of the form `helm VERB FLAGS NAME CHART`.
+    pub async fn run_helm(
+        &self,
+        words: &[&str],
+        chart: &std::path::Path,
+        values: &Value,
+        server: Option<String>,
+    ) -> Result<Vec<u8>> {
+        let namespace = format!("--namespace={}", self.spec.namespace);
+        let rest = ["--values=-", &namespace, "--", &self.name, &chart.to_string_lossy()].map(String::from);
+        let args = words.iter().map(|word| (*word).to_owned()).chain(rest).collect();
+        self.provider
+            .helm
+            .run(Command { args, stdin: manifest::json(values), server, scratch: None }, self.lane())
+            .await
+    }
+
+    pub async fn render(&self, input: Input<'_>, view: &View<'_>) -> Result<Content> {
+        let (path, values) = (&input.chart.path(input.host).await?, input.values);
+        // Sutler checks the objects and their owners itself.
+        let flags = ["--output=json", "--disable-openapi-validation", "--take-ownership"];
+        let words: &[&str] = match (input.traits().reads_cluster, view.revision) {
+            // That takes half the time, and such a chart cannot tell the difference.
+            (false, _) => &["install", "--dry-run=client"],
+            (true, None) => &["install", "--dry-run=server"],
+            (true, Some(_)) => &["upgrade", "--dry-run=server", "--reset-values"],
+        };
+        let words = &[words, &flags].concat();
+        let printed = match input.traits().reads_cluster {
+            true => view.serve(|server| self.run_helm(words, path, values, Some(server))).await?,
+            false => self.run_helm(words, path, values, None).await?,
+        };
+        serde_json::from_slice(&printed).map_err(|_| Error::permanent("Helm did not print a release; is it Helm 4?"))
+    }
+
+    /// Renders, with the values that the chart made up for `stored` in the place of new ones.
+    pub async fn render_keeping(&self, input: Input<'_>, view: &View<'_>, stored: &[Value]) -> Result<Content> {
+        let mut content = self.render(input, view).await?;
+        if !input.traits().makes_up_values || stored.is_empty() {
+            return Ok(content);
+        }
+        let (objects, hooks) = (self.objects(&content).await?, self.hooks(&content).await?);
+        let rendered: Vec<_> = objects.iter().chain(hooks.iter().map(|hook| &hook.object)).cloned().collect();
+        if !random::may_matter(&rendered, stored) {
+            return Ok(content);
+        }
+        let (again, stored) = (self.objects_and_hooks(&self.render(input, view).await?).await?, stored.to_vec());
+        // Checking a password hash takes a while.
+        let keep = tokio::task::spawn_blocking(move || random::keep_stored(rendered, again, &stored));
+        let Some(kept) = keep.await.map_err(Error::transient)? else { return Ok(content) };
+        let (kept_objects, kept_hooks) = kept.objects.split_at(objects.len());
+        if kept_objects != objects {
+            content.manifest = manifest::write(kept_objects);
+        }
+        for (index, stored) in content.hooks.iter_mut().enumerate() {
+            let own: Vec<_> = hooks.iter().zip(kept_hooks).filter(|(hook, _)| hook.index == index).collect();
+            if own.iter().any(|(hook, kept)| hook.object != **kept) {
+                stored.manifest = manifest::write(own.into_iter().map(|(_, kept)| kept));
+            }
+        }
+        content.info.get_mut("notes").into_iter().for_each(|notes| random::substitute(notes, &kept.replacements));
+        Ok(content)
+    }
+}
