@@ -3,7 +3,7 @@ kind: Service
 metadata: {name: redis}
 spec:
   description: A private Redis, on one node (standard) or on three with automatic failover (premium)
-  version: 1.0.0
+  version: 1.0.1
   tags: [redis, key-value, cache]
   composition: redis
   claim: {kind: Redis}

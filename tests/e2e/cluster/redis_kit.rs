@@ -12,6 +12,7 @@ use sutler_tests::{
     random_name, repo_root,
     wait::eventually,
 };
+use tempfile::TempDir;
 
 /// The shipped catalog, with more lines under the test Environment's `values`.
 pub fn broker(store: Store, values: &str) -> Builder {
@@ -19,6 +20,18 @@ pub fn broker(store: Store, values: &str) -> Builder {
     let environment = environment.replace("  values:\n", &format!("  values:\n    {values}\n"));
     let broker = Broker::on(store).with_cluster().catalog("services");
     broker.side_file("environment.yaml", &environment).flag("--environment=environment.yaml")
+}
+
+/// A copy of the shipped catalog, with some text replaced in one file.
+pub fn edited_catalog(file: &str, from: &str, to: &str) -> TempDir {
+    let catalog = tempfile::tempdir().unwrap();
+    let services = repo_root().join("services/.");
+    assert!(std::process::Command::new("cp").arg("-R").arg(services).arg(catalog.path()).status().unwrap().success());
+    let file = catalog.path().join(file);
+    let text = fs::read_to_string(&file).unwrap();
+    assert!(text.contains(from), "{from}");
+    fs::write(file, text.replace(from, to)).unwrap();
+    catalog
 }
 
 /// One way to log in.

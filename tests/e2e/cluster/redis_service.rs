@@ -14,7 +14,7 @@ use sutler_tests::{
     wait::eventually,
 };
 
-use super::redis_kit::{Login, Pods, broker, expose, order, writes_lost_during};
+use super::redis_kit::{Login, Pods, broker, edited_catalog, expose, order, writes_lost_during};
 
 #[test]
 fn the_definition_is_short() {
@@ -94,6 +94,40 @@ async fn an_upgrade_keeps_data_and_bindings() {
     instance.update(json!({"plan_id": "medium-standard"})).await.refused(422);
 }
 
+#[tokio::test]
+async fn an_aborted_upgrade_keeps_the_writes_of_a_master_that_stops_last() {
+    // The added pods get their signal late, as from a slower kubelet.
+    let command = "command: [bash, /config/redis.sh]";
+    let hook = "lifecycle: {preStop: {exec: {command: [bash, -c, '[[ $HOSTNAME == redis-0 ]] || sleep 4']}}}";
+    let file = "redis/chart/templates/statefulset.yaml";
+    let catalog = edited_catalog(file, command, &format!("{command}\n          {hook}"));
+    let (values, marker) = expose("type: ClusterIP");
+    let broker = broker(Store::Sqlite, &values).catalog(catalog.path()).start().await;
+    let (instance, pods) = order(&broker, &marker, "small-standard", json!({})).await;
+    let app = Login::bind(&instance, "app").await;
+
+    // A finalizer keeps the first pod from coming back, and so the upgrade from ending.
+    pods.kubectl(r#"patch pod redis-0 --type=merge -p {"metadata":{"finalizers":["example.com/hold"]}}"#).await;
+    let accepted = instance.start_update(json!({"plan_id": "small-premium"})).await.expect(202);
+    eventually("an added node is the master", || async { pods.master().await != "redis-0" }).await;
+    app.run::<()>("SET kept yes").await;
+
+    let release = async {
+        eventually("the rollback has begun", || async {
+            instance.poll(accepted.operation()).await.description().contains("rolling back")
+        })
+        .await;
+        pods.kubectl(r#"patch pod redis-0 --type=merge -p {"metadata":{"finalizers":null}}"#).await;
+    };
+    let abort = async {
+        let (aborted, ()) = tokio::join!(broker.cli(["abort", marker.as_str()]), release);
+        assert!(aborted.ok().contains("rolled back"));
+    };
+    assert_eq!(writes_lost_during(&app, abort).await, 0);
+    assert_eq!(pods.master().await, "redis-0");
+    assert_eq!(app.run::<String>("GET kept").await, "yes");
+}
+
 /// What the server presents, if the credentials' CA vouches for it.
 fn certificate(login: &Login) -> Option<CertificateDer<'static>> {
     let mut roots = RootCertStore::empty();
@@ -110,12 +144,7 @@ fn certificate(login: &Login) -> Option<CertificateDer<'static>> {
 async fn on_a_node_port_the_servers_take_up_a_renewed_certificate() {
     let node = kubectl(["get", "nodes", "-o", "jsonpath={.items[0].status.addresses[0].address}"]).await;
     let (values, marker) = expose(&format!("type: NodePort, host: {node}"));
-    let catalog = tempfile::tempdir().unwrap();
-    let services = repo_root().join("services/.");
-    assert!(std::process::Command::new("cp").arg("-R").arg(services).arg(catalog.path()).status().unwrap().success());
-    let definition = catalog.path().join("redis/service.yaml");
-    let short_lived = fs::read_to_string(&definition).unwrap().replace("{names:", "{validFor: 1m, names:");
-    fs::write(definition, short_lived).unwrap();
+    let catalog = edited_catalog("redis/service.yaml", "{names:", "{validFor: 1m, names:");
     let broker = broker(Store::Sqlite, &values).catalog(catalog.path()).start().await;
     let (instance, pods) = order(&broker, &marker, "small-standard", json!({"tls": true})).await;
 
