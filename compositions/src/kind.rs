@@ -32,6 +32,7 @@ pub struct Kind {
     pub placement: fn(spec: &Value) -> Placement,
     /// Whether it may be, or hold the disk of, the server that a `Placement::InServer` resource lives in.
     pub may_host: fn(spec: &Value) -> bool,
+    pub endpoint: fn(spec: &Value) -> Option<Endpoint>,
 }
 
 impl Kind {
@@ -51,6 +52,7 @@ impl Kind {
             predict: |_, _| Value::Object(Default::default()),
             placement: |_| Placement::Elsewhere,
             may_host: |_| false,
+            endpoint: |_| None,
         }
     }
 }
@@ -73,6 +75,19 @@ pub enum Placement {
     Inside(String),
     /// Its data lives in a server, which may be one of the resources that it reads or comes after.
     InServer,
+}
+
+/// How a resource is reached, or reaches the server that it is in.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Endpoint {
+    /// It runs on this machine.
+    Listens {
+        port: u64,
+    },
+    Dials {
+        host: String,
+        port: Option<u64>,
+    },
 }
 
 /// All kinds, by name.

@@ -137,6 +137,7 @@ pub fn kind() -> Kind {
         generated: false,
         renews: true,
         may_host: |_| false,
+        endpoint: |_| None,
         supports: Supports::default(),
         identity: |_, _| Value::Null,
         predict: |_, _| json!({}),

@@ -9,11 +9,18 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use sutler_compositions::{
     host::{Route, Router},
+    kind::Endpoint,
     provider::{Error, Request, Result},
 };
 
 /// For `Kind::choosers`: a tenant who picked the address would be sent the administrator's login.
 pub const CHOOSERS: &[&str] = &["/server/host", "/server/port"];
+
+/// For `Kind::endpoint`.
+pub fn endpoint(spec: &serde_json::Value) -> Option<Endpoint> {
+    let server = &spec["server"];
+    Some(Endpoint::Dials { host: server["host"].as_str()?.to_owned(), port: server["port"].as_u64() })
+}
 
 /// How long one session with a server may take, from dialling to the last answer.
 const SESSION_LIMIT: Duration = Duration::from_secs(30);

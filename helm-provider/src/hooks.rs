@@ -1,6 +1,6 @@
 //! Running a chart's hooks by Helm's rules. How far they are is in Helm's record, so any pass can carry on.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sutler_compositions::{
@@ -118,6 +118,14 @@ fn note_run(content: &mut Content, hook: &Hook, phase: &str) {
     run.insert("phase".into(), phase.into());
 }
 
+/// Why a hook has failed within this time, if one has.
+pub fn recent_failure(content: &Content, within: SignedDuration) -> Option<&str> {
+    let mut runs =
+        content.hooks.iter().map(|hook| &hook.last_run).filter(|run| run.get("phase").is_some_and(|it| it == "Failed"));
+    let ended = runs.find_map(|run| run.get("completed_at")?.as_str()?.parse().ok())?;
+    content.info.get("description")?.as_str().filter(|_| Timestamp::now().duration_since(ended) < within)
+}
+
 impl Release<'_> {
     /// In the order in which they run. One with only a `generateName` gets a name that stays for its revision.
     pub async fn hooks(&self, content: &Content) -> Result<Vec<Hook>> {
@@ -164,9 +172,11 @@ impl Release<'_> {
                 Ok(None) => note_run(&mut content, hook, "Succeeded"),
                 Err(error) if error.permanent => {
                     note_run(&mut content, hook, "Failed");
-                    self.give_up(&hooks[..=progress.finished], history, content, *progress).await?;
                     let cause = masking::scrub(&error.message, hooks.iter().map(|hook| &hook.object));
-                    return Err(Error::permanent(format!("hook {}: {cause}", hook.at)));
+                    let failure = format!("hook {}: {cause}", hook.at);
+                    content.info.insert("description".into(), failure.as_str().into());
+                    self.give_up(&hooks[..=progress.finished], history, content, *progress).await?;
+                    return Err(Error::permanent(failure));
                 }
                 Err(error) => return Err(error),
             }
@@ -273,10 +283,8 @@ impl Release<'_> {
         // A release whose delete hook has failed is still deployed, and the next delete runs that stage again.
         let again = (progress.occasion == Occasion::Delete).then(|| Progress::at(progress.occasion, progress.stage));
         let fail = |stored: &mut Content| {
-            stored.hooks = content.hooks;
-            if again.is_none() {
-                stored.set_status("failed", &format!("A {}-{} hook failed", progress.stage, progress.occasion));
-            }
+            *stored = content;
+            stored.info.extend(again.is_none().then(|| ("status".into(), "failed".into())));
         };
         history.current()?.update(&self.client, again, fail).await?;
         let (earlier, failed) = hooks.split_at(hooks.len() - 1);

@@ -99,7 +99,7 @@ impl Release<'_> {
             Some(live) if client.shares(live, inventory.has_seen(&at, live.uid())) => {
                 if live.is_terminating() || (self.is_left_over(live).await? && covers(rendered, &live.body)) {
                     let step = client.plan(rendered.clone(), Some(live), Intent::Change, inventory).await?;
-                    return Ok(Finding::Write(step.into()));
+                    return Ok(if step.losses.is_empty() { Finding::Write(step.into()) } else { Finding::Shared });
                 }
                 return Ok(Finding::Shared);
             }

@@ -125,6 +125,7 @@ pub fn kind() -> Kind {
         generated: false,
         renews: false,
         may_host: |_| true,
+        endpoint: |_| None,
         supports: Supports { observe: false, ignore_changes: true, cluster: true },
         identity: name_and_namespace,
         predict: name_and_namespace,

@@ -1,13 +1,17 @@
 //! Deleting a release, with its delete hooks, and all that Helm would leave behind.
 
-use sutler_compositions::provider::{Deletion, Result};
+use jiff::SignedDuration;
+use sutler_compositions::provider::{Deletion, Error, Result};
 use sutler_kube_provider::{Ref, Scope};
 
 use crate::{
-    hooks::{Occasion, Progress, Stage},
+    hooks::{Occasion, Progress, Stage, recent_failure},
     records::{History, Record},
     release::Release,
 };
+
+/// How long a failed delete hook is left alone, unless the delete is asked for again.
+const AFTER_FAILURE: SignedDuration = SignedDuration::from_mins(5);
 
 impl Release<'_> {
     pub async fn uninstall(mut self) -> Result<Deletion> {
@@ -34,6 +38,13 @@ impl Release<'_> {
     /// Deletes the objects between the two stages. Says what it is waiting for.
     async fn run_delete_hooks(&self, history: &mut History) -> Result<Option<String>> {
         let begun = history.latest().and_then(Record::progress).filter(|it| it.occasion == Occasion::Delete);
+        // Storing the failure wakes another pass, which must not run the hook again at once.
+        if !self.request.operating
+            && begun.is_some_and(|progress| !progress.started)
+            && let Some(failure) = recent_failure(history.current()?.content()?, AFTER_FAILURE)
+        {
+            return Err(Error::permanent(failure));
+        }
         let mut progress = begun.unwrap_or(Progress::at(Occasion::Delete, Stage::Pre));
         while progress.stage != Stage::Done && self.has_delete_hooks(history).await? {
             if progress.stage != Stage::Objects {

@@ -110,13 +110,19 @@ fn lists_kinds(path: &str) -> bool {
     matches!(path.split('/').collect::<Vec<_>>()[..], ["", "api", _] | ["", "apis", _, _])
 }
 
+/// Without a list's own version, which changes with every write to the cluster.
+fn digest_of(answer: &str) -> String {
+    let answer: Value = serde_json::from_str(answer).unwrap_or_default();
+    digest::of_json(answer.get("items").unwrap_or(&answer))
+}
+
 impl Reads {
     /// Whether the cluster would give the same answers now.
     pub async fn still_hold(&self, api: &Connection) -> Result<bool> {
         for (path, known) in &self.0 {
             let digest = match api.discovery(path).await? {
                 Some(document) => digest::of_bytes(document.json.as_bytes()),
-                None => digest::of_bytes(api.read(path).await?.1.as_bytes()),
+                None => digest_of(&api.read(path).await?.1),
             };
             if digest != *known {
                 return Ok(false);
@@ -215,7 +221,7 @@ impl<'a> View<'a> {
             return self.get_redacted(path).await;
         }
         let (code, json) = self.release.client.api.read(path).await?;
-        self.log.lock().reads.0.insert(path.to_owned(), digest::of_bytes(json.as_bytes()));
+        self.log.lock().reads.0.insert(path.to_owned(), digest_of(&json));
         Ok(self.with_coming_kinds(path, code, json))
     }
 

@@ -21,6 +21,8 @@ const WEBHOOK_SETTINGS: [&str; 2] = ["failurePolicy", "namespaceSelector"];
 pub(crate) struct Managers {
     /// The fields of each controller, apart from the status.
     controllers: Vec<Value>,
+    /// Someone has scaled it to zero. The API server does not record who.
+    is_scaled_to_zero: bool,
     pub helm_applied: bool,
     /// Helm wrote it without server-side apply, as Helm 3 does.
     pub helm_updated: bool,
@@ -44,16 +46,22 @@ impl Managers {
         let is_controller = |entry: &&Value| !is_person(entry) && !Manager::NAMES.contains(&text(entry, "/manager"));
         Self {
             controllers: entries(object).filter(is_controller).map(|entry| entry["fieldsV1"].clone()).collect(),
+            is_scaled_to_zero: is_scaled_to_zero(object),
             helm_applied: entries(object).any(|entry| is_helms(entry, "Apply")),
             helm_updated: entries(object).any(|entry| is_helms(entry, "Update")),
         }
     }
 }
 
-/// The replicas, if a person set them. That is drift even after Sutler has left the field to an autoscaler.
+fn is_scaled_to_zero(object: &Value) -> bool {
+    object["spec"]["replicas"] == 0 && !entries(object).any(|entry| has_replicas(&entry["fieldsV1"]))
+}
+
+/// The replicas, if a person may have set them. That is drift even after Sutler has left the field to an autoscaler.
 pub(crate) fn scaled_by_hand(object: &Value) -> Option<Value> {
     let has_scaled = |entry: &Value| is_person(entry) && has_replicas(&entry["fieldsV1"]);
-    entries(object).any(has_scaled).then(|| json!({"replicas": object["spec"]["replicas"]}))
+    let may_have = is_scaled_to_zero(object) || entries(object).any(has_scaled);
+    may_have.then(|| json!({"replicas": object["spec"]["replicas"]}))
 }
 
 fn has_replicas(set: &Value) -> bool {
@@ -111,22 +119,27 @@ impl ResourceClient<'_> {
             is_placeholder(value) || key == "caBundle" || (is_webhook && WEBHOOK_SETTINGS.contains(&key))
         };
         live.managers.controllers.iter().for_each(|set| remove_managed(desired, set, &yields));
-        let is_contested = !desired["spec"]["replicas"].is_null() && live.managers.controllers.iter().any(has_replicas);
-        if is_contested && self.has_autoscaler(&at).await? {
+        let Managers { controllers, is_scaled_to_zero, .. } = &live.managers;
+        let is_contested =
+            !desired["spec"]["replicas"].is_null() && (*is_scaled_to_zero || controllers.iter().any(has_replicas));
+        // One that has an owner is KEDA's or the like, which scales to zero for it.
+        let goes_to_zero = |it: &Value| it["spec"]["minReplicas"] == 0 || it["metadata"]["ownerReferences"].is_array();
+        if is_contested && self.autoscalers(&at).await?.iter().any(|it| !is_scaled_to_zero || goes_to_zero(it)) {
             map_at(desired, &["spec"]).remove("replicas");
         }
         Ok(())
     }
 
-    async fn has_autoscaler(&self, target: &Ref) -> Result<bool> {
+    async fn autoscalers(&self, target: &Ref) -> Result<Vec<Value>> {
         let like = Ref::new("autoscaling/v2", "HorizontalPodAutoscaler", &target.namespace, "");
         let is_leaving = |autoscaler: &Value| {
             let owners = items(autoscaler, "/metadata/ownerReferences");
             let owns = |at: &Ref| owners.iter().any(|owner| owner["kind"] == at.kind && owner["name"] == at.name);
             self.leaving.iter().any(|at| *at == Ref::of(autoscaler) || owns(at))
         };
-        let autoscalers = self.api.list(&like, ("labelSelector", "")).await?;
-        Ok(autoscalers.iter().any(|autoscaler| autoscales(autoscaler, target) && !is_leaving(autoscaler)))
+        let mut autoscalers = self.api.list(&like, ("labelSelector", "")).await?;
+        autoscalers.retain(|autoscaler| autoscales(autoscaler, target) && !is_leaving(autoscaler));
+        Ok(autoscalers)
     }
 }
 

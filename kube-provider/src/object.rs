@@ -71,6 +71,7 @@ pub(crate) fn kind() -> Kind {
         generated: false,
         renews: false,
         may_host: |spec| Ref::of(spec).is("Deployment") || crate::is_stateful(spec),
+        endpoint: |_| None,
         supports: Supports { observe: true, ignore_changes: true, cluster: true },
         identity: |spec, name| {
             let at = Ref::of(&named(spec, name));

@@ -27,6 +27,7 @@ pub fn kind() -> Kind {
         generated: false,
         renews: false,
         may_host: |_| true,
+        endpoint: |_| None,
         supports: Supports::default(),
         // Only a plan can tell what a change replaces, even when the module is another one.
         identity: |_, _| Value::Null,

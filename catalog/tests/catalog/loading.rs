@@ -67,6 +67,26 @@ fn folders_are_named_from_the_file_and_pinned_from_the_root() {
 }
 
 #[test]
+fn a_charts_file_dependencies_become_part_of_it() {
+    let needs = |name: &str| format!("\u{feff}dependencies:\r\n- {{name: {name}, repository: 'file://../{name}'}}\r\n");
+    let files_with = |common: &str| {
+        let files = [
+            ("catalog.yaml", CACHE),
+            ("chart/Chart.yaml", &needs("common")),
+            ("common/Chart.yaml", common),
+            ("base/Chart.yaml", ""),
+        ];
+        let catalog = Catalog::load(&Source::from_files(files).unwrap(), &kinds()).map_err(|it| it.to_string())?;
+        let chart = catalog.folder(&catalog.services[0].plans[0].revision.folders["./chart"]).unwrap();
+        Ok::<_, String>(chart.files().map(|(path, _)| path).collect::<Vec<_>>().join(" "))
+    };
+    let expected = "Chart.yaml charts/common/Chart.yaml charts/common/charts/base/Chart.yaml";
+    assert_eq!(files_with(&needs("base")).unwrap(), expected);
+    assert!(files_with(&needs("chart")).unwrap_err().contains("circular"));
+    assert!(files_with(&needs("absent")).unwrap_err().contains("not in this catalog"));
+}
+
+#[test]
 fn the_overlay_is_merged_deeply() {
     let dir = tempfile::tempdir().unwrap();
     let site = dir.path().join("site.yaml");

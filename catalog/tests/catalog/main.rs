@@ -44,6 +44,7 @@ fn kinds() -> Kinds {
         generated: true,
         renews: false,
         may_host: |_| false,
+        endpoint: |_| None,
         supports: Supports::default(),
         identity: |_, _| Value::Null,
         predict: |_, _| json!({}),

@@ -97,6 +97,15 @@ impl Fragments {
         on_boundaries(text, found)
     }
 
+    /// Whether it has any eight bytes of a part.
+    pub fn may_occur_in(&self, text: &str) -> bool {
+        let mut occurs = false;
+        each_view(text, &mut |view, _| {
+            occurs = occurs || view.windows(RANDOM_RUN).any(|window| self.runs.contains_key(&key(window)));
+        });
+        occurs
+    }
+
     fn find_parts(&self, view: &[Unit], found: &mut Vec<Range<usize>>) {
         for (start, first) in view.windows(RANDOM_RUN).enumerate() {
             let Some(lengths) = self.lengths.get(&key(first)) else { continue };

@@ -117,9 +117,10 @@ impl Secrets {
     /// Masks each secret and any telling part of one, however it is quoted, wrapped, cased or encoded.
     pub fn scrub(&self, text: &str) -> String {
         let (fragments, mut found) = (self.fragments(), self.revealing(text));
-        // The inputs may be large, and most messages hold no fragment.
-        if !self.is_empty() && !fragments.runs(text, &Public::default()).is_empty() {
-            found.extend(fragments.runs(text, &self.public()));
+        // The inputs may be large, and most messages hold no fragment but within a whole secret.
+        let is_masked = |run: &Range<usize>| found.iter().any(|it| it.start <= run.start && run.end <= it.end);
+        if !self.is_empty() && !fragments.runs(text, &Public::default()).iter().all(is_masked) {
+            found.extend(fragments.runs(text, &self.public(&fragments)));
         }
         masked(text, found)
     }
@@ -182,10 +183,15 @@ impl Secrets {
         search.found.into_iter().map(|(range, _)| range).chain(self.fragments().whole_parts(text)).collect()
     }
 
-    fn public(&self) -> Public {
-        let mut public = Public::default();
+    fn public(&self, fragments: &Fragments) -> Public {
+        // Specs repeat the parameters, and each other.
+        let mut texts = BTreeSet::new();
         for input in &self.inputs {
-            json::each_scalar(input, true, &mut |text| public.add(text, &self.revealing(text)));
+            json::each_scalar(input, true, &mut |text| _ = texts.insert(text.to_owned()));
+        }
+        let mut public = Public::default();
+        for text in texts.iter().filter(|text| fragments.may_occur_in(text)) {
+            public.add(text, &self.revealing(text));
         }
         public
     }

@@ -27,6 +27,7 @@ pub fn kinds() -> Kinds {
         generated: false,
         renews: false,
         may_host: |_| false,
+        endpoint: |_| None,
         supports: Supports::default(),
         identity: |spec, name| spec.get("name").cloned().unwrap_or(name.into()),
         predict: |spec, name| match spec["say"].as_str() {

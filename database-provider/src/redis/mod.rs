@@ -138,6 +138,7 @@ pub fn kind() -> Kind {
         generated: false,
         renews: false,
         may_host: |_| false,
+        endpoint: crate::server::endpoint,
         supports: Supports { cluster: true, ..Supports::default() },
         identity: |spec, name| json!([spec["server"]["host"], user_name(spec, name)]),
         predict: |spec, name| json!({"user": user_name(spec, name)}),

@@ -149,6 +149,7 @@ pub fn kind(name: &'static str) -> Kind {
         generated: false,
         renews: false,
         may_host: |_| false,
+        endpoint: crate::server::endpoint,
         supports: Supports { observe: true, ignore_changes: false, cluster: true },
         identity: |spec, default| {
             let (server, database) = (&spec["server"], &spec["user"]["database"]);

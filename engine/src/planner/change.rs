@@ -110,14 +110,15 @@ impl Planner {
         Ok(plan)
     }
 
-    /// The plan could not judge values that were known only later. `walk` is the instance's, with all of them known.
-    pub async fn broken_credentials(
+    /// The plan could judge neither values that were known only later, nor children that have come since. `walk` is
+    /// the instance's, with all values known. Gives each harm with its address.
+    pub async fn late_harms(
         &self,
         instance: &Instance,
         walk: &Walk<'_>,
         target: &LoadedRevision,
         rotating: &Rotating,
-    ) -> Result<Option<Harm>> {
+    ) -> Result<Vec<(String, Harm)>> {
         let change = Change {
             planner: self,
             instance,
@@ -130,9 +131,15 @@ impl Planner {
             invents_values: true,
             prefix: "",
         };
-        let broken = change.dependants(None, walk).await?.broken_credentials;
-        Ok((!broken.is_empty()).then_some(Harm::Credentials(broken)))
+        let ChangePlan { broken_credentials: broken, changes, .. } = change.dependants(None, walk).await?;
+        let of_children = changes.into_iter().filter(|change| change.address.starts_with(CHILD_PREFIX));
+        let removals = of_children.map(|change| (change.address, removal(change.action)));
+        Ok(removals.chain((!broken.is_empty()).then(|| (CREDENTIALS.into(), Harm::Credentials(broken)))).collect())
     }
+}
+
+fn removal(action: Action) -> Harm {
+    Harm::Removal { action, is_protected: true, along: Vec::new() }
 }
 
 impl Change<'_> {
@@ -157,7 +164,15 @@ impl Change<'_> {
             if child.common.is_provisioned() && !child.common.is_removing() {
                 let mut own = Box::pin(self.child(&child, before.as_ref(), &after)).await?;
                 // Whatever else is amiss with a child is not its parent's doing.
-                own.changes.retain(|_| !is_same);
+                let reads_the_same = match old {
+                    Some(_) => is_same,
+                    None => self
+                        .planner
+                        .parent_view(&child)
+                        .await
+                        .is_ok_and(|it| it.is_some_and(|it| it.scope == after.scope)),
+                };
+                own.changes.retain(|_| !reads_the_same);
                 plan.absorb(own);
             }
         }
@@ -227,7 +242,7 @@ impl Change<'_> {
         plan.changes.retain(|change| change.destructive);
         for change in plan.changes.iter_mut().filter(|change| change.kind != CREDENTIALS) {
             *change = ResourceChange::new(without_keys(&change.address), &change.kind, change.action);
-            change.add_harm(Some(Harm::Removal { action: change.action, is_protected: true, along: Vec::new() }));
+            change.add_harm(Some(removal(change.action)));
         }
         Ok(plan)
     }

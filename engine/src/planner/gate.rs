@@ -1,19 +1,21 @@
 //! The one place that decides whether something may be destroyed. A preview shows the harms that it names, and the
 //! reconciler asks it again before each effect, whoever is behind the change.
 
-use std::{collections::BTreeSet, fmt};
+use std::{collections::BTreeSet, fmt, net::IpAddr};
 
 use sutler_compositions::{
-    kind::Placement,
+    kind::{Endpoint, Placement},
     model::Policy,
-    provider::{Action, Permits},
+    provider::{Action, Health, Permits},
 };
 
 use super::{
     Planner,
     matching::{LeftOver, Matched},
 };
-use crate::records::{BINDING_PREFIX, CHILD_PREFIX, CREDENTIALS, Entries, Entry, Instance, Provenance, Removal};
+use crate::records::{
+    BINDING_PREFIX, CHILD_PREFIX, CREDENTIALS, Common, Entries, Entry, Instance, Phase, Provenance, Removal,
+};
 use crate::support::Result;
 
 /// How many of the things that go along are named.
@@ -202,17 +204,11 @@ impl<'a> Gate<'a> {
                 serial: (!entry.is_kept()).then_some(*serial),
             })
             .collect();
-        // Which of an instance's resources its dependants use is not recorded. So any may be their server, but for an
-        // add-on: one that nothing reads, and that comes after another server.
-        let is_add_on = container.reads.is_empty()
-            && self
-                .entries
-                .values()
-                .any(|other| container.depends_on.contains(&other.address) && self.is_server(other));
+        // Which of an instance's resources its dependants use is not recorded, so any may be their server.
         let mut names = BTreeSet::new();
         self.instance.inspect(|instance| {
             self.visit_dependants(instance, "", &mut |prefix, entry| {
-                if holds(entry, !is_add_on) {
+                if holds(entry, true) {
                     names.insert(format!("{prefix}{}", without_keys(&entry.address)));
                 }
             })
@@ -225,8 +221,29 @@ impl<'a> Gate<'a> {
         self.planner.kinds.get(&entry.kind).is_some_and(|kind| (kind.may_host)(&entry.spec))
     }
 
-    pub fn is_server(&self, entry: &Entry) -> bool {
-        self.may_host(entry) && !matches!(self.placement(entry), Placement::Namespace(_))
+    /// The server of the instance that an entry is known to be in, if that server has failed and will not come back
+    /// with its contents: its data is gone, or it is about to be deleted.
+    pub fn dead_server<'i>(&self, entry: &Entry, instance: &'i Instance) -> Option<&'i Entry> {
+        let endpoint = |entry: &Entry| (self.planner.kinds.get(&entry.kind)?.endpoint)(&entry.spec);
+        let Some(Endpoint::Dials { host, port }) = endpoint(entry) else { return None };
+        let Common { status, operation, .. } = &instance.common;
+        let is_lost = status.condition.phase() == Phase::Lost;
+        status.resources.values().filter(|it| matches!(it.health, Health::Failed(_))).find(|server| {
+            let is_going = operation.removal().is_some() && !server.is_kept() && !server.policy.observe;
+            match (endpoint(server), self.placement(server)) {
+                (Some(Endpoint::Listens { port: own }), _) => {
+                    let is_local = host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
+                    is_local && port == Some(own) && (is_lost || is_going)
+                }
+                // In a cluster, a server that has lost one disk may still run on another.
+                (_, Placement::Inside(namespace)) => {
+                    let is_inside =
+                        host.split('.').nth(1) == Some(&namespace) && server.cluster.is_same(&entry.cluster);
+                    is_inside && is_going && self.may_host(server)
+                }
+                _ => false,
+            }
+        })
     }
 
     fn placement(&self, entry: &Entry) -> Placement {

@@ -11,7 +11,7 @@ use sutler_compositions::{
 };
 
 use super::{Planner, gate::covers, replay::Replayed, rotating::Rotating};
-use crate::records::{Binding, Entry, Instance, Phase, Placed, Spec};
+use crate::records::{Binding, Entry, Instance, Placed, Spec};
 use crate::repository::LoadedRevision;
 
 pub(crate) struct Gathered {
@@ -135,6 +135,12 @@ impl Planner {
             (false, true) => return Err(not_ready()),
             (false, false) => return Err(Error::permanent(format!("its parent '{}' has failed", parent.id))),
         }
+        // What the operator has allowed was weighed for the children that there were.
+        let operation = &parent.common.operation;
+        let may_destroy = operation.is_running() && operation.update().is_some_and(|update| !update.allow.is_empty());
+        if may_destroy && !child.common.is_provisioned() && !child.common.is_removing() {
+            return Err(not_ready());
+        }
         let (loaded, parent) = (self.repository.revisions.get(&parent.spec.revision).await?, as_committed(&parent));
         let Replayed { walk, rotating, .. } = Box::pin(self.replay_instance(&parent, &loaded)).await?;
         Ok(Some(ParentView { rotating, ..ParentView::of(&parent, &walk).ok_or_else(not_ready)? }))
@@ -163,7 +169,7 @@ impl Planner {
 /// An update may yet be rolled back, so children go on reading what was there before it.
 fn as_committed(parent: &Instance) -> Cow<'_, Instance> {
     let mut committed = Cow::Borrowed(parent);
-    for (serial, entry) in parent.common.status.resources.iter().filter(|_| parent.common.phase() == Phase::Updating) {
+    for (serial, entry) in &parent.common.status.resources {
         if entry.committed_readable.is_some() {
             let readable = entry.committed_readable.clone();
             committed.to_mut().common.status.resources.insert(*serial, Entry { readable, ..entry.clone() });

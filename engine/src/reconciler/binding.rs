@@ -13,9 +13,7 @@ use super::{
     status_writer::StatusWriter,
 };
 use crate::planner::{Gate, Mandate, Replayed, binding_walk, credentials_harm, replay};
-use crate::records::{
-    Binding, CREDENTIALS, Condition, Consent, EventKind, Instance, Milestone, Phase, Removal, Standing,
-};
+use crate::records::{Binding, CREDENTIALS, Condition, Consent, Instance, Milestone, Phase, Removal, Standing};
 use crate::support::{Next, Result};
 
 /// What a binding needs now.
@@ -187,7 +185,7 @@ impl Pass<'_, Binding> {
         let (repository, binding) = (&self.reconciler.repository, self.record);
         let mut result = self.revoke().await;
         if self.operation().removal() == Some(Removal::Force) && (result.next.back_off || result.refused) {
-            self.writer.note(EventKind::Note, format!("giving up: {}", result.cause()));
+            self.audit(format!("give up revoking: {}", result.cause())).await;
             let (entries, abandon) = (&binding.common.status.resources, Mandate::Removal(Removal::Abandon));
             let gate = Gate::new(&self.reconciler.planner, None, entries, abandon, Vec::new());
             result = Pass { gate, ..*self }.revoke().await;

@@ -12,7 +12,7 @@ use super::{
     status_writer::{Position, StatusWriter},
 };
 use crate::planner::{ChangePlan, Gate, Gathered, Logins, Mandate, PreviewOptions};
-use crate::records::{CREDENTIALS, Common, Consent, Failure, Instance, Milestone, Phase, Stage, Task};
+use crate::records::{Common, Consent, Failure, Instance, Milestone, Phase, Stage, Task};
 use crate::support::{Next, Result};
 
 /// How long the effects of an aborted operation get to end by themselves. One that is cut off may yet arrive.
@@ -167,10 +167,11 @@ impl Pass<'_, Instance> {
         if matches!(stage, Some(Stage::Applying | Stage::RollingBack(_))) {
             // What its resources show now is this update's doing, so what it observes does not count as rotated.
             self.writer.status(|status| rotating.add_renewals(planner, &status.resources));
-            let harm = planner.broken_credentials(instance, &walk, self.loaded, &rotating).await?;
-            if let Err(refusal) = self.gate.check(CREDENTIALS, harm) {
-                result.refuse(refusal);
-                left_over.clear();
+            for (address, harm) in planner.late_harms(instance, &walk, self.loaded, &rotating).await? {
+                if let Err(refusal) = self.gate.check(&address, Some(harm)) {
+                    result.refuse(refusal);
+                    left_over.clear();
+                }
             }
         }
         Ok(Built { result, left_over })

@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use sutler_compositions::provider::Health;
-
 use super::{Reconciler, converge::Pass, result::PassResult};
-use crate::records::{Binding, Common, Entry, Instance, Managed, Operation, Outcome, Phase, Removal, Task};
+use crate::records::{Binding, Common, Instance, Managed, Operation, Outcome, Provenance, Removal, Task};
 use crate::repository::{Collection, Room};
 use crate::support::{Next, Result};
 
@@ -17,11 +15,13 @@ impl Pass<'_, Instance> {
         let Reconciler { repository, planner, .. } = self.reconciler;
         let mut result = self.revoke_bindings().await?;
         if result.is_ready() {
-            let replayed = planner.replay_instance(self.instance, self.loaded).await.map(|it| it.entries);
-            // After a failed retry, the stored entries are newer than the instance's spec.
-            let common = &self.instance.common;
-            let is_current = common.is_provisioned() || common.past.iter().all(|past| past.update().is_none());
-            result = self.tear_down(|_| true, &replayed.ok().filter(|_| is_current).unwrap_or_default()).await;
+            let mut replayed =
+                planner.replay_instance(self.instance, self.loaded).await.map(|it| it.entries).unwrap_or_default();
+            // After a failed retry, the stored entries are newer than the instance's spec. Those of format 1 do not
+            // say where their logins came from.
+            replayed
+                .retain(|_, entry| self.instance.common.is_provisioned() || entry.provenance == Provenance::Unknown);
+            result = self.tear_down(|_| true, &replayed).await;
         }
         let next = self.conclude_removal(&repository.instances, &result).await?;
         if result.is_ready() {
@@ -33,24 +33,16 @@ impl Pass<'_, Instance> {
     /// Unbinds what the platform forgot to.
     async fn revoke_bindings(&self) -> Result<PassResult> {
         let (repository, delete) = (&self.reconciler.repository, self.operation());
-        let status = &self.instance.common.status;
-        // The logins on it cannot be reached, and go with it.
-        let is_lost_server = |entry: &Entry| matches!(entry.health, Health::Failed(_)) && self.gate.is_server(entry);
-        let has_lost_server = status.condition.phase() == Phase::Lost && status.resources.values().any(is_lost_server);
         let mut result = PassResult::default();
         for (key, noted) in &self.instance.bindings {
             let is_noted = |binding: &Binding| binding.common.slug == noted.slug;
-            let is_asked = |it: &std::sync::Arc<Binding>| {
-                is_noted(it) && unbind_for(delete, &it.common, has_lost_server).is_none()
-            };
+            let is_asked = |it: &std::sync::Arc<Binding>| is_noted(it) && unbind_for(delete, &it.common).is_none();
             let mut binding = repository.bindings.cached(key).filter(is_asked);
             if binding.is_none() {
                 // A refused delete may have given way to an update since this pass began.
                 self.writer.intend(Room::Ending).await?;
                 let asked = repository.bindings.update(key, Room::Ending, |binding| {
-                    if let Some(unbind) =
-                        unbind_for(delete, &binding.common, has_lost_server).filter(|_| is_noted(binding))
-                    {
+                    if let Some(unbind) = unbind_for(delete, &binding.common).filter(|_| is_noted(binding)) {
                         binding.withdraw();
                         binding.common.begin(unbind, repository.clock.now());
                     }
@@ -93,12 +85,11 @@ impl<T: Managed> Pass<'_, T> {
 }
 
 /// The unbind that an instance's delete still has to ask of one of its bindings.
-fn unbind_for(delete: &Operation, binding: &Common, has_lost_server: bool) -> Option<Operation> {
+fn unbind_for(delete: &Operation, binding: &Common) -> Option<Operation> {
     let has_failed = binding.is_removing() && !binding.operation.is_running();
     let removal = match delete.removal()? {
         Removal::Abandon => Removal::Abandon,
         Removal::Force if has_failed => Removal::Force,
-        _ if has_lost_server => Removal::Force,
         Removal::Normal | Removal::Force => Removal::Normal,
     };
     let unbind = || Operation {

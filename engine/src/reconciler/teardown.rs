@@ -80,18 +80,24 @@ impl<T: Managed> Pass<'_, T> {
             return Ok(Deletion::Gone);
         }
         let request = context.request(permits, self.operation().is_running()).await?;
-        let deletion = context.provider()?.delete(&request, context).await?;
+        let deletion = context.provider()?.delete(&request, context).await.or_else(|error| {
+            let server = self.gate.dead_server(&entry, self.instance).ok_or(error)?;
+            Result::Ok(Deletion::Kept(format!("it goes with {}, which cannot be reached", server.address)))
+        })?;
         match &deletion {
             Deletion::Gone => self.leave_sweep(serial, &context.entry()).await?,
-            // The timeline may be about to go with its record.
             Deletion::Kept(why) => {
-                let action = secrets_of([&entry]).scrub(&format!("leave {} in place: {why}", entry.address));
-                let (audit, caller) = (&self.reconciler.repository.audit, self.operation().requester());
-                audit.record_soon(&caller, action, Some(&self.writer.subject), AuditOutcome::Succeeded).await;
+                self.audit(secrets_of([&entry]).scrub(&format!("leave {} in place: {why}", entry.address))).await;
             }
             Deletion::Waiting(_) => {}
         }
         Ok(deletion)
+    }
+
+    /// For what a removal leaves behind: the timeline may be about to go with its record.
+    pub async fn audit(&self, action: String) {
+        let (audit, caller) = (&self.reconciler.repository.audit, self.operation().requester());
+        audit.record_soon(&caller, action, Some(&self.writer.subject), AuditOutcome::Succeeded).await;
     }
 
     /// Tells whether the entry is gone.

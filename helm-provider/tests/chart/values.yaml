@@ -3,7 +3,7 @@ password: first-password
 random: false
 extra: false
 hook: ""
-# While true, the hook sleeps unless there is a ConfigMap `proceed`.
+# While true, the hook waits for the file /tmp/proceed.
 hookStalls: false
 hookEvents: post-install,post-upgrade
 objects: []

@@ -21,7 +21,7 @@ use spec::Spec;
 use sutler_compositions::{
     digest,
     host::Host,
-    kind::{Kind, Placement, Supports, schema_of},
+    kind::{Endpoint, Kind, Placement, Supports, schema_of},
     provider::{Comparison, Deletion, Error, Forecast, Health, Observation, Provider, Request, Result, State},
 };
 
@@ -38,6 +38,7 @@ pub fn kind() -> Kind {
         generated: false,
         renews: false,
         may_host: |_| true,
+        endpoint: |spec| spec["port"].as_u64().map(|port| Endpoint::Listens { port }),
         supports: Supports::default(),
         identity: |_, name| json!(name),
         predict: |_, _| json!({}),

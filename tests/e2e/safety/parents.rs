@@ -73,14 +73,56 @@ async fn a_child_is_degraded_but_takes_requests_while_its_parents_update_hangs()
 #[tokio::test]
 async fn a_disposable_server_stays_while_a_childs_database_may_be_on_it() {
     let sql = SqlServer::postgres().await;
-    let server = json!({"when": "{{params.runs}}", "disposable": true, "process": {"command": ["sleep", "600"]}});
+    let idle = json!({"command": ["sleep", "600"]});
+    let server = json!({"when": "{{params.runs}}", "disposable": true, "after": ["helper"], "process": idle});
     let parameters = json!({"parameters": {"properties": {"runs": {"type": "boolean", "default": true}}}});
     let database = json!({"postgres": {"server": sql.spec(), "database": {"name": "child"}}});
-    let catalog = service("server", parameters, json!({"resources": {"key": {"password": {}}, "server": server}}))
+    let catalog = service("server", parameters, json!({"resources": {"helper": {"process": idle}, "server": server}}))
         + &service("database", json!({"parent": {"service": "server"}}), json!({"resources": {"db": database}}));
     let broker = serving(&catalog).start().await;
     let parent = order(&broker, "server", "parent", json!({})).await;
     order(&broker, "database", "child", json!({"parent_reference": "parent"})).await;
     let refusal = parent.update(json!({"parameters": {"runs": false}})).await.refused(422);
     assert_has(&refusal, &["server would be deleted, and it would take child/db along"]);
+}
+
+/// A `cache` that names a server by its version, and a `keyspace` whose file is on the server that its parent names.
+fn moving_family(cache: &Cache) -> String {
+    let outputs = r#""outputs":{"server":"v{{params.version}}"},"resources""#;
+    let key = json!({"forEach": {"in": ["{{parent.outputs.server}}"], "key": "{{item}}"}, "password": {}});
+    cache.catalog(1).replace(r#""resources""#, outputs)
+        + &service("keyspace", json!({"parent": {"service": "cache"}}), json!({"resources": {"key": key}}))
+}
+
+#[tokio::test]
+async fn a_child_that_comes_during_its_parents_update_is_protected_from_it() {
+    let cache = Cache::new();
+    let broker = serving(&moving_family(&cache)).start().await;
+    let parent = cache.order(&broker, "parent").await;
+    parent.start_update(json!({"parameters": {"version": 2}})).await.expect(202);
+    until_prints(&broker, "explain parent", "waiting for it to listen").await;
+    order(&broker, "keyspace", "child", json!({"parent_reference": "parent"})).await;
+    cache.let_start("parent", 2);
+    assert_has(&until_prints(&broker, "explain parent", "rolled back").await, &["--allow child/key"]);
+    until_state(&broker, "child", "ready").await;
+}
+
+#[tokio::test]
+async fn a_new_child_waits_for_an_update_that_may_destroy() {
+    let cache = Cache::new();
+    let broker = serving(&moving_family(&cache)).start().await;
+    cache.order(&broker, "parent").await;
+    let update = run(&broker, r#"update parent -c {"version":2} --allow server"#);
+    let order = async {
+        until_prints(&broker, "explain parent", "waiting for it to listen").await;
+        let child = broker.osb().instance("child", "keyspace", "small");
+        let release = async {
+            until_prints(&broker, "list", "creating").await;
+            until_prints(&broker, "explain child", "waiting for its parent").await;
+            cache.let_start("parent", 2);
+        };
+        tokio::join!(child.provision(json!({"parent_reference": "parent"})), release).0.succeeded();
+    };
+    tokio::join!(update, order).0.ok();
+    assert_has(&run(&broker, "explain child").await.ok(), &["key[v2]"]);
 }

@@ -91,6 +91,13 @@ async fn what_a_failed_retry_made_is_dropped_with_its_instance() {
     broker.edit_catalog(CATALOG, &catalog(SqlServer::ADMIN)).await;
     assert_has(&error_of(&broker, "retry it").await, &["check"]);
     assert_eq!(databases(&server).await, ["retried"]);
+    // So many deletes fail that the retry is no longer among the past operations.
+    let mut superuser = server.superuser("postgres").await;
+    superuser.run(&format!("ALTER ROLE {} NOLOGIN", SqlServer::ADMIN)).await;
+    for _ in 0..9 {
+        error_of(&broker, "delete it --yes").await;
+    }
+    superuser.run(&format!("ALTER ROLE {} LOGIN", SqlServer::ADMIN)).await;
     run(&broker, "delete it --yes").await.ok();
     assert_eq!(databases(&server).await, [""; 0]);
 }

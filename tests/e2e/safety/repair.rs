@@ -1,5 +1,7 @@
 //! Lost data, changes that are held back, and trouble that outlasts a pause.
 
+use sutler_tests::sql::{Session, SqlServer};
+
 use super::{cache::*, portal::Portal, *};
 
 #[tokio::test]
@@ -84,6 +86,7 @@ async fn an_instance_is_deleted_although_its_logins_are_on_a_lost_server() {
     let mut broker = Broker::on(Store::Sqlite).catalog("examples/local").flag("--allow-processes").start().await;
     run(&broker, "create redis small --id it").await.ok();
     run(&broker, "bind it").await.ok();
+    run(&broker, "bind it first").await.ok();
     broker.terminate().await;
     for folder in std::fs::read_dir(broker.dir().join("state.db.processes")).unwrap() {
         let folder = folder.unwrap().path();
@@ -93,6 +96,38 @@ async fn an_instance_is_deleted_although_its_logins_are_on_a_lost_server() {
     }
     broker.restart().await;
     until_state(&broker, "it", "lost").await;
+    run(&broker, "unbind it first --yes").await.ok();
     run(&broker, "delete it --yes").await.ok();
     assert_has(&run(&broker, "list").await.ok(), &["No instances"]);
+    until_prints(&broker, "audit", "it goes with server").await;
+}
+
+#[tokio::test]
+async fn a_login_on_another_server_is_not_given_up_for_a_lost_one() {
+    let (cache, sql) = (Cache::new(), SqlServer::postgres().await);
+    let login = json!({"name": "app", "password": "the-apps-password", "database": "postgres"});
+    let user = json!({"user": {"postgres": {"server": "{{secrets.sql}}", "user": login}}});
+    let mut catalog = cache.catalog(1).replace(r#""credentials""#, &format!(r#""resources":{user},"credentials""#));
+    let (folder, mut server) = (tempfile::TempDir::new().unwrap(), sql.spec());
+    let password = std::mem::replace(&mut server["password"], "{{secrets.sql.password}}".into());
+    catalog = catalog.replace(r#""{{secrets.sql}}""#, &server.to_string());
+    catalog += &document("Environment", "test", &json!({"secrets": {"sql": {"file": folder.path()}}}));
+    let set_password = |password: &str| std::fs::write(folder.path().join("password"), password).unwrap();
+    set_password(password.as_str().unwrap());
+    let broker = serving(&catalog).flag("--resync=200ms").start().await;
+    let instance = cache.order(&broker, "it").await;
+    let credentials = instance.bind("app", json!({})).await.credentials();
+    write(&credentials, "data").await;
+    lose_data(&credentials);
+    until_state(&broker, "it", "lost").await;
+
+    set_password("a-wrong-password");
+    let (uri, deleting) = (sql.uri("app", "the-apps-password", "postgres"), run(&broker, "delete it --yes"));
+    let mend = async {
+        until_prints(&broker, "explain it", "revoking binding 'app' user").await;
+        set_password(password.as_str().unwrap());
+        run(&broker, "unbind it app --yes").await;
+    };
+    tokio::join!(deleting, mend).0.ok();
+    assert!(Session::try_open(&uri).await.is_err());
 }

@@ -86,15 +86,27 @@ async fn disks_grow_around_running_pods_and_stay_grown_after_a_rollback() {
     rig.converge().await.unwrap();
     let good = rig.values().clone();
     rig.values()["store"]["size"] = "3Mi".into();
-    rig.values()["hook"] = "sleep 600".into();
-    rig.values()["hookEvents"] = "pre-upgrade".into();
+    rig.values()["image"] = "localhost/refused".into();
+    let rule = json!({"apiGroups": ["", "apps"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["statefulsets", "configmaps"]});
+    let constraints = json!({"resourceRules": [rule], "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": metadata["name"]}}});
+    let allows = "object.kind == 'ConfigMap' ? object.metadata.name != 'probe' : object.spec.template.spec.containers[0].image != 'localhost/refused'";
+    for (kind, spec) in [
+        (
+            "ValidatingAdmissionPolicy",
+            json!({"matchConstraints": constraints, "validations": [{"expression": allows}]}),
+        ),
+        ("ValidatingAdmissionPolicyBinding", json!({"policyName": metadata["name"], "validationActions": ["Deny"]})),
+    ] {
+        let object =
+            json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": metadata, "spec": spec});
+        cluster::apply(&object.to_string()).await;
+    }
+    let probe = || cluster::try_kubectl(["create", "cm", "probe", "-n", &rig.namespace, "--dry-run=server"]);
+    eventually("the policy holds", || async { probe().await.is_err() }).await;
     rig.begin(&[]).await.unwrap();
-    eventually("the hook runs", || async { !rig.kubectl("get pod -l job-name=hook -o name").await.is_empty() }).await;
-    assert_eq!(rig.kubectl("get statefulset -o name").await, "");
-    rig.kubectl("delete pod -l job-name=hook").await;
     finish_growing(&rig, "3Mi").await;
     let failure = rig.finish().await.err().unwrap();
-    assert!(failure.contains("pre-upgrade") && failure.contains("rolled back"), "{failure}");
+    assert!(failure.contains("ValidatingAdmissionPolicy") && failure.contains("rolled back"), "{failure}");
 
     *rig.values() = good.clone();
     rig.values()["store"]["size"] = "4Mi".into();

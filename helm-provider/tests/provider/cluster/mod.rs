@@ -1,6 +1,10 @@
+mod credentials;
 mod data;
+mod definitions;
 mod deletion;
 mod destruction;
+mod habits;
+mod hooks;
 mod lifecycle;
 mod overlap;
 mod previews;
@@ -83,6 +87,12 @@ fn annotated(mut object: Value, key: &str, value: &str) -> Value {
     object
 }
 
+/// Without policies, it has Helm's default.
+fn hook(object: Value, events: &str, weight: i32, policies: &str) -> Value {
+    let hook = annotated(annotated(object, "helm.sh/hook", events), "helm.sh/hook-weight", &weight.to_string());
+    if policies.is_empty() { hook } else { annotated(hook, "helm.sh/hook-delete-policy", policies) }
+}
+
 fn kept(object: Value) -> Value {
     annotated(object, "helm.sh/resource-policy", "keep")
 }
@@ -140,6 +150,30 @@ impl Fixture {
         let mut release = Self::new(json!({})).await;
         release.values()["objects"] = json!([placed(&release.namespace)]);
         [Self::of("object", placed).await, release]
+    }
+
+    /// Puts a chart of these files in the place of the sample chart, and gives its folder.
+    fn chart(&mut self, files: &[(&str, &str)]) -> String {
+        let folder = self.dir.path().join(sutler_tests::random_name("chart"));
+        for (path, text) in [("Chart.yaml", "{apiVersion: v2, name: own, version: 1.0.0}")].iter().chain(files) {
+            std::fs::create_dir_all(folder.join(path).parent().unwrap()).unwrap();
+            std::fs::write(folder.join(path), text).unwrap();
+        }
+        self.folders.insert("./chart".into(), folder.clone());
+        folder.to_str().unwrap().to_owned()
+    }
+
+    async fn define(&self, definition: &Value) {
+        cluster::apply(&definition.to_string()).await;
+        self.kubectl(&format!(
+            "wait --for=condition=Established crd/{}",
+            definition["metadata"]["name"].as_str().unwrap()
+        ))
+        .await;
+    }
+
+    async fn undefine(&self, definition: &Value) {
+        self.kubectl(&format!("delete crd/{}", definition["metadata"]["name"].as_str().unwrap())).await;
     }
 
     /// The object that `both` was given.

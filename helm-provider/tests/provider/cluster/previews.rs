@@ -29,10 +29,7 @@ async fn a_preview_shows_real_changes_only_and_no_secret() {
     rig.values()["greeting"] = "changed".into();
     let changes = rig.preview(Depth::Guarded).await.unwrap().inner;
     assert_eq!(changes[0].after["data"]["greeting"], "changed");
-    assert_eq!(
-        summary(&changes),
-        ["ConfigMap/settings /data/greeting", "Deployment/web /spec/template/metadata/annotations/checksum"]
-    );
+    assert_eq!(summary(&changes), ["ConfigMap/settings /data/greeting"]);
 
     rig.values()["greeting"] = "hello".into();
     rig.values()["extra"] = true.into();
@@ -68,4 +65,71 @@ async fn only_the_request_says_what_is_known_later() {
     assert!(preview(&*provider, &request, &before, &host()).await.unwrap_err().permanent);
     request.later = vec!["/values/store".into()];
     assert_eq!(preview(&*provider, &request, &before, &host()).await.unwrap()[0].name, "chart");
+}
+
+/// As Bitnami's charts do.
+const INSISTS_ON_LOOKUP: &str = r#"{{- $stored := dig "data" "password" "" (lookup "v1" "Secret" .Release.Namespace "db") }}
+{{- if and .Release.IsUpgrade (not $stored) }}{{ fail "you must provide the current password" }}{{ end }}
+{{- if not (.Capabilities.APIVersions.Has "apps/v1/Deployment") }}{{ fail "no Deployments" }}{{ end }}
+{{- if .Values.needs }}{{ required "it is missing" (lookup "v1" "ConfigMap" .Release.Namespace .Values.needs).data | and "" }}{{ end }}
+{{- if .Values.broken }}{{ fail "a real mistake" }}{{ end }}
+apiVersion: v1
+kind: Secret
+metadata: {name: db}
+data: {password: {{ $stored | default (randAlphaNum 10 | b64enc) }}}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: db}
+data: {size: {{ .Values.size | quote }}}
+"#;
+
+#[tokio::test]
+async fn a_guarded_preview_fails_only_where_the_update_would() {
+    let mut rig = Fixture::new(json!({"size": 1})).await;
+    rig.chart(&[("templates/db.yaml", INSISTS_ON_LOOKUP)]);
+    rig.converge().await.unwrap();
+    for (values, expected, problem) in [
+        (json!({"size": 2}), "ConfigMap/db /data/size", ""),
+        (json!({"needs": "kube-root-ca.crt"}), "chart /objects", ""),
+        (json!({"broken": true}), "", "a real mistake"),
+    ] {
+        *rig.values() = values;
+        let preview = rig.preview(Depth::Guarded).await.unwrap();
+        assert_eq!(
+            (summary(&preview.inner).concat().as_str(), preview.problems.len()),
+            (expected, problem.len().min(1))
+        );
+        assert!(preview.problems.concat().contains(problem), "{preview:?}");
+    }
+}
+
+#[tokio::test]
+async fn no_preview_shows_a_secret_that_a_chart_has_reshaped_or_looks_up() {
+    let mut rig = Fixture::new(json!({"password": "{{resources.admin.value}}", "size": 1})).await;
+    *rig.resource("admin") = json!({"password": {}});
+    let chart = |extra: &str| {
+        let shapes = "{{ $p := .Values.password }}{{ $shapes := list (substr 0 7 $p) (sha1sum $p) ($p | splitList `` | reverse | join `.`) }}";
+        let data =
+            "data: { {{ range $i, $shape := $shapes }}shape{{ $i }}: '{{ $shape }} {{ $.Values.size }}', {{ end }}";
+        format!("{shapes}\napiVersion: v1\nkind: ConfigMap\nmetadata: {{name: a}}\n{data}{extra} }}")
+    };
+    rig.chart(&[("templates/a.yaml", &chart(""))]);
+    let data = rig.converge().await.unwrap().readable["objects"]["ConfigMap"]["a"]["data"].take();
+    let shapes: Vec<_> =
+        data.as_object().unwrap().values().map(|it| it.as_str().unwrap().trim_end_matches(" 1")).collect();
+    assert_eq!(shapes.len(), 3);
+
+    rig.values()["size"] = 2.into();
+    let looks_up = "found: {{ (lookup `v1` `ConfigMap` .Release.Namespace `a`).data | toJson | quote }}, \
+                    all: {{ lookup `v1` `ConfigMap` .Release.Namespace `` | toJson | quote }}";
+    for next in [chart(looks_up), "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}".into()] {
+        rig.chart(&[("templates/a.yaml", &next)]);
+        for depth in [Depth::Guarded, Depth::Live] {
+            let preview = rig.preview(depth).await.unwrap();
+            let shown = preview.shown.to_string();
+            assert!(preview.problems.is_empty() && shown.contains("shape2"), "{shown}");
+            assert!(!shapes.iter().any(|shape| shown.contains(shape)), "{depth:?}: {shown}");
+        }
+    }
 }

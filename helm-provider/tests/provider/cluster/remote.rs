@@ -10,6 +10,7 @@ use tempfile::TempDir;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
+    task::JoinSet,
 };
 
 use super::{CHART, Fixture, host};
@@ -70,14 +71,11 @@ async fn a_chart_comes_from_a_private_registry() {
     install_then_do_without(rig, registry).await;
 }
 
-#[tokio::test]
-async fn a_chart_comes_from_a_private_repository() {
-    let (mut rig, dir) = (Fixture::new(json!({})).await, packaged().await);
+/// Serves the folder's charts, and gives its URL.
+async fn private_repository(dir: TempDir) -> (String, JoinSet<()>) {
     cluster::helm(["repo", "index", dir.path().to_str().unwrap()]).await;
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    rig.spec()["repo"] = format!("http://{}", listener.local_addr().unwrap()).into();
-    rig.spec()["chart"] = "sample".into();
-    let mut server = tokio::task::JoinSet::new();
+    let (url, mut server) = (format!("http://{}", listener.local_addr().unwrap()), JoinSet::new());
     server.spawn(async move {
         while let Ok((mut socket, _)) = listener.accept().await {
             let mut head = String::new();
@@ -91,5 +89,38 @@ async fn a_chart_comes_from_a_private_repository() {
             socket.write_all(&[head.into_bytes(), file.unwrap_or_default()].concat()).await.unwrap();
         }
     });
+    (url, server)
+}
+
+#[tokio::test]
+async fn a_chart_comes_from_a_private_repository() {
+    let (mut rig, (url, server)) = (Fixture::new(json!({})).await, private_repository(packaged().await).await);
+    rig.spec()["repo"] = url.into();
+    rig.spec()["chart"] = "sample".into();
     install_then_do_without(rig, server).await;
+}
+
+#[tokio::test]
+async fn a_dependency_comes_at_its_locked_version_and_is_pinned() {
+    let (mut rig, dir) = (Fixture::new(json!({"sample": {"greeting": "{{params.greeting}}"}})).await, packaged().await);
+    cluster::helm(["package", CHART, "--version=1.1.0", "-d", dir.path().to_str().unwrap()]).await;
+    let (url, server) = private_repository(dir).await;
+    let needs = |version| format!("dependencies: [{{name: sample, version: {version}, repository: '{url}'}}]");
+    let version = "{{ .Subcharts.sample.Chart.Version }}";
+    rig.chart(&[
+        ("Chart.yaml", &format!("apiVersion: v2\nname: own\nversion: 1.0.0\n{}", needs("1.x"))),
+        ("Chart.lock", &needs("1.0.0")),
+        ("templates/a.yaml", &format!("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: v{version}")),
+    ]);
+    rig.spec()["login"] = json!({"username": "user", "password": PASSWORD});
+    rig.params.insert("greeting".into(), "online".into());
+    assert!(rig.converge().await.unwrap().readable["objects"]["ConfigMap"]["v1.0.0"].is_object());
+
+    drop(server);
+    rig.restart().await;
+    rig.params["greeting"] = "offline".into();
+    assert_eq!(
+        rig.converge().await.unwrap().readable["objects"]["ConfigMap"]["settings"]["data"]["greeting"],
+        "offline"
+    );
 }

@@ -1,0 +1,90 @@
+//! Credentials that come from a chart's own Secret.
+
+use serde_json::{Value, json};
+use sutler_compositions::provider::{Depth, State};
+
+use super::Fixture;
+
+const SECRET: &str = r#"{{- $password := .Values.password | default (randAlphaNum 20) }}
+apiVersion: v1
+kind: Secret
+metadata: {name: db}
+data:
+  password: {{ $password | b64enc }}
+  htpasswd: {{ htpasswd "app" $password | b64enc }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: db}
+data: {size: {{ .Values.size | quote }}}
+{{- if .Values.fail }}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: broken}
+spec: {containers: [{name: main, image: localhost/missing, imagePullPolicy: Never}]}
+{{- end }}
+"#;
+
+/// With its credentials.
+async fn bound(password: &str) -> (Fixture, Value) {
+    let mut rig = Fixture::new(json!({"password": password, "size": 1})).await;
+    rig.chart(&[("templates/db.yaml", SECRET)]);
+    let password = "{{b64dec resources.main.objects.Secret.db.data.password}}";
+    rig.composition["binding"] = json!({"credentials": {"password": password}});
+    rig.converge().await.unwrap();
+    let credentials = rig.bind("app").await.unwrap();
+    (rig, credentials)
+}
+
+const DATA: &str = "get secret db -o jsonpath={.data}";
+
+#[tokio::test]
+async fn a_random_password_and_its_hash_outlast_an_update_a_rollback_and_an_uninstall() {
+    let (mut rig, credentials) = bound("").await;
+    let data = rig.kubectl(DATA).await;
+    rig.values()["size"] = 2.into();
+    let preview = rig.preview(Depth::Guarded).await.unwrap();
+    assert_eq!(
+        (preview.destructive.len(), &preview.inner[0].name, preview.inner.len()),
+        (0, &"ConfigMap/db".into(), 1)
+    );
+    rig.converge().await.unwrap();
+    assert_eq!(rig.kubectl(DATA).await, data);
+
+    rig.values()["fail"] = true.into();
+    assert!(rig.refusal().await.contains("rolled back"));
+    assert_eq!(rig.kubectl(DATA).await, data);
+
+    rig.renders();
+    rig.helm("uninstall", &[]).await;
+    assert!(matches!(rig.next_state().await, State::Drifted(_)));
+    rig.settled().await;
+    assert_eq!((rig.kubectl(DATA).await, rig.renders()), (data, 0));
+    assert_eq!(rig.bind("second").await.unwrap(), credentials);
+}
+
+#[tokio::test]
+async fn a_new_key_in_the_credentials_previews_as_harmless() {
+    let (mut rig, _) = bound("").await;
+    rig.composition["binding"]["credentials"]["port"] = 1.into();
+    let preview = rig.preview(Depth::Guarded).await.unwrap();
+    assert!(preview.problems.is_empty() && preview.destructive.is_empty(), "{preview:?}");
+    assert!(preview.shown.to_string().contains("/port"), "{preview:?}");
+}
+
+#[tokio::test]
+async fn a_changed_password_is_refused_before_any_effect() {
+    let (mut rig, _) = bound("first-password").await;
+    rig.values()["size"] = 2.into();
+    assert_eq!(rig.preview(Depth::Guarded).await.unwrap().destructive, [""; 0]);
+    rig.converge().await.unwrap();
+    rig.values()["password"] = "second-password".into();
+    for depth in [Depth::Guarded, Depth::Live] {
+        assert_eq!(rig.preview(depth).await.unwrap().destructive, ["credentials"], "{depth:?}");
+    }
+    assert!(rig.refusal().await.contains("nothing was changed"));
+    assert_eq!(rig.history().await, ["superseded", "deployed"]);
+    rig.converge_allowing(&["credentials"]).await.unwrap();
+    assert_eq!(rig.bind("second").await.unwrap()["password"], "second-password");
+}
