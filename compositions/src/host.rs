@@ -36,7 +36,8 @@ pub trait Host: Send + Sync {
 
 pub type Waker = Arc<dyn Fn() + Send + Sync>;
 
-/// Runs child programs, which stop when Sutler dies, freezes or loses the right to act.
+/// Runs child programs, which stop when Sutler dies, freezes or loses the right to act. One that is `read_only`, has
+/// no `scratch` and may be killed is left to end by itself.
 #[async_trait]
 pub trait Runner: Send + Sync {
     /// Dropping the future stops the program as `Program::stop` says.

@@ -80,6 +80,8 @@ pub struct Request {
     /// A requested operation is under way, as opposed to a check on a settled instance. In a preview, this is the
     /// check before an update: `apply` follows, and nobody sees the sides of an `InnerChange`.
     pub operating: bool,
+    /// The owner is being ordered and this is the resource's first pass, so nothing of its default name can exist.
+    pub is_new: bool,
 }
 
 impl Request {

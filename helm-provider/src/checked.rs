@@ -7,8 +7,13 @@ use std::{
 
 use parking_lot::Mutex;
 use sutler_compositions::provider::{Request, Result};
+use sutler_kube_provider::{Intent, Strategy};
 
-use crate::{records::Content, view::Reads};
+use crate::{
+    proposal::{Proposal, Rendered},
+    records::Content,
+    view::Reads,
+};
 
 const MOST_BYTES: usize = 32 << 20;
 /// Longer than an update waits for its turn.
@@ -24,12 +29,15 @@ struct Entry {
     key: Key,
     packed: Vec<u8>,
     reads: Reads,
+    is_in_place: bool,
     at: Instant,
 }
 
 impl Checked {
-    pub fn put(&self, request: &Request, key: Key, content: &Content, reads: Reads) -> Result<()> {
-        let entry = Entry { key, packed: content.pack()?, reads, at: Instant::now() };
+    pub fn put(&self, request: &Request, key: Key, proposal: &Proposal) -> Result<()> {
+        let is_in_place = !proposal.review.steps.iter().any(|step| matches!(step.strategy, Strategy::Replace(_)));
+        let (packed, reads) = (proposal.content.pack()?, proposal.reads.clone());
+        let entry = Entry { key, packed, reads, is_in_place, at: Instant::now() };
         let mut entries = self.0.lock();
         entries.retain(|name, entry| *name != request.name && entry.at.elapsed() < LASTS);
         if entries.values().chain([&entry]).map(|entry| entry.packed.len()).sum::<usize>() <= MOST_BYTES {
@@ -38,8 +46,9 @@ impl Checked {
         Ok(())
     }
 
-    pub fn take(&self, request: &Request, key: &Key) -> Option<(Content, Reads)> {
+    pub fn take(&self, request: &Request, key: &Key) -> Option<Rendered> {
         let entry = self.0.lock().remove(&request.name).filter(|it| it.key == *key && it.at.elapsed() < LASTS)?;
-        Some((Content::unpack(&entry.packed)?, entry.reads))
+        let intent = if entry.is_in_place { Intent::Checked } else { Intent::Change };
+        Some(Rendered { content: Content::unpack(&entry.packed)?, reads: entry.reads, intent })
     }
 }

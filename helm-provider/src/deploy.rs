@@ -3,7 +3,9 @@
 use futures::{StreamExt, stream};
 use serde_json::json;
 use sutler_compositions::provider::{Error, Result};
-use sutler_kube_provider::{CONCURRENT_REQUESTS, Live, Ref, Scope, Step, definitions::defined_kinds, is_stateful};
+use sutler_kube_provider::{
+    CONCURRENT_REQUESTS, Intent, Live, Ref, Scope, Step, definitions::defined_kinds, is_stateful,
+};
 
 use crate::{
     charts::Chart,
@@ -121,7 +123,7 @@ impl Release<'_> {
             Some(review) => review,
             None => {
                 let objects = self.objects(history.current()?.content()?).await?;
-                self.review(objects, self.objects_in(history.in_effect()).await?, is_first).await?
+                self.review(objects, self.objects_in(history.in_effect()).await?, is_first, Intent::Change).await?
             }
         };
         let Review { objects, previous, steps, unchanged, removed, losses, .. } = review;

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 use sutler_compositions::provider::Result;
+use sutler_kube_provider::Intent;
 
 use crate::{
     charts::Chart,
@@ -24,6 +25,19 @@ pub struct Proposal {
     pub reads: Reads,
 }
 
+/// A revision's content, and how far it can be trusted.
+pub struct Rendered {
+    pub content: Content,
+    pub reads: Reads,
+    pub intent: Intent,
+}
+
+impl From<Content> for Rendered {
+    fn from(content: Content) -> Self {
+        Self { content, reads: Reads::default(), intent: Intent::Change }
+    }
+}
+
 impl Release<'_> {
     /// `is_first` skips the checks that only keep a working release from harm.
     pub async fn propose(&mut self, history: &History, chart: &Chart, is_first: bool) -> Result<Proposal> {
@@ -37,13 +51,13 @@ impl Release<'_> {
             Some(_) => Occasion::Upgrade,
         };
         let crds = if occasion == Occasion::Rollback { Vec::new() } else { self.crd_changes(input).await? };
-        let (mut content, reads) = match earlier {
-            Some(content) => (content.clone(), Reads::default()),
+        let Rendered { mut content, reads, intent } = match earlier {
+            Some(content) => content.clone().into(),
             None => self.new_content(history, input, &digest, &crds).await?,
         };
         content.version = history.next_revision();
         let (objects, hooks) = (self.objects(&content).await?, self.hooks(&content).await?);
-        let mut review = self.review(objects, self.objects_in(history.in_effect()).await?, is_first).await?;
+        let mut review = self.review(objects, self.objects_in(history.in_effect()).await?, is_first, intent).await?;
         self.review_hooks(&hooks, history, occasion, &mut review).await?;
         Ok(Proposal { occasion, content, hooks, crds, review, reads })
     }
@@ -61,17 +75,17 @@ impl Release<'_> {
         input: Input<'_>,
         digest: &str,
         crds: &[CrdChange],
-    ) -> Result<(Content, Reads)> {
+    ) -> Result<Rendered> {
         let copy = if history.base().is_none() { self.copy().await? } else { None };
         if let Some(copy) = copy.as_ref().filter(|_| self.memo.has_copy_of(digest)) {
-            return Ok((copy.clone(), Reads::default()));
+            return Ok(copy.clone().into());
         }
         let revision = history.next_revision();
         if !self.is_preview
-            && let Some((content, reads)) = self.provider.checked.take(self.request, &(digest.to_owned(), revision))
-            && reads.still_hold(&self.client.api).await?
+            && let Some(checked) = self.provider.checked.take(self.request, &(digest.to_owned(), revision))
+            && checked.reads.still_hold(&self.client.api).await?
         {
-            return Ok((content, reads));
+            return Ok(checked);
         }
         let stored = match &copy {
             Some(copy) => self.objects_and_hooks(copy).await?,
@@ -79,7 +93,8 @@ impl Release<'_> {
         };
         let crds: Vec<Value> = crds.iter().map(|change| change.object.clone()).collect();
         let view = View::new(self, Lookups::Live, history.base().map(|_| revision), &stored, &crds);
-        Ok((self.render_keeping(input, &view, &stored).await?, view.reads()))
+        let content = self.render_keeping(input, &view, &stored).await?;
+        Ok(Rendered { reads: view.reads(), ..content.into() })
     }
 
     /// Sutler's own copy of the revision that was deployed last.

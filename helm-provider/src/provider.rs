@@ -80,6 +80,9 @@ impl Release<'_> {
         if is_tracked && self.records_are_untouched(&chart).await? && snapshot.is_clean() {
             return Ok(self.report(snapshot, todo).await);
         }
+        if !is_tracked && self.memo.revision > 0 && self.is_merely_outdated(&chart).await? {
+            return Ok(self.report(snapshot, Some(State::Outdated)).await);
+        }
         // Read after the objects: an uninstall changes the record first, so it is never taken for drift.
         let history = self.history().await?;
         let Some(objects) = self.deployed_objects(&history, &chart).await? else {
@@ -126,7 +129,7 @@ impl Release<'_> {
         }
         let state = match history.latest().filter(|record| record.status() != "uninstalled") {
             None if was_deployed => State::Drifted(format!("release {name} was uninstalled")),
-            None if history.0.is_empty() && !self.has_leftovers(&snapshot).await? => State::Absent,
+            None if self.is_new() || (history.0.is_empty() && !self.has_leftovers(&snapshot).await?) => State::Absent,
             Some(record) if was_deployed && !record.is_by_sutler() => {
                 State::Drifted(format!("release {name} was changed by someone else, in revision {}", record.revision()))
             }

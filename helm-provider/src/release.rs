@@ -96,14 +96,32 @@ impl<'a> Release<'a> {
 
     /// Subscribes to the records, and tells whether the cache shows them as they were left.
     pub async fn records_are_untouched(&self, chart: &str) -> Result<bool> {
+        Ok(self.cached_record().await?.is_some_and(|record| record.is_deployed_from(&self.digest(chart))))
+    }
+
+    /// Whether the cache shows that the revision which Sutler deployed last is in force, and is from another spec.
+    pub async fn is_merely_outdated(&self, chart: &str) -> Result<bool> {
+        let record = self.cached_record().await?;
+        Ok(record.is_some_and(|it| it.is_deployed() && it.is_by_sutler() && !it.is_from(&self.digest(chart))))
+    }
+
+    /// The record of the revision that was deployed last, unless there is a next one.
+    async fn cached_record(&self) -> Result<Option<Record>> {
         let [deployed, next] = self.watched_records();
         let deployed = self.client.cached(&deployed, Scope::Owned).await?;
         let next = self.client.cached(&next, Scope::Owned).await?;
-        Ok(next.is_none() && deployed.is_some_and(|live| Record::new(live.body).is_deployed_from(&self.digest(chart))))
+        Ok(deployed.filter(|_| next.is_none()).map(|live| Record::new(live.body)))
+    }
+
+    pub fn is_new(&self) -> bool {
+        self.request.is_new && self.spec.name.is_none()
     }
 
     /// Reads the records, and fails if they are someone else's.
     pub async fn history(&self) -> Result<History> {
+        if self.is_new() {
+            return Ok(History::default());
+        }
         let history = History::read(&self.client, &self.spec.namespace, &self.name).await?;
         match history.foreign(&self.client).filter(|_| !self.request.permits.adopt) {
             Some(record) => {

@@ -1,6 +1,6 @@
 //! What a rendered chart would do to the cluster. Preview and apply both go through this, before any effect.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
@@ -50,18 +50,25 @@ struct Earlier<'a> {
     claim_sets: Vec<&'a ClaimSet>,
     /// A first install has nothing to lose, so it is not tried dry.
     is_first: bool,
+    intent: Intent,
 }
 
 impl Release<'_> {
     /// Fails on anything foreign, immutable or invalid. `applied` are the objects of the revisions in effect.
-    pub async fn review(&mut self, objects: Vec<Value>, applied: Vec<Value>, is_first: bool) -> Result<Review> {
+    pub async fn review(
+        &mut self,
+        objects: Vec<Value>,
+        applied: Vec<Value>,
+        is_first: bool,
+        intent: Intent,
+    ) -> Result<Review> {
         let mut review = Review { objects, previous: named_once(applied.clone()), ..Review::default() };
-        let wanted: std::collections::HashSet<Ref> = review.objects.iter().map(Ref::of).collect();
+        let wanted: HashSet<Ref> = review.objects.iter().map(Ref::of).collect();
         self.client.leaving = review.previous.iter().map(Ref::of).filter(|at| !wanted.contains(at)).collect();
         let (client, inventory) = (&self.client, &self.memo.inventory);
         let earlier_sets: Vec<_> = applied.iter().filter_map(|object| ClaimSet::of(object, false)).collect();
         let claim_sets = inventory.claim_sets().chain(&earlier_sets).collect();
-        let mut earlier = Earlier { forms: HashMap::new(), claim_sets, is_first };
+        let mut earlier = Earlier { forms: HashMap::new(), claim_sets, is_first, intent };
         applied.iter().for_each(|object| earlier.forms.entry(Ref::of(object)).or_default().push(object));
 
         let findings: Vec<_> = review.objects.iter().map(|object| self.review_object(object, &earlier)).collect();
@@ -115,14 +122,16 @@ impl Release<'_> {
         }
         let mut object = rendered.clone();
         inventory.restore_held(&mut object);
-        let step = client.plan(object, live.as_ref(), Intent::Change, inventory).await?;
+        // Only the server can tell whether an object that is rendered as before has to be written.
+        let intent = if is_same { Intent::Change } else { earlier.intent };
+        let step = client.plan(object, live.as_ref(), intent, inventory).await?;
         match (&step.strategy, live) {
             (Strategy::Update { before, after }, Some(live)) if is_same && before == after => {
                 return Ok(Finding::Unchanged(live));
             }
             (Strategy::Create, _) => {
                 client.check_leftover_claims(&step.object, &earlier.claim_sets).await?;
-                if !earlier.is_first {
+                if !earlier.is_first && intent != Intent::Checked {
                     client.check_creation(&step).await?;
                 }
             }

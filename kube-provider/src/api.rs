@@ -390,7 +390,8 @@ impl Connection {
     /// Server-side apply to exactly the object with this UID or, without one, to an object that does not exist.
     pub(crate) async fn apply(&self, object: &Value, uid: Option<&str>, manager: &str, dry: bool) -> ApiResult<Value> {
         let url = self.url(&Ref::of(object)).await?;
-        let url = format!("{url}?fieldManager={manager}&force=true&fieldValidation=Strict{}", dry_run(dry));
+        // An apply refuses unknown fields anyway. Validation would parse it again, only to find repeated keys.
+        let url = format!("{url}?fieldManager={manager}&force=true&fieldValidation=Ignore{}", dry_run(dry));
         let mut object = object.clone();
         // Creation ignores the version, and no existing object has this one.
         let (key, value) = uid.map_or(("resourceVersion", "1"), |uid| ("uid", uid));

@@ -6,8 +6,8 @@ use serde_json::Value;
 use sutler_compositions::provider::{Error, Result};
 
 use crate::{
-    Cause, Inventory, Live, Loss, Manager, Ref, ResourceClient, Snapshot, disks, failure::Failure, fields, is_stateful,
-    loss::lost_protections, masking,
+    Cause, Inventory, Live, Loss, Manager, Ref, ResourceClient, Snapshot, api::ApiResult, disks, failure::Failure,
+    fields, is_stateful, loss::lost_protections, masking,
 };
 
 /// How long a change waits for the old object to go, before it is tried again later.
@@ -16,6 +16,8 @@ const DELETION_WAIT: Duration = Duration::from_secs(20);
 #[derive(Clone, Copy, PartialEq)]
 pub enum Intent {
     Change,
+    /// A change that the check before this update has tried dry, and found to need no replacement.
+    Checked,
     /// Putting back what was applied before.
     Repair,
 }
@@ -101,30 +103,37 @@ impl ResourceClient<'_> {
         disks::keep_sizes(&mut object, &live.body, is_undoing)?;
         let growth = self.growth(&object, &live.body).await?;
         let checked = growth.as_ref().map_or(&object, |growth| &growth.otherwise);
-        let (strategy, losses, result) =
-            match self.api.apply(checked, Some(live.uid()), self.manager.name(), true).await {
-                Ok(result) => {
-                    self.refuse_restart(
-                        live,
-                        fields::differences(&live.body["spec"]["template"], &result["spec"]["template"]),
-                    )?;
-                    let set = fields::applied_by(&result, self.manager.name()).unwrap_or(&Value::Null);
-                    let [before, after] = [&live.body, &result].map(|side| fields::project(side, set));
-                    let strategy =
-                        growth.map_or(Strategy::Update { before, after }, |growth| Strategy::Grow(growth.patches));
-                    (strategy, self.update_losses(&live.body, &result, inventory).await?, result)
-                }
-                Err(failure) => {
-                    let fixed = failure.immutable_fields().ok_or_else(|| explain(failure, &object))?;
-                    let losses = self.replacement_losses(&live.body, &fixed, is_undoing, inventory).await?;
-                    (Strategy::Replace(fixed), losses, object.clone())
-                }
-            };
+        let (strategy, losses, result) = match self.try_dry(checked, live, intent).await {
+            Ok(result) => {
+                self.refuse_restart(
+                    live,
+                    fields::differences(&live.body["spec"]["template"], &result["spec"]["template"]),
+                )?;
+                let set = fields::applied_by(&result, self.manager.name()).unwrap_or(&Value::Null);
+                let [before, after] = [&live.body, &result].map(|side| fields::project(side, set));
+                let strategy =
+                    growth.map_or(Strategy::Update { before, after }, |growth| Strategy::Grow(growth.patches));
+                (strategy, self.update_losses(&live.body, &result, inventory).await?, result)
+            }
+            Err(failure) => {
+                let fixed = failure.immutable_fields().ok_or_else(|| explain(failure, &object))?;
+                let losses = self.replacement_losses(&live.body, &fixed, is_undoing, inventory).await?;
+                (Strategy::Replace(fixed), losses, object.clone())
+            }
+        };
         let made = self.claims_to_come(&live.body, &result).await?;
         let adds_protection = !lost_protections(&result, &live.body).is_empty();
         let (result, uid) = (Live::new(result).body, Some(live.uid().to_owned()));
         let is_helm_updated = live.managers.helm_updated && self.manager.name() == Manager::HELM;
         Ok(Step { at, object, result, strategy, losses, made, adds_protection, uid, is_helm_updated })
+    }
+
+    /// The object as the server would have it.
+    async fn try_dry(&self, object: &Value, live: &Live, intent: Intent) -> ApiResult<Value> {
+        if intent == Intent::Checked && self.may_plan_from_cache(live) {
+            return Ok(object.clone());
+        }
+        self.api.apply(object, Some(live.uid()), self.manager.name(), true).await
     }
 
     /// A rollback or a repair may replace what holds no data. For a change, replacing anything takes a permit.

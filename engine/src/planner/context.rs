@@ -108,6 +108,7 @@ impl<'a> ProviderContext<'a> {
             permits,
             urgent: operating && matches!(self.subject, Subject::Binding(_)),
             operating,
+            is_new: false,
         })
     }
 

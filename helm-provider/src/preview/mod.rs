@@ -10,7 +10,7 @@ use sutler_compositions::{
     provider::{Action, Comparison, Depth, Error, Forecast, InnerChange, Request, Result},
     secrets::placeholder,
 };
-use sutler_kube_provider::{Ref, Strategy, fields::map_at, masking};
+use sutler_kube_provider::{Intent, Ref, Strategy, fields::map_at, masking};
 
 use self::redacted::{Redacted, Renders};
 use crate::{
@@ -93,7 +93,7 @@ impl Release<'_> {
             // The operator has to see what would change in a release that Sutler has no spec of.
         } else if self.request.operating {
             let key = (self.digest(&chart.digest), history.next_revision());
-            self.provider.checked.put(self.request, key, &proposal.content, proposal.reads.clone())?;
+            self.provider.checked.put(self.request, key, &proposal)?;
         } else if !changes.is_empty() {
             let renders = match self.render_redacted(history, chart, comparison, crds).await {
                 Ok(Redacted::Rendered(renders)) => renders,
@@ -124,10 +124,10 @@ impl Release<'_> {
             Redacted::Unknown(why) => return Ok(known_later(why)),
         };
         let applied = self.objects_in(history.in_effect()).await?;
-        let mut review = match self.review(renders.applied_to(&applied), applied.clone(), false).await {
+        let mut review = match self.review(renders.applied_to(&applied), applied.clone(), false, Intent::Change).await {
             // The API server's words may quote a real value.
             Err(error) if error.permanent => {
-                self.review(renders.after.clone(), applied, false).await?;
+                self.review(renders.after.clone(), applied, false, Intent::Change).await?;
                 return Err(Error::permanent("the cluster would refuse it; a live preview says why"));
             }
             review => review?,

@@ -1,10 +1,12 @@
-//! Runs each child program under a `sutler supervise` process, which stops it when the broker cannot.
+//! Runs each child program under a `sutler supervise` process, which stops it when the broker cannot. One
+//! that only reads, and has no scratch folder, needs none.
 //!
 //! A stop begins at once when the run is dropped or the broker dies, within 100 ms of `may_act` turning false, and
 //! `SILENCE` after the broker freezes. From then on `Stop::Kill` takes one signal, and `Stop::Interrupt` at most
 //! `GRACE`.
 
 mod capture;
+mod direct;
 mod link;
 mod lock;
 mod supervise;
@@ -93,6 +95,9 @@ impl Runner for Supervisor {
             return Err(Error::transient(format!("{name} was not started, because this replica may no longer act")));
         }
         let job = Job { command, env, dir, stdin_length: stdin.len() as u64, stop, read_only, scratch, lock: None };
+        if job.read_only && job.stop == Stop::Kill && job.scratch.is_none() {
+            return direct::run(&job, &stdin).await.map_err(|ending| ending.to_error(&name));
+        }
         let broken = |error| Error::transient(format!("cannot run {name}: {error}"));
         let Finished { ending, stdout, stderr } =
             self.start(job, stdin, None).map_err(broken)?.finished().await.map_err(broken)?;
@@ -100,6 +105,14 @@ impl Runner for Supervisor {
             Ending::Exited(code) => Ok(Output { code, stdout, stderr }),
             ending => Err(ending.to_error(&name)),
         }
+    }
+}
+
+impl From<io::Error> for Ending {
+    fn from(error: io::Error) -> Self {
+        use io::ErrorKind::{InvalidInput, NotFound, PermissionDenied};
+        let permanent = matches!(error.kind(), NotFound | PermissionDenied | InvalidInput);
+        Self::NotStarted { cause: error.to_string(), permanent }
     }
 }
 

@@ -33,7 +33,7 @@ use super::{
     wire::{BEAT, Ending, Job, RECEIVED, Report},
 };
 
-const STDERR_LIMIT: usize = 1 << 20;
+pub(super) const STDERR_LIMIT: usize = 1 << 20;
 const DRAIN: Duration = Duration::from_secs(5);
 
 enum Event {
@@ -68,11 +68,8 @@ fn supervise() -> io::Result<()> {
     let (sender, events) = mpsc::channel();
     stop_on_signals(sender.clone())?;
     let received = listen(orders, sender.clone());
-    let outcome = run(&job, stdin, &socket, &sender, &events).unwrap_or_else(|error| {
-        let permanent =
-            matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied | ErrorKind::InvalidInput);
-        Outcome::unstarted(&socket, Ending::NotStarted { cause: error.to_string(), permanent })
-    });
+    let outcome =
+        run(&job, stdin, &socket, &sender, &events).unwrap_or_else(|error| Outcome::unstarted(&socket, error.into()));
 
     let delivered = outcome.send(&socket).is_ok() && received.join().unwrap_or(false);
     if let (false, Some(scratch)) = (delivered, &job.scratch) {
@@ -165,7 +162,7 @@ fn run(
     })
 }
 
-fn command(job: &Job) -> io::Result<Command> {
+pub(super) fn command(job: &Job) -> io::Result<Command> {
     let (name, arguments) =
         job.command.split_first().ok_or_else(|| io::Error::new(ErrorKind::InvalidInput, "the command is empty"))?;
     let mut command = Command::new(locate(name)?);

@@ -8,18 +8,21 @@ mod orders;
 mod plane;
 mod process;
 mod reads;
+mod releases;
 mod report;
 mod stage;
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 use clap::{Parser, ValueEnum};
 use report::Report;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Row {
-    /// Orders of a chart, against stock Helm
+    /// Orders, upgrades and deletes of a small chart, against stock Helm
     Helm,
+    /// The same for the chart of --chart
+    Chart,
     /// Orders of three objects, against bare applies
     Objects,
     /// From a ready pod to `succeeded`, and from drift to its repair
@@ -54,6 +57,9 @@ struct Options {
     /// [default: both]
     #[arg(long)]
     store: Option<Store>,
+    /// A folder with a chart that installs many times over with its defaults [default: that of `helm create`]
+    #[arg(long, value_name = "DIR")]
+    chart: Option<PathBuf>,
     /// Multiplies every count, and the idle time. The targets are meant for 1
     #[arg(long, default_value = "1", value_parser = scale)]
     scale: f64,
@@ -83,7 +89,10 @@ async fn main() -> ExitCode {
     let options = Options::parse();
     let report = Report::begin();
     if options.wants(Row::Helm) {
-        orders::helm(&options, &report).await;
+        releases::small(&options, &report).await;
+    }
+    if options.wants(Row::Chart) {
+        releases::given(&options, &report).await;
     }
     if options.wants(Row::Objects) {
         orders::objects(&options, &report).await;

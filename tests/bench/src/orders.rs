@@ -1,4 +1,4 @@
-//! How fast orders are carried out, against the same work done without a broker.
+//! How fast orders of objects are carried out, against the same work done without a broker.
 
 use std::ops::Range;
 
@@ -6,31 +6,30 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{StreamExt, stream};
 use rand::distr::{Alphanumeric, SampleString};
 use serde_json::{Value, json};
-use sutler_tests::{broker::Ran, repo_root};
 
 use crate::{
     Options, Store,
     plane::{Plane, SETTLING},
     report::{Figure, Report, time, timed},
-    stage::{CATALOG, Stage, parameters},
+    stage::{Stage, parameters},
 };
 
 /// A rate, in jobs a second.
-struct Baseline {
-    rate: f64,
-    at_once: usize,
+pub struct Baseline {
+    pub rate: f64,
+    pub at_once: usize,
 }
 
-struct Trial<'a> {
-    name: &'a str,
-    concurrencies: &'a [usize],
+pub struct Trial<'a> {
+    pub name: &'a str,
+    pub concurrencies: &'a [usize],
     /// Jobs for each concurrency that is tried.
-    size: usize,
+    pub size: usize,
 }
 
 impl Trial<'_> {
     /// Warms up, tries each concurrency, and does `count` jobs at the best.
-    async fn best(&self, count: usize, report: &Report, job: impl AsyncFn(usize)) -> Baseline {
+    pub async fn best(&self, count: usize, report: &Report, job: impl AsyncFn(usize)) -> Baseline {
         let run = async |numbers: Range<usize>, at_once| {
             let jobs = numbers.len() as f64;
             let time = timed(stream::iter(numbers).for_each_concurrent(at_once, |number| job(number))).await;
@@ -50,16 +49,15 @@ impl Trial<'_> {
     }
 }
 
-/// In orders a second, with no order to warm up.
-async fn rate(stage: &Stage, service: &str, count: usize, report: &Report) -> f64 {
-    tokio::time::sleep(SETTLING).await;
+/// In operations a second, with none to warm up.
+pub async fn rate(stage: &Stage, what: &str, count: usize, report: &Report, work: impl Future) -> f64 {
     let (requests, process) = (stage.plane.requests().await, stage.process());
-    let cpu = process.cpu();
-    let took = timed(stage.order(service, count)).await;
-    let (own, children) = (time(process.cpu() - cpu), time(process.children_cpu()));
+    let (cpu, children) = (process.cpu(), process.children_cpu());
+    let took = timed(work).await;
+    let (own, children) = (time(process.cpu() - cpu), time(process.children_cpu() - children));
     let requests = stage.plane.requests().await.since(&requests);
     report.remark(format!(
-        "{count} orders of {service} on {}: {}, with {own} of CPU in Sutler and {children} in its programs; {requests}",
+        "{count} {what} on {}: {}, with {own} of CPU in Sutler and {children} in its programs; {requests}",
         stage.store,
         time(took),
     ));
@@ -70,44 +68,12 @@ fn password() -> String {
     Alphanumeric.sample_string(&mut rand::rng(), 32)
 }
 
-pub async fn helm(options: &Options, report: &Report) {
-    let count = options.scaled(200);
-    let stock = stock_helm(count, report).await;
-    for store in options.stores() {
-        let rate = rate(&Stage::start(store).await, "chart", count, report).await;
-        let figure = Figure {
-            work: format!("{count} orders of a six-object chart"),
-            measured: format!("{rate:.1}/s, {:.2}x", rate / stock.rate),
-            baseline: format!("stock Helm, {} at once: {:.1}/s", stock.at_once, stock.rate),
-            target: "at least 2x",
-            holds: rate >= 2.0 * stock.rate,
-        };
-        report.add(store, figure);
-    }
-}
-
-async fn stock_helm(count: usize, report: &Report) -> Baseline {
-    let (plane, home) = (Plane::start().await, tempfile::tempdir().expect("a scratch folder"));
-    let install = async |number: usize| {
-        let given = parameters(number);
-        let mut helm = tokio::process::Command::new("helm");
-        helm.env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_default());
-        helm.env("HOME", home.path()).env("KUBECONFIG", plane.kubeconfig());
-        helm.args(["upgrade", "--install", &format!("app-{number}")]).arg(repo_root().join(CATALOG).join("chart"));
-        helm.arg(format!("--namespace=zone-{}", given["zone"]));
-        Ran::of(helm.arg(format!("--set=workers={},password={}", given["workers"], password()))).await.ok();
-    };
-    let cores = std::thread::available_parallelism().map_or(2, usize::from);
-    let concurrencies = [1, 2, 4, 8].map(|factor| factor * cores);
-    let trial = Trial { name: "stock Helm", concurrencies: &concurrencies, size: count.min(16 * cores) };
-    trial.best(count, report, install).await
-}
-
 pub async fn objects(options: &Options, report: &Report) {
     let count = options.scaled(1000);
     for store in options.stores() {
         let stage = Stage::start(store).await;
-        let rate = rate(&stage, "objects", count, report).await;
+        tokio::time::sleep(SETTLING).await;
+        let rate = rate(&stage, "orders of objects", count, report, stage.order("objects", count)).await;
         // SQLite's records cost the API server nothing, so its baseline has none.
         let record = if store == Store::Kubernetes { Some(Record::of(&stage.plane).await) } else { None };
         drop(stage);

@@ -134,9 +134,28 @@ impl Stage {
     /// Returns when all have succeeded.
     pub async fn order(&self, service: &str, count: usize) -> Vec<Order> {
         let placing = stream::iter(0..count).map(|number| self.place(service, number, parameters(number)));
-        let orders: Vec<_> = placing.buffer_unordered(AT_ONCE).collect().await;
-        stream::iter(&orders).for_each_concurrent(4, |order| self.follow(order, Duration::from_millis(50))).await;
+        let orders: Vec<_> = placing.buffered(AT_ONCE).collect().await;
+        self.follow_all(&orders).await;
         orders
+    }
+
+    /// Updates or deletes each instance, and returns when all have succeeded. `body` is given the order's number.
+    pub async fn change_all(&self, orders: &[Order], method: Method, body: impl Fn(usize) -> Option<Value>) {
+        let change = async |(number, Order { id, path, .. }): (usize, &Order)| {
+            let url = format!("{path}?accepts_incomplete=true&service_id=chart&plan_id=standard");
+            let request = self.osb.request(method.clone(), &url);
+            let reply = Reply::of(body(number).into_iter().fold(request, |request, body| request.json(&body))).await;
+            assert!(matches!(reply.status, 200 | 202), "{}", reply.text);
+            Order { id: id.clone(), path: path.clone(), operation: reply.operation().unwrap_or_default().to_owned() }
+        };
+        self.follow_all(
+            &stream::iter(orders.iter().enumerate()).map(change).buffered(AT_ONCE).collect::<Vec<_>>().await,
+        )
+        .await;
+    }
+
+    async fn follow_all(&self, orders: &[Order]) {
+        stream::iter(orders).for_each_concurrent(4, |order| self.follow(order, Duration::from_millis(50))).await;
     }
 
     /// As the operator.
