@@ -17,7 +17,6 @@ FROM scratch AS programs
 COPY --from=compile /sutler /etc/ssl/certs/ca-certificates.crt /
 COPY --from=download /tmp/tools/bin/helm /tmp/tools/bin/tofu /
 
-# Helm's post-renderer needs the base image's sh and cat.
 FROM ${RUNTIME_IMAGE}
 COPY --from=programs /ca-certificates.crt /etc/ssl/certs/
 COPY --from=programs /sutler /helm /tofu /usr/local/bin/

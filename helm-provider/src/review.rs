@@ -98,7 +98,7 @@ impl Release<'_> {
     async fn review_object(&self, rendered: &Value, earlier: &Earlier<'_>) -> Result<Finding> {
         let (client, inventory, at) = (&self.client, &self.memo.inventory, Ref::of(rendered));
         // Nobody else has the name that Sutler made up. If they do, creating the object fails.
-        let is_surely_absent = earlier.is_first && at.name.contains(&self.request.name) && !is_stateful(rendered);
+        let is_surely_absent = self.is_new() && at.name.contains(&self.name) && !is_stateful(rendered);
         let live = if is_surely_absent { None } else { client.current(&at).await? };
         let forms = earlier.forms.get(&at);
         let is_same = forms.is_some_and(|forms| forms.iter().all(|form| *form == rendered));

@@ -137,7 +137,9 @@ impl ResourceClient<'_> {
             let owns = |at: &Ref| owners.iter().any(|owner| owner["kind"] == at.kind && owner["name"] == at.name);
             self.leaving.iter().any(|at| *at == Ref::of(autoscaler) || owns(at))
         };
-        let mut autoscalers = self.api.list(&like, ("labelSelector", "")).await?;
+        // Without the right to list them, Sutler sees none.
+        let listed = self.api.list(&like, ("labelSelector", "")).await;
+        let mut autoscalers = listed.or_else(|error| if error.permanent { Ok(Vec::new()) } else { Err(error) })?;
         autoscalers.retain(|autoscaler| autoscales(autoscaler, target) && !is_leaving(autoscaler));
         Ok(autoscalers)
     }

@@ -30,9 +30,10 @@ rules:
   - {apiGroups: [{{ quote .group }}], resources: {{ toJson .resources }}, verbs: [get, list, watch, create, patch, delete]}
   {{- end }}
   {{- if .Values.rbac.helm }}
-  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, update, patch, delete]}
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch, delete]}
   {{- end }}
   {{- if .Values.rbac.workloads }}
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get]}
   - {apiGroups: [""], resources: [pods], verbs: [list, delete]}

@@ -9,7 +9,7 @@ use sutler_tests::{
     wait::eventually,
 };
 
-/// Each Secret says in `of` what it belongs to. The hook holds an install up for as long as Helm runs.
+/// Each Secret says in `of` what it belongs to. The hook holds an install up for good.
 const CATALOG: &str = r#"
 apiVersion: sutler.dev/v1
 kind: Service

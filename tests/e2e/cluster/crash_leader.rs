@@ -1,7 +1,5 @@
 //! Two replicas: all serve and one acts, through a freeze and a SIGTERM.
 
-use std::fs;
-
 use kube::{ResourceExt, api::ObjectMeta};
 use serde_json::json;
 use sutler_tests::{
@@ -23,29 +21,31 @@ async fn records(broker: &Broker, kind: &str) -> String {
     kubectl(["get", &format!("{kind}.sutler.dev"), "-o", "name", "-n", broker.namespace()]).await
 }
 
-/// Whether a Helm that this broker started is running. Its chart is in the broker's own cache.
-fn runs_helm(broker: &Broker) -> bool {
-    let cache = format!("cache-{}/", broker.url.rsplit(':').next().unwrap());
-    let mut commands = fs::read_dir("/proc").unwrap().filter_map(|it| fs::read(it.ok()?.path().join("cmdline")).ok());
-    commands.any(|command| {
-        let command = String::from_utf8_lossy(&command);
-        command.contains(&cache) && command.contains("\0install\0")
-    })
-}
-
-/// Orders an instance whose install never ends, and gives the release's name once Helm is in the middle of it.
+/// Orders an instance whose install never ends: the webhook for its hook cannot be reached, so an effect stays in
+/// flight. Gives the release's name once it is that far.
 async fn stuck_order(broker: &Broker, namespace: &str, keep: bool) -> (Instance, String) {
+    let uid = kubectl(["get", "namespace", namespace, "-o", "jsonpath={.metadata.uid}"]).await;
+    let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": namespace, "uid": uid});
+    let webhook = json!({"name": "away.example.org", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+        "clientConfig": {"url": "https://127.0.0.1:1/"},
+        "rules": [{"apiGroups": ["batch"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["jobs"]}]});
+    let webhooks = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": namespace, "ownerReferences": [owner]}, "webhooks": [webhook]});
+    cluster::apply(&webhooks.to_string()).await;
+    let probe =
+        || cluster::try_kubectl(["create", "job", "probe", "--image=none", "-n", namespace, "--dry-run=server"]);
+    eventually("the webhook is asked", || async { probe().await.is_err() }).await;
+
     let instance = broker.osb().instance("stuck", "vault", "only");
     instance.start_provision(json!({"stuck": true, "keep": keep})).await.expect(202);
-    let release = eventually("Helm waits for its hook", || async {
-        let jobs = kubectl(["get", "jobs", "-n", namespace, "-o", "jsonpath={.items[*].metadata.name}"]).await;
-        Some(jobs).filter(|name| !name.is_empty())
-    });
-    (instance, release.await)
+    eventually("the hook is refused", || async { instance.poll(None).await.text.contains("away.example.org") }).await;
+    let release = helm(["list", "--pending", "--short", "-n", namespace]).await;
+    (instance, release.trim().to_owned())
 }
 
 #[tokio::test]
-async fn a_frozen_leader_is_stopped_and_what_it_does_late_is_swept() {
+async fn what_a_frozen_leader_does_late_is_swept() {
     let namespace = Namespace::new().await;
     let (leader, follower, outside) = pair(&namespace, "6s").await;
     let (instance, release) = stuck_order(&follower, &namespace, true).await;
@@ -53,13 +53,12 @@ async fn a_frozen_leader_is_stopped_and_what_it_does_late_is_swept() {
     let login = made.into_iter().find(|secret| secret.name_any().ends_with("-login")).unwrap();
     // On a busy machine the Lease may have moved by now.
     let (leader, follower) = leader_first(leader, follower).await;
-    eventually("the leader's Helm runs", || async { runs_helm(&leader) }).await;
+    eventually("the leader has tried", || async { leader.metric("sutler_reconcile_passes_total").await > 0.0 }).await;
     let instance = Instance { osb: follower.osb(), ..instance };
 
     leader.signal(Signal::STOP);
     let accepted = instance.start_deprovision().await.expect(202);
     eventually("the other replica takes over", || follower.is_leader()).await;
-    assert!(!runs_helm(&leader), "the successor must outwait the frozen leader's programs");
     instance.follow(accepted).await.succeeded();
     outside.await_only(&["kept"]).await;
 

@@ -79,12 +79,10 @@ async fn lifecycle_with_a_kill(store: Store) {
             let records = releases.list(&ListParams::default().labels("owner=helm")).await.unwrap();
             records.iter().map(|record| record.labels()["status"].clone()).collect::<Vec<_>>()
         };
+        let was_cut_off = history().await == ["pending-install"];
         broker.restart().await;
         instance.follow(accepted).await.succeeded();
-        let statuses = history().await;
-        // An install that ended before the kill is the only revision, and is the record that it began as.
-        let was_cut_off = statuses.len() > 1 || releases.get(&first.name_any()).await.unwrap().uid() != first.uid();
-        assert!(statuses.iter().all(|status| !status.starts_with("pending")), "{statuses:?}");
+        assert_eq!(history().await, ["deployed"]);
         let in_use = releases.get("redis").await.unwrap().data.unwrap().remove("admin-password").unwrap().0;
         assert_eq!(values_of(&first)["adminPassword"], String::from_utf8(in_use).unwrap());
         use_and_delete(&broker, store, &instance, &namespace).await;

@@ -112,17 +112,13 @@ async fn a_new_child_waits_for_an_update_that_may_destroy() {
     let cache = Cache::new();
     let broker = serving(&moving_family(&cache)).start().await;
     cache.order(&broker, "parent").await;
-    let update = run(&broker, r#"update parent -c {"version":2} --allow server"#);
-    let order = async {
-        until_prints(&broker, "explain parent", "waiting for it to listen").await;
-        let child = broker.osb().instance("child", "keyspace", "small");
-        let release = async {
-            until_prints(&broker, "list", "creating").await;
-            until_prints(&broker, "explain child", "waiting for its parent").await;
-            cache.let_start("parent", 2);
-        };
-        tokio::join!(child.provision(json!({"parent_reference": "parent"})), release).0.succeeded();
-    };
-    tokio::join!(update, order).0.ok();
+    broker.edit_catalog(CATALOG, &moving_family(&cache).replace(r#""default":1"#, r#""default":2"#)).await;
+    run(&broker, "rollout cache --allow server --no-wait").await.ok();
+    until_prints(&broker, "explain parent", "waiting for it to listen").await;
+    let child = broker.osb().instance("child", "keyspace", "small");
+    let accepted = child.start_provision(json!({"parent_reference": "parent"})).await.expect(202);
+    until_prints(&broker, "explain child", "waiting for its parent").await;
+    cache.let_start("parent", 2);
+    child.follow(accepted).await.succeeded();
     assert_has(&run(&broker, "explain child").await.ok(), &["key[v2]"]);
 }

@@ -96,7 +96,7 @@ async fn an_instance_is_deleted_although_its_logins_are_on_a_lost_server() {
     }
     broker.restart().await;
     until_state(&broker, "it", "lost").await;
-    run(&broker, "unbind it first --yes").await.ok();
+    run(&broker, "unbind it first").await.ok();
     run(&broker, "delete it --yes").await.ok();
     assert_has(&run(&broker, "list").await.ok(), &["No instances"]);
     until_prints(&broker, "audit", "it goes with server").await;
@@ -105,9 +105,11 @@ async fn an_instance_is_deleted_although_its_logins_are_on_a_lost_server() {
 #[tokio::test]
 async fn a_login_on_another_server_is_not_given_up_for_a_lost_one() {
     let (cache, sql) = (Cache::new(), SqlServer::postgres().await);
-    let login = json!({"name": "app", "password": "the-apps-password", "database": "postgres"});
+    let login = json!({"name": "app", "password": "the-apps-password", "database": "{{resources.db.name}}"});
     let user = json!({"user": {"postgres": {"server": "{{secrets.sql}}", "user": login}}});
     let mut catalog = cache.catalog(1).replace(r#""credentials""#, &format!(r#""resources":{user},"credentials""#));
+    let database = json!({"onDelete": "keep", "postgres": {"server": sql.spec(), "database": {"name": "app"}}});
+    catalog = catalog.replace(r#""admin":{"password""#, &format!(r#""db":{database},"admin":{{"password""#));
     let (folder, mut server) = (tempfile::TempDir::new().unwrap(), sql.spec());
     let password = std::mem::replace(&mut server["password"], "{{secrets.sql.password}}".into());
     catalog = catalog.replace(r#""{{secrets.sql}}""#, &server.to_string());
@@ -122,12 +124,11 @@ async fn a_login_on_another_server_is_not_given_up_for_a_lost_one() {
     until_state(&broker, "it", "lost").await;
 
     set_password("a-wrong-password");
-    let (uri, deleting) = (sql.uri("app", "the-apps-password", "postgres"), run(&broker, "delete it --yes"));
-    let mend = async {
-        until_prints(&broker, "explain it", "revoking binding 'app' user").await;
-        set_password(password.as_str().unwrap());
-        run(&broker, "unbind it app --yes").await;
-    };
-    tokio::join!(deleting, mend).0.ok();
+    let (uri, deleting) = (sql.uri("app", "the-apps-password", "app"), instance.start_deprovision().await.expect(202));
+    let is_held_up = || async { instance.poll(None).await.text.contains("revoking binding 'app' user") };
+    eventually("the delete waits for the login", is_held_up).await;
+    set_password(password.as_str().unwrap());
+    instance.unbind("app").await.succeeded();
+    instance.follow(deleting).await.succeeded();
     assert!(Session::try_open(&uri).await.is_err());
 }

@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::json;
-use sutler_compositions::provider::State;
+use sutler_compositions::provider::{Request, State};
 use sutler_tests::{cluster, provider::MAIN, wait::eventually};
 use tempfile::TempDir;
 use tokio::{
@@ -35,7 +35,7 @@ async fn install_then_do_without(mut rig: Fixture, source: impl Sized) {
     rig.destroy().await.unwrap();
     rig.spec()["login"]["password"] = PASSWORD.into();
     rig.converge().await.unwrap();
-    let (request, host) = (rig.request(MAIN), host());
+    let (request, host) = (Request { is_new: false, ..rig.request(MAIN) }, host());
     rig.provider(&request).apply(&request, &host).await.unwrap();
     assert_eq!(host.pins().len(), 1);
     assert!(!rig.runner.0.lock().concat().concat().contains(PASSWORD));
