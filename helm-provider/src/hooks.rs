@@ -140,6 +140,7 @@ impl Release<'_> {
                 }
                 self.client.api.place(&mut object, &self.spec.namespace).await?;
                 self.client.label(&mut object);
+                self.secrets.note(&object);
                 let (events, policies) = (stored.events.clone(), stored.delete_policies.clone());
                 hooks.push(Hook { index, at: Ref::of(&object), object, events, weight: stored.weight, policies });
             }
@@ -168,12 +169,13 @@ impl Release<'_> {
         hooks.retain(|hook| hook.runs_in(occasion, stage));
         while let Some(hook) = hooks.get(progress.finished) {
             match self.run_hook(hook, history, &mut content, progress).await {
-                Ok(Some(waiting)) => return Ok(Some(format!("hook {}: {waiting}", hook.at))),
+                Ok(Some(waiting)) => {
+                    return Ok(Some(format!("hook {}: {}", hook.at, self.masked(&waiting, &content).await?)));
+                }
                 Ok(None) => note_run(&mut content, hook, "Succeeded"),
                 Err(error) if error.permanent => {
                     note_run(&mut content, hook, "Failed");
-                    let cause = masking::scrub(&error.message, hooks.iter().map(|hook| &hook.object));
-                    let failure = format!("hook {}: {cause}", hook.at);
+                    let failure = format!("hook {}: {}", hook.at, self.masked(&error.message, &content).await?);
                     content.info.insert("description".into(), failure.as_str().into());
                     self.give_up(&hooks[..=progress.finished], history, content, *progress).await?;
                     return Err(Error::permanent(failure));
@@ -193,6 +195,11 @@ impl Release<'_> {
             self.store_progress(history, &content, *progress).await?;
         }
         Ok(None)
+    }
+
+    /// A hook's last words may quote any Secret of its revision.
+    async fn masked(&self, cause: &str, content: &Content) -> Result<String> {
+        Ok(masking::scrub(cause, &self.objects_and_hooks(content).await?))
     }
 
     async fn store_progress(&self, history: &mut History, content: &Content, progress: Progress) -> Result<()> {

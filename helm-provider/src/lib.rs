@@ -16,6 +16,7 @@ mod records;
 mod release;
 mod render;
 mod review;
+mod secrets;
 mod spec;
 mod uninstall;
 mod view;

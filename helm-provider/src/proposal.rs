@@ -8,7 +8,7 @@ use crate::{
     charts::Chart,
     crds::CrdChange,
     hooks::{Hook, Occasion},
-    records::{Content, History},
+    records::{Content, History, Record},
     release::Release,
     render::Input,
     review::Review,
@@ -43,7 +43,7 @@ impl Release<'_> {
     pub async fn propose(&mut self, history: &History, chart: &Chart, is_first: bool) -> Result<Proposal> {
         let (digest, values) = (self.digest(&chart.digest), self.values());
         let input = Input { chart, host: self.host, values: &values };
-        let earlier = self.earlier_content(history, &digest)?;
+        let earlier = self.earlier_content(history, &digest).await?;
         let occasion = match history.base() {
             None => Occasion::Install,
             Some(_) if earlier.is_some() || self.request.permits.rollback => Occasion::Rollback,
@@ -52,7 +52,7 @@ impl Release<'_> {
         };
         let crds = if occasion == Occasion::Rollback { Vec::new() } else { self.crd_changes(input).await? };
         let Rendered { mut content, reads, intent } = match earlier {
-            Some(content) => content.clone().into(),
+            Some(content) => content.into(),
             None => self.new_content(history, input, &digest, &crds).await?,
         };
         content.version = history.next_revision();
@@ -62,11 +62,14 @@ impl Release<'_> {
         Ok(Proposal { occasion, content, hooks, crds, review, reads })
     }
 
-    /// The revision to go back to, after a failed change or one by someone else's Helm.
-    fn earlier_content<'h>(&self, history: &'h History, digest: &str) -> Result<Option<&'h Content>> {
+    /// The revision to go back to, after a failed change or after someone else's Helm.
+    async fn earlier_content(&self, history: &History, digest: &str) -> Result<Option<Content>> {
         let mut own = history.0.iter().rev().filter(|record| record.was_deployed() && record.is_from(digest));
-        let wanted = own.find(|record| self.request.permits.rollback || record.revision() == self.memo.revision);
-        wanted.map(|record| record.content()).transpose()
+        match own.find(|record| self.request.permits.rollback || record.revision() == self.memo.revision) {
+            Some(record) => Ok(Some(record.content()?.clone())),
+            None if self.memo.has_copy_of(digest) => self.copy().await,
+            None => Ok(None),
+        }
     }
 
     async fn new_content(
@@ -76,10 +79,7 @@ impl Release<'_> {
         digest: &str,
         crds: &[CrdChange],
     ) -> Result<Rendered> {
-        let copy = if history.base().is_none() { self.copy().await? } else { None };
-        if let Some(copy) = copy.as_ref().filter(|_| self.memo.has_copy_of(digest)) {
-            return Ok(copy.clone().into());
-        }
+        let copy = if history.base().is_some_and(Record::is_by_sutler) { None } else { self.copy().await? };
         let revision = history.next_revision();
         if !self.is_preview
             && let Some(checked) = self.provider.checked.take(self.request, &(digest.to_owned(), revision))
@@ -99,6 +99,7 @@ impl Release<'_> {
 
     /// Sutler's own copy of the revision that was deployed last.
     async fn copy(&self) -> Result<Option<Content>> {
-        Ok(self.host.attachment().await?.and_then(|packed| Content::unpack(&packed)))
+        let packed = if self.memo.copy.is_empty() { None } else { self.host.attachment().await? };
+        Ok(packed.and_then(|packed| Content::unpack(&packed)))
     }
 }

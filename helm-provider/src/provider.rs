@@ -38,7 +38,9 @@ impl Provider for Releases {
     }
 
     async fn apply(&self, request: &Request, host: &dyn Host) -> Result<Observation> {
-        Release::open(self, request, host).await?.apply().await
+        let release = Release::open(self, request, host).await?;
+        let secrets = release.secrets.clone();
+        release.apply().await.map_err(|error| secrets.scrub(error, request))
     }
 
     async fn delete(&self, request: &Request, host: &dyn Host) -> Result<Deletion> {

@@ -15,7 +15,8 @@ use crate::manifest::hook_events;
 
 /// What `htpasswd` and `bcrypt` give.
 static HASH: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$2a\$10\$[./A-Za-z0-9]{53}").expect("a valid pattern"));
-static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new("[A-Za-z0-9]+").expect("a valid pattern"));
+static WORD: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[A-Za-z0-9]+").expect("a valid pattern"));
 
 /// Each text with the one to put in its place.
 type Replacements = Vec<(String, String)>;
@@ -91,9 +92,30 @@ fn is_made_up(first: &str, second: &str) -> bool {
 /// One field in the first render, in the second, and as it is stored.
 struct Texts {
     is_secret: bool,
+    is_setting: bool,
     new: String,
     other: String,
     old: String,
+}
+
+fn is_setting(at: &Ref, pointer: &str) -> bool {
+    (at.is("Secret") || at.is("ConfigMap")) && pointer.starts_with("/data/")
+}
+
+fn text_at(at: &Ref, pointer: &str, value: &Value) -> Option<String> {
+    if at.is("Secret") && is_setting(at, pointer) { decode(value) } else { value.as_str().map(str::to_owned) }
+}
+
+/// Whether the stored text differs from the new one only in the words in which the two renders differ.
+fn has_same_frame(new: &str, other: &str, old: &str) -> bool {
+    let words = |text| WORD.find_iter(text).map(|word| word.as_str());
+    let mut all = words(new).zip(words(other)).zip(words(old));
+    WORD.split(new).eq(WORD.split(old)) && all.all(|((new, other), old)| new != other || new == old)
+}
+
+/// Whether two renders differ only in digits.
+fn is_time(new: &str, other: &str) -> bool {
+    new.split(|it: char| it.is_ascii_digit()).eq(other.split(|it: char| it.is_ascii_digit()))
 }
 
 /// The fields that differ between the two renders.
@@ -103,12 +125,12 @@ fn unstable_texts(rendered: &[Value], again: &[Value], stored: &HashMap<Ref, &Va
         let at = Ref::of(object);
         let (Some(other), Some(old)) = (again.get(&at), stored.get(&at)) else { continue };
         for pointer in differences(object, other) {
-            let is_secret = at.is("Secret") && pointer.starts_with("/data/");
-            let read = |value: &Value| if is_secret { decode(value) } else { value.as_str().map(str::to_owned) };
+            let (is_secret, is_setting) = (at.is("Secret"), is_setting(&at, &pointer));
+            let read = |value: &Value| text_at(&at, &pointer, value);
             if let [Some(new), Some(other), Some(old)] =
                 [object, other, old].map(|it| it.pointer(&pointer).and_then(read))
             {
-                texts.push(Texts { is_secret, new, other, old });
+                texts.push(Texts { is_secret, is_setting, new, other, old });
             }
         }
     }
@@ -166,34 +188,48 @@ impl Matches {
     }
 }
 
-/// Puts the stored passwords in place of new random ones, and then the stored annotations in place of checksums that
-/// changed only through them. Gives nothing if something else may have been computed from a password.
+/// Puts the stored values in place of new random ones. Outside the settings, a value that differs with each render
+/// is there to restart pods, so it is kept unless a setting changes. Gives nothing if a setting has both a real change
+/// and something that may have been computed from a password.
 pub fn keep_stored(mut objects: Vec<Value>, mut again: Vec<Value>, stored: &[Value]) -> Option<Kept> {
     let (stored, mut matches) = (by_ref(stored), Matches::default());
     let texts = unstable_texts(&objects, &again, &stored);
-    let secrets = || texts.iter().filter(|texts| texts.is_secret && !is_pem(&texts.new));
+    let settings = || texts.iter().filter(|texts| texts.is_setting && !is_pem(&texts.new));
     for Texts { new, other, old, .. } in
-        secrets().filter(|it| is_made_up(&it.new, &it.other) && it.old.len() == it.new.len())
+        settings().filter(|it| it.is_secret && is_made_up(&it.new, &it.other) && it.old.len() == it.new.len())
     {
         matches.add(new, other, old);
     }
-    secrets().for_each(|texts| matches.add_words(texts));
+    settings().for_each(|texts| matches.add_words(texts));
     let passwords: Vec<_> = matches.ours.iter().map(|(new, _)| new.clone()).collect();
     texts.iter().for_each(|texts| matches.add_hashes(texts, &passwords));
     objects.iter_mut().for_each(|object| substitute(object, &matches.ours));
     again.iter_mut().for_each(|object| substitute(object, &matches.theirs));
 
-    let (again, keeps_annotations) = (by_ref(&again), !settings_changed(&objects, &stored));
-    for object in objects.iter_mut().filter(|object| hook_events(object).is_none()) {
+    let (again, mut others) = (by_ref(&again), Vec::new());
+    for (index, object) in objects.iter_mut().enumerate().filter(|(_, object)| hook_events(object).is_none()) {
         let at = Ref::of(object);
-        for pointer in again.get(&at).map(|other| differences(object, other)).unwrap_or_default() {
-            let old = stored.get(&at).and_then(|old| old.pointer(&pointer)).filter(|_| keeps_annotations);
-            let value = object.pointer_mut(&pointer)?;
-            if is_annotation(&pointer) {
-                old.into_iter().for_each(|old| value.clone_from(old));
-            } else if !decode(value).as_deref().or(value.as_str()).is_some_and(is_pem) {
+        let (Some(other), Some(old)) = (again.get(&at), stored.get(&at)) else { continue };
+        for pointer in differences(object, other) {
+            let read = |object: &Value| text_at(&at, &pointer, object.pointer(&pointer)?);
+            let (Some(new), Some(other), Some(old_text)) = (read(object), read(other), read(old)) else { continue };
+            if is_pem(&new) || decode(&new.as_str().into()).is_some_and(|decoded| is_pem(&decoded)) {
+                continue;
+            }
+            let is_alike = has_same_frame(&new, &other, &old_text);
+            if !is_setting(&at, &pointer) {
+                others.extend((is_alike || is_annotation(&pointer)).then_some((index, pointer)));
+            } else if is_alike {
+                object.pointer_mut(&pointer)?.clone_from(old.pointer(&pointer)?);
+            } else if !is_time(&new, &other) {
                 return None;
             }
+        }
+    }
+    if !settings_changed(&objects, &stored) {
+        for (index, pointer) in others {
+            let old = stored.get(&Ref::of(&objects[index]))?.pointer(&pointer)?;
+            objects[index].pointer_mut(&pointer)?.clone_from(old);
         }
     }
     Some(Kept { objects, replacements: matches.ours })
@@ -270,7 +306,18 @@ mod tests {
     }
 
     #[test]
-    fn a_password_is_not_kept_without_all_that_may_follow_from_it() {
-        assert_eq!(upgrade(1, |password, _| format!("first letter: {}", &password[..1])).1, None);
+    fn what_follows_from_a_password_is_kept_with_it_or_both_change() {
+        let (stored, kept) = upgrade(1, |password, port| format!("{port}: {}", &password[..1]));
+        assert_eq!(kept, Some(stored));
+        assert_eq!(upgrade(2, |password, port| format!("{port}: {}", &password[..1])).1, None);
+    }
+
+    #[test]
+    fn an_id_or_a_time_beside_it_does_not_change_the_password() {
+        let id: Extra = |_, port| format!("port: {port}\nid: {}", uuid::Uuid::new_v4());
+        let time: Extra = |seed, port| format!("{port} at 12:00:{}", seed.as_bytes()[0] % 10);
+        for beside in [id, time] {
+            assert_eq!(decode(&upgrade(2, beside).1.unwrap()[0]["data"]["password"]).unwrap(), "original");
+        }
     }
 }

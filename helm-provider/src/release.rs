@@ -22,6 +22,7 @@ use crate::{
     provider::Releases,
     records::{Content, History, Record, record_ref},
     render::Input,
+    secrets::SeenSecrets,
     spec::Spec,
 };
 
@@ -64,6 +65,8 @@ pub struct Release<'a> {
     pub name: String,
     pub memo: Memo,
     pub is_preview: bool,
+    /// The Secrets that this call has stored, rendered or looked up so far.
+    pub secrets: SeenSecrets,
 }
 
 impl<'a> Release<'a> {
@@ -72,7 +75,17 @@ impl<'a> Release<'a> {
         let name = spec.name(request).to_owned();
         let manager = Manager::Helm { release: name.clone(), namespace: spec.namespace.clone() };
         let client = ResourceClient::open(&provider.clusters, request, host, manager, &mut memo.inventory).await?;
-        Ok(Self { provider, client, request, host, spec, name, memo, is_preview: false })
+        Ok(Self {
+            provider,
+            client,
+            request,
+            host,
+            spec,
+            name,
+            memo,
+            is_preview: false,
+            secrets: SeenSecrets::default(),
+        })
     }
 
     /// Of all that would make Helm do something else.
@@ -153,7 +166,10 @@ impl<'a> Release<'a> {
                 map_at(object, &["metadata", "annotations"]).insert(key.into(), value.into());
             }
         }
-        Ok(named_once(objects))
+        objects.iter().for_each(|object| self.secrets.note(object));
+        // Of two with one name, Helm applies the later one last.
+        objects.reverse();
+        Ok(named_once(objects).into_iter().rev().collect())
     }
 
     pub async fn objects_and_hooks(&self, content: &Content) -> Result<Vec<Value>> {

@@ -222,6 +222,11 @@ impl<'a> View<'a> {
         }
         let (code, json) = self.release.client.api.read(path).await?;
         self.log.lock().reads.0.insert(path.to_owned(), digest_of(&json));
+        let found: Value = serde_json::from_str(&json).unwrap_or_default();
+        self.release.secrets.note(&found);
+        for item in items(&found, "/items").iter().filter(|_| found["kind"] == "SecretList") {
+            self.release.secrets.note(&json!({"apiVersion": "v1", "kind": "Secret", "data": item["data"]}));
+        }
         Ok(self.with_coming_kinds(path, code, json))
     }
 

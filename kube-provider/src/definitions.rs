@@ -51,28 +51,48 @@ fn collect_dropped<'a>(old: &'a Value, new: &Value, path: &[&'a str], dropped: &
     }
 }
 
-/// What `old` has and `new` lacks. A version that goes counts only `with_versions`.
-fn dropped<'a>(old: &'a Value, new: &Value, with_versions: bool) -> Vec<Field<'a>> {
+fn schema(version: &Value) -> &Value {
+    &version["schema"]["openAPIV3Schema"]
+}
+
+fn same_version<'a>(definition: &'a Value, version: &Value) -> Option<&'a Value> {
+    served(definition).find(|other| other["name"] == version["name"])
+}
+
+/// The fields whose values the API server would drop under `new`.
+fn dropped<'a>(old: &'a Value, new: &Value) -> Vec<Field<'a>> {
     let mut fields = Vec::new();
-    for version in served(old) {
+    for (version, other) in served(old).filter_map(|version| Some((version, same_version(new, version)?))) {
         let mut paths = Vec::new();
-        match served(new).find(|other| other["name"] == version["name"]) {
-            Some(other) => {
-                let (old, new) = (&version["schema"]["openAPIV3Schema"], &other["schema"]["openAPIV3Schema"]);
-                collect_dropped(old, new, &[], &mut paths);
-                // The API server keeps these whatever the schema says.
-                paths.retain(|path| !matches!(path[..], ["apiVersion" | "kind" | "metadata", ..]));
-            }
-            None => paths.extend(with_versions.then(Vec::new)),
-        }
+        collect_dropped(schema(version), schema(other), &[], &mut paths);
+        // The API server keeps these whatever the schema says.
+        paths.retain(|path| !matches!(path[..], ["apiVersion" | "kind" | "metadata", ..]));
         fields.extend(paths.into_iter().map(|path| Field { version: text(version, "/name"), path }));
     }
     fields
 }
 
-/// Whether `new` has every version and field of `old`.
+/// Whether `new` names every field that `old` names, each with the default that it had.
+fn names_all(new: &Value, old: &Value) -> bool {
+    let inner = ["items", "additionalProperties"].into_iter().filter(|key| old[key].is_object());
+    let mut inner = inner.map(|key| (&new[key], &old[key]));
+    let mut named = old["properties"].as_object().into_iter().flatten();
+    new.is_object()
+        && (old["default"].is_null() || old["default"] == new["default"])
+        && named.all(|(name, field)| names_all(&new["properties"][name], field))
+        && inner.all(|(new, old)| names_all(new, old))
+}
+
+/// Whether `new` has every version, subresource, field and default of `old`.
 pub fn covers(new: &Value, old: &Value) -> bool {
-    dropped(old, new, true).is_empty()
+    let is_kept = |version: &Value| {
+        let mut subresources = version["subresources"].as_object().into_iter().flatten();
+        same_version(new, version).is_some_and(|other| {
+            subresources.all(|(name, _)| other["subresources"][name].is_object())
+                && names_all(schema(other), schema(version))
+        })
+    };
+    served(old).all(is_kept) && dropped(old, new).is_empty()
 }
 
 fn is_set(value: &Value, path: &[&str]) -> bool {
@@ -95,7 +115,7 @@ impl ResourceClient<'_> {
     /// The loss, if a definition changes so that a field goes in which some object has a value.
     pub(crate) async fn field_loss(&self, before: &Value, after: &Value) -> Result<Option<Loss>> {
         let at = Ref::of(before);
-        let mut fields = if at.is("CustomResourceDefinition") { dropped(before, after, false) } else { Vec::new() };
+        let mut fields = if at.is("CustomResourceDefinition") { dropped(before, after) } else { Vec::new() };
         // Controllers write the status again.
         fields.retain(|field| field.path.first() != Some(&"status"));
         for fields in fields.chunk_by(|a, b| a.version == b.version).collect::<Vec<_>>() {
@@ -126,11 +146,14 @@ mod tests {
         let users = |user: Value| json!({"properties": {"users": {"items": {"properties": user}}}});
         let old = definition(&["v1"], users(json!({"name": {}, "role": {}})));
         let open = definition(&["v1"], json!({KEEPS_UNKNOWN: true}));
-        assert!(covers(&old, &old) && covers(&open, &old) && !covers(&old, &open));
+        assert!(covers(&old, &old) && !covers(&open, &old) && !covers(&old, &open) && dropped(&old, &open).is_empty());
+        let mut with_more = [old.clone(), definition(&["v1"], users(json!({"name": {"default": "a"}, "role": {}})))];
+        with_more[0]["spec"]["versions"][0]["subresources"] = json!({"status": {}});
+        assert!(with_more.iter().all(|more| covers(more, &old) && !covers(&old, more)));
         assert!(covers(&definition(&["v1", "v2"], users(json!({"name": {}, "role": {}, "more": {}}))), &old));
         assert!(!covers(&definition(&["v2"], users(json!({"name": {}, "role": {}}))), &old));
 
-        let [field] = &dropped(&old, &definition(&["v1"], users(json!({"name": {}}))), false)[..] else { panic!() };
+        let [field] = &dropped(&old, &definition(&["v1"], users(json!({"name": {}}))))[..] else { panic!() };
         assert_eq!(field.path, ["spec", "users", ANY, "role"]);
         assert!(is_set(&json!({"spec": {"users": [{"name": "a"}, {"role": "b"}]}}), &field.path));
         assert!(!is_set(&json!({"spec": {"users": [{"name": "a"}]}}), &field.path));

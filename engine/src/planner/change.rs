@@ -194,7 +194,7 @@ impl Change<'_> {
                 plan.absorb(Change { options, prefix, ..*self }.resources(&binding, old.as_mut(), &mut new).await?);
             } else if let Some(old) = &mut old {
                 let scope = self.planner.scope(self.instance, &binding.common.slug, self.current);
-                replay(old, scope, &self.redactor.entries(&binding.common.status.resources));
+                replay(old, scope, &self.redactor.entries(&binding.common.status.resources, &self.planner.kinds));
             }
             let before = old.map(|old| old.outcome().outputs);
             let answers = Answers {

@@ -13,9 +13,7 @@ use super::{
     Planner,
     matching::{LeftOver, Matched},
 };
-use crate::records::{
-    BINDING_PREFIX, CHILD_PREFIX, CREDENTIALS, Common, Entries, Entry, Instance, Phase, Provenance, Removal,
-};
+use crate::records::{BINDING_PREFIX, CHILD_PREFIX, CREDENTIALS, Entries, Entry, Instance, Provenance, Removal};
 use crate::support::Result;
 
 /// How many of the things that go along are named.
@@ -118,7 +116,10 @@ impl<'a> Gate<'a> {
         if matched.replaces.is_some_and(|(_, old)| old.is_protected()) {
             return Some(Harm::Removal { action: Action::Replace, is_protected: true, along: Vec::new() });
         }
-        let before = matched.stored?.committed.as_ref().filter(|_| self.mandate != Mandate::Rollback)?;
+        // A replacement may turn out to be the very thing that was kept, under another name.
+        let kept = matched.replaces.and_then(|(_, old)| old.committed.as_ref()).filter(|policy| policy.keep);
+        let before = matched.stored.and_then(|stored| stored.committed.as_ref()).or(kept);
+        let before = before.filter(|_| self.mandate != Mandate::Rollback)?;
         weakening(before, &matched.entry.policy).map(|what| Harm::Weakening(what.into()))
     }
 
@@ -221,29 +222,25 @@ impl<'a> Gate<'a> {
         self.planner.kinds.get(&entry.kind).is_some_and(|kind| (kind.may_host)(&entry.spec))
     }
 
-    /// The server of the instance that an entry is known to be in, if that server has failed and will not come back
-    /// with its contents: its data is gone, or it is about to be deleted.
+    /// The server of the instance that an entry is known to be in, if it has failed and is about to be deleted. Any
+    /// other may come back with the entry in it, even a lost one.
     pub fn dead_server<'i>(&self, entry: &Entry, instance: &'i Instance) -> Option<&'i Entry> {
         let endpoint = |entry: &Entry| (self.planner.kinds.get(&entry.kind)?.endpoint)(&entry.spec);
         let Some(Endpoint::Dials { host, port }) = endpoint(entry) else { return None };
-        let Common { status, operation, .. } = &instance.common;
-        let is_lost = status.condition.phase() == Phase::Lost;
-        status.resources.values().filter(|it| matches!(it.health, Health::Failed(_))).find(|server| {
-            let is_going = operation.removal().is_some() && !server.is_kept() && !server.policy.observe;
-            match (endpoint(server), self.placement(server)) {
-                (Some(Endpoint::Listens { port: own }), _) => {
-                    let is_local = host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
-                    is_local && port == Some(own) && (is_lost || is_going)
-                }
-                // In a cluster, a server that has lost one disk may still run on another.
-                (_, Placement::Inside(namespace)) => {
-                    let is_inside =
-                        host.split('.').nth(1) == Some(&namespace) && server.cluster.is_same(&entry.cluster);
-                    is_inside && is_going && self.may_host(server)
-                }
-                _ => false,
+        let may_be_it = |server: &&Entry| match (endpoint(server), self.placement(server)) {
+            (Some(Endpoint::Listens { port: own }), _) => {
+                port == Some(own) && (host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback()))
             }
-        })
+            (_, Placement::Inside(namespace)) => {
+                let is_there = host.split('.').nth(1) == Some(&namespace) && server.cluster.is_same(&entry.cluster);
+                is_there && self.may_host(server)
+            }
+            _ => false,
+        };
+        let mut servers = instance.common.status.resources.values().filter(may_be_it);
+        let all_go = instance.common.operation.removal().is_some()
+            && servers.clone().all(|server| !server.is_kept() && !server.policy.observe);
+        servers.find(|server| all_go && matches!(server.health, Health::Failed(_)))
     }
 
     fn placement(&self, entry: &Entry) -> Placement {

@@ -33,7 +33,7 @@ impl Change<'_> {
         new: &mut Walk<'_>,
     ) -> Result<ChangePlan> {
         let (subject, Common { slug, status, .. }) = (record.subject(), record.common());
-        let mut baseline = self.redactor.entries(&status.resources);
+        let mut baseline = self.redactor.entries(&status.resources, &self.planner.kinds);
         let mut old_errors = Vec::new();
         if let Some(old) = old {
             baseline.extend(replay(old, self.planner.scope(self.instance, slug, self.current), &baseline));

@@ -63,7 +63,11 @@ impl Release<'_> {
         }
         let history = self.history().await?;
         match comparison.depth {
-            Depth::Live => self.preview_live(&history, &chart, comparison).await,
+            Depth::Live => {
+                let forecast = self.preview_live(&history, &chart, comparison).await;
+                forecast.map_err(|error| self.secrets.scrub(error, self.request))
+            }
+            // Its errors hold no real value, and masking would confirm a guess.
             Depth::Guarded => self.preview_guarded(&history, &chart, comparison).await,
         }
     }

@@ -22,6 +22,18 @@ async fn databases(server: &SqlServer) -> Vec<String> {
 }
 
 #[tokio::test]
+async fn a_new_host_name_does_not_hide_that_a_database_is_no_longer_kept() {
+    let (server, disposable) = (SqlServer::postgres().await, json!({"disposable": true}));
+    let kept = json!({"disposable": true, "onDelete": "keep"});
+    let broker = serving(&database("db", server.spec(), kept)).start().await;
+    order(&broker, "db", "it", json!({})).await;
+    let mut renamed = server.spec();
+    renamed["host"] = "localhost".into();
+    broker.edit_catalog(CATALOG, &database("db", renamed, disposable)).await;
+    assert_has(&run(&broker, "preview").await.stdout, &["`onDelete: keep` is dropped", "--allow db"]);
+}
+
+#[tokio::test]
 async fn weakened_protection_shows_in_a_preview_and_needs_the_operators_word() {
     let server = SqlServer::postgres().await;
     let catalog =

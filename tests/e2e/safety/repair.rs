@@ -86,7 +86,6 @@ async fn an_instance_is_deleted_although_its_logins_are_on_a_lost_server() {
     let mut broker = Broker::on(Store::Sqlite).catalog("examples/local").flag("--allow-processes").start().await;
     run(&broker, "create redis small --id it").await.ok();
     run(&broker, "bind it").await.ok();
-    run(&broker, "bind it first").await.ok();
     broker.terminate().await;
     for folder in std::fs::read_dir(broker.dir().join("state.db.processes")).unwrap() {
         let folder = folder.unwrap().path();
@@ -96,7 +95,6 @@ async fn an_instance_is_deleted_although_its_logins_are_on_a_lost_server() {
     }
     broker.restart().await;
     until_state(&broker, "it", "lost").await;
-    run(&broker, "unbind it first").await.ok();
     run(&broker, "delete it --yes").await.ok();
     assert_has(&run(&broker, "list").await.ok(), &["No instances"]);
     until_prints(&broker, "audit", "it goes with server").await;

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use sutler_compositions::provider::{Depth, State};
+use sutler_tests::wait::eventually;
 
 use super::Fixture;
 
@@ -87,4 +88,32 @@ async fn a_changed_password_is_refused_before_any_effect() {
     assert_eq!(rig.history().await, ["superseded", "deployed"]);
     rig.converge_allowing(&["credentials"]).await.unwrap();
     assert_eq!(rig.bind("second").await.unwrap()["password"], "second-password");
+}
+
+#[tokio::test]
+async fn the_password_comes_back_when_another_helm_has_pruned_its_revision() {
+    let (mut rig, _) = bound("").await;
+    let (data, chart) = (rig.kubectl(DATA).await, rig.folders["./chart"].clone());
+    rig.kill();
+    for _ in 0..3 {
+        rig.helm("upgrade", &[chart.to_str().unwrap(), "--history-max=2", "--force-conflicts"]).await;
+    }
+    assert_ne!(rig.kubectl(DATA).await, data);
+    rig.restart().await;
+    eventually("the password is back", || async { rig.kubectl(DATA).await == data }).await;
+}
+
+#[tokio::test]
+async fn a_charts_own_password_stays_out_of_errors() {
+    let (mut rig, credentials) = bound("").await;
+    let stored = "{{ $stored := (lookup `v1` `Secret` .Release.Namespace `db`).data.password | b64dec }}";
+    let label = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a, labels: {uri: 'db://{{ $stored }}@a'}}";
+    for mistake in [label, "{{ fail (print `not ` $stored) }}"] {
+        rig.chart(&[("templates/db.yaml", SECRET), ("templates/more.yaml", &format!("{stored}\n{mistake}"))]);
+        let refusal = rig.refusal().await;
+        assert!(
+            refusal.contains("(secret)") && !refusal.contains(credentials["password"].as_str().unwrap()),
+            "{refusal}"
+        );
+    }
 }

@@ -133,3 +133,18 @@ async fn no_preview_shows_a_secret_that_a_chart_has_reshaped_or_looks_up() {
         }
     }
 }
+
+#[tokio::test]
+async fn an_unreviewed_catalog_cannot_copy_out_what_a_chart_has_computed_from_a_secret() {
+    let mut rig = Fixture::new(json!({"password": "{{resources.admin.value}}"})).await;
+    *rig.resource("admin") = json!({"password": {}});
+    let checksum = "{{resources.main.objects.Deployment.web.spec.template.metadata.annotations.checksum}}";
+    rig.composition["binding"] = json!({"credentials": {"token": checksum}});
+    rig.converge().await.unwrap();
+    let token = rig.bind("app").await.unwrap()["token"].take();
+    let mut copy = super::config_map("copy");
+    copy["data"] = json!({"token": checksum});
+    rig.add("copy", copy);
+    let shown = rig.preview(Depth::Guarded).await.unwrap().shown.to_string();
+    assert!(shown.contains("copy") && !shown.contains(token.as_str().unwrap()), "{shown}");
+}
