@@ -7,7 +7,7 @@ use regex::Regex;
 use serde_json::Value;
 use sutler_kube_provider::{
     Ref,
-    fields::{differences, map_at},
+    fields::{differences, map_at, text},
     masking::decode,
 };
 
@@ -70,16 +70,23 @@ fn settings_changed(objects: &[Value], stored: &HashMap<Ref, &Value>) -> bool {
     })
 }
 
-/// Whether anything changed that could be a made-up value, and that would be kept if it is.
-pub fn may_matter(objects: &[Value], stored: &[Value]) -> bool {
-    let stored = by_ref(stored);
+/// Whether anything changed that could be a made-up value, and that is worth keeping if it is.
+pub fn may_matter(objects: &[Value], stored: &[Value], values: &Value) -> bool {
+    let (stored, given) = (by_ref(stored), values.to_string());
     let keeps_annotations = !settings_changed(objects, &stored);
     objects.iter().any(|object| {
         let at = Ref::of(object);
-        let is_candidate = |pointer: &String| {
-            (keeps_annotations && is_annotation(pointer)) || (at.is("Secret") && pointer.starts_with("/data/"))
+        let changed = stored.get(&at).map(|old| differences(old, object)).unwrap_or_default();
+        let may_be_random = |pointer: &String| is_annotation(pointer) && !given.contains(text(object, pointer));
+        // Pods that restart anyway need not keep their checksums.
+        let is_only_change = |annotation: &String| {
+            let part = annotation.split("/metadata/annotations/").next().unwrap_or_default();
+            changed.iter().filter(|other| other.starts_with(part)).all(may_be_random)
         };
-        stored.get(&at).is_some_and(|old| differences(old, object).iter().any(is_candidate))
+        changed.iter().any(|pointer| {
+            (at.is("Secret") && is_setting(&at, pointer))
+                || (keeps_annotations && may_be_random(pointer) && is_only_change(pointer))
+        })
     })
 }
 
@@ -278,6 +285,23 @@ mod tests {
     fn a_new_random_password_its_hash_and_its_checksum_change_nothing() {
         let (stored, kept) = upgrade(1, |password, _| htpasswd(password));
         assert_eq!(kept, Some(stored));
+    }
+
+    #[test]
+    fn a_second_render_is_for_secrets_and_for_checksums_that_alone_would_restart_pods() {
+        let stored = chart("original", 1, |_, _| String::new());
+        let matters = |patches: [Value; 2]| {
+            let mut objects = stored.clone();
+            objects.iter_mut().zip(&patches).for_each(|(object, patch)| json_patch::merge(object, patch));
+            may_matter(&objects, &stored, &json!({"note": "given"}))
+        };
+        assert!(matters([json!({"data": {"password": "YQ=="}}), json!({})]));
+        assert!(matters([json!({}), json!({"metadata": {"annotations": {"checksum": "1f"}}})]));
+        assert!(!matters([json!({}), json!({"metadata": {"annotations": {"checksum": "1f", "note": "given"}}})]));
+        assert!(!matters([
+            json!({}),
+            json!({"metadata": {"annotations": {"checksum": "1f"}}, "spec": {"image": "b"}})
+        ]));
     }
 
     #[test]

@@ -75,7 +75,7 @@ impl Release<'_> {
         }
         let (objects, hooks) = (self.objects(&content).await?, self.hooks(&content).await?);
         let rendered: Vec<_> = objects.iter().chain(hooks.iter().map(|hook| &hook.object)).cloned().collect();
-        if !random::may_matter(&rendered, stored) {
+        if !random::may_matter(&rendered, stored, input.values) {
             return Ok(content);
         }
         let (again, stored) = (self.objects_and_hooks(&self.render(input, view).await?).await?, stored.to_vec());

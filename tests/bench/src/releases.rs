@@ -43,7 +43,7 @@ pub async fn given(options: &Options, report: &Report) {
     };
     let annotations = json!({"workers": "w{{params.workers}}"});
     let values = json!({"podAnnotations": annotations, "commonAnnotations": annotations});
-    let release = json!({"helm": {"chart": "./chart", "namespace": "zone-{{params.zone}}", "values": values}, "readyWhen": "{{true}}"});
+    let release = json!({"helm": {"chart": "./chart", "namespace": "zone-{{params.zone}}", "values": values}, "readyWhen": "{{self.name}}"});
     let properties = json!({"zone": {"type": "integer", "minimum": 0, "maximum": 19, "default": 0}, "workers": {"type": "integer", "default": 1}});
     let plans = json!([{"name": "standard", "description": "The only plan"}]);
     let service = json!({"description": "A chart", "composition": "chart", "parameters": {"properties": properties}, "plans": plans});

@@ -66,6 +66,10 @@ async fn outage(plane: &ControlPlane, first: &Broker, second: &Broker) {
 async fn expiry(plane: &ControlPlane, leader: &Broker, follower: &Broker) {
     let outside = Outside::new(plane.client().await, "default");
     let before = outside.of("settled").await;
+    // A watch that is still backing off from the outage has nothing to expire. The leader needs its own to act.
+    let probe = follower.osb().instance("probe", "vault", "only");
+    probe.provision(json!({})).await.succeeded();
+    probe.deprovision().await.succeeded();
     let has_expired = |broker: &Broker| broker.log().contains("too old resource version");
     follower.signal(Signal::STOP);
     let patch = r#"--patch={"spec": {"names": {"shortNames": ["expired"]}}}"#;
