@@ -135,10 +135,10 @@ impl Release<'_> {
         unchanged.iter().for_each(|live| inventory.note_applied(live));
         // The record is intent enough, except that what goes on purpose must never be taken for lost.
         let mut concerns_data = !removed.is_empty();
-        for step in &steps {
+        for step in steps.iter().filter(|_| !is_first) {
             concerns_data |= inventory.expect(&self.client, step) || is_stateful(&step.object);
         }
-        if concerns_data && !is_first {
+        if concerns_data {
             self.checkpoint().await?;
         }
 

@@ -7,7 +7,6 @@ use super::Fixture;
 async fn a_settled_release_costs_no_request_of_its_own_even_after_a_restart() {
     let mut rig = Fixture::new(json!({"store": {"enabled": true, "replicas": 1, "size": "1024Ki"}})).await;
     rig.converge().await.unwrap();
-    rig.observe().await.unwrap();
     let writes = rig.memo_changes();
     rig.restart().await;
     for _ in 0..10 {
