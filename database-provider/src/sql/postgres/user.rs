@@ -148,18 +148,21 @@ impl Postgres {
             owns("nspowner"),
             owns("relowner")
         );
-        let objects = inside.client.run(query).await?;
+        let classes = [("SCHEMA", on_schemas), ("TABLE", access.privileges()), ("SEQUENCE", on_sequences)];
+        let grant = |prefix: &str, privileges: &str, target: &str| {
+            format!("{prefix} REVOKE ALL ON {target} FROM {role}; {prefix} GRANT {privileges} ON {target} TO {role};")
+        };
+        let as_owner = |statements: String| format!("SET LOCAL ROLE {owner}; {statements}");
 
-        let mut statements = vec![format!("SET LOCAL ROLE {owner}")];
-        for (class, privileges) in [("SCHEMA", on_schemas), ("TABLE", access.privileges()), ("SEQUENCE", on_sequences)]
-        {
-            let present = objects.iter().filter(|row| row[0] == class).map(|row| ("", row.join(" ")));
-            for (prefix, target) in present.chain([("ALTER DEFAULT PRIVILEGES", format!("{class}S"))]) {
-                statements.push(format!("{prefix} REVOKE ALL ON {target} FROM {role}"));
-                statements.push(format!("{prefix} GRANT {privileges} ON {target} TO {role}"));
-            }
-        }
-        let result = inside.client.run(statements.join(";")).await;
+        // These come first, or a table that is made meanwhile would be in neither.
+        let defaults =
+            classes.map(|(class, privileges)| grant("ALTER DEFAULT PRIVILEGES", privileges, &format!("{class}S")));
+        inside.client.run(as_owner(defaults.concat())).await?;
+        let objects = inside.client.run(query).await?;
+        let present = classes.iter().flat_map(|(class, privileges)| {
+            objects.iter().filter(move |row| row[0] == *class).map(|row| grant("", privileges, &row.join(" ")))
+        });
+        let result = inside.client.run(as_owner(present.collect())).await;
         inside.close().await;
         result.map(drop)
     }
