@@ -18,7 +18,8 @@ END
     while read -r phase class uid namespace claim size mode; do
       [[ $phase == Pending && $class == local && ! -d /var/lib/volumes/pvc-$uid ]] || continue
       mkdir -p "/var/lib/volumes/pvc-$uid"
-      kubectl create -f - <<END || rmdir "/var/lib/volumes/pvc-$uid"
+      # After a late event for a deleted claim, the folder may have been reclaimed already.
+      kubectl create -f - <<END || rm -rf "/var/lib/volumes/pvc-$uid"
 apiVersion: v1
 kind: PersistentVolume
 metadata: {name: pvc-$uid, annotations: {pv.kubernetes.io/provisioned-by: testcluster/local}}
