@@ -116,6 +116,11 @@ impl<'a> Gate<'a> {
         if matched.replaces.is_some_and(|(_, old)| old.is_protected()) {
             return Some(Harm::Removal { action: Action::Replace, is_protected: true, along: Vec::new() });
         }
+        self.weakening(matched)
+    }
+
+    /// That part of `change` which the removal of what it replaces does not show.
+    pub fn weakening(&self, matched: &Matched) -> Option<Harm> {
         // A replacement may turn out to be the very thing that was kept, under another name.
         let kept = matched.replaces.and_then(|(_, old)| old.committed.as_ref()).filter(|policy| policy.keep);
         let before = matched.stored.and_then(|stored| stored.committed.as_ref()).or(kept);

@@ -61,6 +61,7 @@ impl Change<'_> {
                 change.fields.extend(policy_changes(stored, &matched.entry));
                 change.add_harm(gate.change(&matched));
             } else {
+                change.add_harm(gate.weakening(&matched));
                 not_there_yet.insert(desired.address.clone());
             }
             // Unreviewed code may not pick a server to call, or a login program to run, by writing a kubeconfig.
