@@ -25,6 +25,7 @@ pub(super) struct Forms {
     pub has_short: bool,
 }
 
+#[derive(Default)]
 pub(crate) struct Search<'a> {
     pub found: Vec<(Range<usize>, &'a str)>,
     /// In the units of an evaluation's budget.
@@ -42,10 +43,9 @@ impl Forms {
         }
     }
 
-    pub fn search(&self, text: &str, limit: usize) -> Search<'_> {
-        let mut search = Search { found: Vec::new(), work: 0 };
+    pub fn search<'a>(&'a self, text: &str, limit: usize, search: &mut Search<'a>) {
         if self.secrets.is_empty() {
-            return search;
+            return;
         }
         let (bytes, mut in_word) = (text.as_bytes(), false);
         for (start, letter) in text.char_indices() {
@@ -60,13 +60,12 @@ impl Forms {
             }
             in_word = self.has_short && letter.is_alphanumeric();
             if bytes.get(start..start + LONG).is_some_and(|first| self.may_start(first)) {
-                self.search_long(&bytes[start..], start, &mut search);
+                self.search_long(&bytes[start..], start, search);
             }
             if search.work > limit {
                 break;
             }
         }
-        search
     }
 
     /// Every form that `rest` starts with sorts before it, and is also a prefix of any form between the two.

@@ -11,15 +11,11 @@
 
 mod exact;
 mod fragments;
+mod layer;
 mod parts;
 mod placeholders;
 
-use std::{
-    collections::BTreeSet,
-    fmt,
-    ops::Range,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{cmp::Reverse, collections::BTreeSet, fmt, ops::Range, sync::Arc};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
@@ -27,51 +23,41 @@ use serde_json::Value;
 pub(crate) use self::exact::LONG;
 pub use self::placeholders::Placeholders;
 use self::{
-    exact::{Forms, Search},
+    exact::Search,
     fragments::{Fragments, Public},
+    layer::Layer,
 };
 use crate::json;
 
 pub const MASK: &str = "(secret)";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Secrets {
-    known: BTreeSet<Arc<str>>,
-    in_order: Vec<Arc<str>>,
-    forms: Forms,
-    inputs: Vec<Arc<Value>>,
-    /// Of the first so many in `in_order`. It is filled in on use, since most sets never hide anything.
-    fragments: Mutex<(usize, Arc<Fragments>)>,
-}
-
-impl Clone for Secrets {
-    fn clone(&self) -> Self {
-        let fragments = Mutex::new(self.fragments.lock().unwrap_or_else(PoisonError::into_inner).clone());
-        Self {
-            known: self.known.clone(),
-            in_order: self.in_order.clone(),
-            forms: self.forms.clone(),
-            inputs: self.inputs.clone(),
-            fragments,
-        }
-    }
+    /// Those of the sets that it was forked from.
+    inherited: Vec<Arc<Layer>>,
+    own: Arc<Layer>,
 }
 
 impl fmt::Debug for Secrets {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{} secrets", self.known.len())
+        write!(formatter, "{} secrets", self.layers().map(|layer| layer.known.len()).sum::<usize>())
     }
 }
 
 impl Secrets {
+    /// A copy that can be added to at a cost that does not depend on how many there are already.
+    pub fn fork(&self) -> Self {
+        Self { inherited: self.layers().cloned().collect(), own: Arc::default() }
+    }
+
     pub fn add(&mut self, text: &str) {
-        if text.trim().is_empty() || self.known.contains(text) {
-            return;
+        if !text.trim().is_empty() && !self.contains(text) {
+            Arc::make_mut(&mut self.own).add(text);
         }
-        let secret = Arc::<str>::from(text);
-        self.known.insert(secret.clone());
-        self.forms.add(&secret);
-        self.in_order.push(secret);
+    }
+
+    pub fn contains(&self, secret: &str) -> bool {
+        self.layers().any(|layer| layer.known.contains(secret))
     }
 
     /// Adds every string and number inside, but no keys.
@@ -81,16 +67,18 @@ impl Secrets {
 
     /// Adds a value that a tenant can steer and a message may quote. Whole secrets in it stay secret.
     pub fn add_input(&mut self, value: Value) {
-        self.inputs.push(Arc::new(value));
+        Arc::make_mut(&mut self.own).inputs.push(Arc::new(value));
     }
 
     pub fn extend(&mut self, other: &Secrets) {
-        other.known.iter().for_each(|secret| self.add(secret));
-        self.inputs.extend(other.inputs.iter().cloned());
+        for layer in other.layers() {
+            layer.known.iter().for_each(|secret| self.add(secret));
+            Arc::make_mut(&mut self.own).inputs.extend(layer.inputs.iter().cloned());
+        }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.known.is_empty()
+        self.layers().all(|layer| layer.known.is_empty())
     }
 
     /// The secrets that occur in the value, sorted.
@@ -98,6 +86,21 @@ impl Secrets {
         let mut found = BTreeSet::new();
         json::each_scalar(value, true, &mut |text| found.extend(self.find(text).into_iter().map(|(_, secret)| secret)));
         found.into_iter().map(String::from).collect()
+    }
+
+    /// Those that occur in the value somewhere else than inside a longer one.
+    pub fn outermost_within(&self, value: &Value) -> BTreeSet<&str> {
+        let mut outermost = BTreeSet::new();
+        json::each_scalar(value, true, &mut |text| {
+            let mut reach = 0..0;
+            for (range, secret) in outermost_first(self.find(text)) {
+                if range.end > reach.end || range == reach {
+                    outermost.insert(secret);
+                    reach = range;
+                }
+            }
+        });
+        outermost
     }
 
     pub fn taints(&self, value: &Value) -> bool {
@@ -115,8 +118,9 @@ impl Secrets {
         let (fragments, mut found) = (self.fragments(), self.revealing(text));
         // The inputs may be large, and most messages hold no fragment but within a whole secret.
         let is_masked = |run: &Range<usize>| found.iter().any(|it| it.start <= run.start && run.end <= it.end);
-        if !self.is_empty() && !fragments.runs(text, &Public::default()).iter().all(is_masked) {
-            found.extend(fragments.runs(text, &self.public(&fragments)));
+        let runs = |public: &Public| fragments.iter().flat_map(|it| it.runs(text, public)).collect::<Vec<_>>();
+        if !runs(&Public::default()).iter().all(is_masked) {
+            found.extend(runs(&self.public(&fragments)));
         }
         masked(text, found)
     }
@@ -142,9 +146,8 @@ impl Secrets {
     /// is a secret in base64 can still be decoded.
     pub fn replace(&self, value: &Value, with: &dyn Fn(&str) -> String) -> Value {
         let in_text = |text: &str| substitute(text, self.find(text), with);
-        let decoded = |text: &str| {
-            String::from_utf8(STANDARD.decode(text).ok()?).ok().filter(|plain| self.known.contains(plain.as_str()))
-        };
+        let decoded =
+            |text: &str| String::from_utf8(STANDARD.decode(text).ok()?).ok().filter(|plain| self.contains(plain));
         rewrite(value, &in_text, &|leaf| match leaf {
             Value::String(text) => decoded(text).map_or_else(|| in_text(text), |it| STANDARD.encode(with(&it))).into(),
             _ if self.taints(leaf) => 1.into(),
@@ -154,12 +157,14 @@ impl Secrets {
 
     /// Whether any secret is shorter than [`LONG`].
     pub(crate) fn has_short(&self) -> bool {
-        self.forms.has_short
+        self.layers().any(|layer| layer.forms.has_short)
     }
 
     /// Stops once its work is over the limit.
     pub(crate) fn search(&self, text: &str, limit: usize) -> Search<'_> {
-        self.forms.search(text, limit)
+        let mut search = Search::default();
+        self.layers().for_each(|layer| layer.forms.search(text, limit, &mut search));
+        search
     }
 
     fn find(&self, text: &str) -> Vec<(Range<usize>, &str)> {
@@ -176,28 +181,35 @@ impl Secrets {
         if search.work > limit {
             return std::iter::once(0..text.len()).collect();
         }
-        search.found.into_iter().map(|(range, _)| range).chain(self.fragments().whole_parts(text)).collect()
+        let parts = self.fragments().into_iter().flat_map(|it| it.whole_parts(text));
+        search.found.into_iter().map(|(range, _)| range).chain(parts).collect()
     }
 
-    fn public(&self, fragments: &Fragments) -> Public {
+    fn public(&self, fragments: &[Arc<Fragments>]) -> Public {
         // Specs repeat the parameters, and each other.
         let mut texts = BTreeSet::new();
-        for input in &self.inputs {
+        for input in self.layers().flat_map(|layer| &layer.inputs) {
             json::each_scalar(input, true, &mut |text| _ = texts.insert(text.to_owned()));
         }
         let mut public = Public::default();
-        for text in texts.iter().filter(|text| fragments.may_occur_in(text)) {
+        for text in texts.iter().filter(|text| fragments.iter().any(|it| it.may_occur_in(text))) {
             public.add(text, &self.revealing(text));
         }
         public
     }
 
-    fn fragments(&self) -> Arc<Fragments> {
-        let (count, fragments) = &mut *self.fragments.lock().unwrap_or_else(PoisonError::into_inner);
-        self.in_order[*count..].iter().for_each(|secret| Arc::make_mut(fragments).add(secret));
-        *count = self.in_order.len();
-        fragments.clone()
+    fn fragments(&self) -> Vec<Arc<Fragments>> {
+        self.layers().filter(|layer| !layer.known.is_empty()).map(|layer| layer.fragments()).collect()
     }
+
+    fn layers(&self) -> impl Iterator<Item = &Arc<Layer>> {
+        self.inherited.iter().chain([&self.own])
+    }
+}
+
+fn outermost_first(mut found: Vec<(Range<usize>, &str)>) -> Vec<(Range<usize>, &str)> {
+    found.sort_by_key(|(range, _)| (range.start, Reverse(range.end)));
+    found
 }
 
 fn rewrite(value: &Value, in_key: &dyn Fn(&str) -> String, in_leaf: &dyn Fn(&Value) -> Value) -> Value {
@@ -213,10 +225,9 @@ fn masked(text: &str, ranges: Vec<Range<usize>>) -> String {
 }
 
 /// Ranges that overlap are replaced as one.
-fn substitute(text: &str, mut found: Vec<(Range<usize>, &str)>, with: &dyn Fn(&str) -> String) -> String {
-    found.sort_by_key(|(range, _)| range.start);
+fn substitute(text: &str, found: Vec<(Range<usize>, &str)>, with: &dyn Fn(&str) -> String) -> String {
     let (mut result, mut done) = (String::new(), 0);
-    for (range, secret) in found {
+    for (range, secret) in outermost_first(found) {
         if range.start >= done {
             result.push_str(&text[done..range.start]);
             result.push_str(&with(secret));

@@ -154,7 +154,7 @@ impl<'a> Walk<'a> {
     /// be settled. The outcome's outputs are then the binding's answer.
     pub fn binding(&self, binding: Value, known_secrets: &Secrets) -> Walk<'a> {
         let mut walk = Self::empty(self.outlines.clone(), self.kinds, self.globals.with_binding(&binding));
-        walk.ledger.secrets = self.ledger.secrets.clone();
+        walk.ledger.secrets = self.ledger.secrets.fork();
         walk.ledger.secrets.extend(known_secrets);
         walk.ledger.secrets.add_input(binding);
         walk.conflicts = self.conflicts.for_binding();

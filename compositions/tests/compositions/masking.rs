@@ -198,3 +198,24 @@ fn a_helpers_error_quotes_no_part_of_a_secret() {
         assert!(!outcome.errors[0].message.contains(part), "{}", outcome.errors[0]);
     }
 }
+
+#[test]
+fn a_fork_hides_what_it_inherits_and_keeps_its_own_to_itself() {
+    let base = secrets("Xk29fjQ81mzPa7");
+    let mut fork = base.fork();
+    fork.add("Xk29fjQ81mzPa7-Rw55tyB03");
+    fork.add("Lm40vcN62qsEd9");
+    assert_eq!(fork.scrub("Xk29fjQ81mz, Lm40vcN62qs"), format!("{MASK}, {MASK}"));
+    assert_eq!(base.scrub("Lm40vcN62qsEd9"), "Lm40vcN62qsEd9");
+    let length = |secret: &str| secret.len().to_string();
+    assert_eq!(fork.replace(&json!("Xk29fjQ81mzPa7-Rw55tyB03"), &length), "24");
+}
+
+#[test]
+fn a_secret_is_outermost_unless_it_is_only_inside_longer_ones() {
+    let mut all = Secrets::default();
+    all.add_all(&json!(["first-secret", "first-secret second-secret", "second-secret"]));
+    let outermost = |value| Vec::from_iter(all.outermost_within(&value));
+    assert_eq!(outermost(json!("first-secret second-secret")), ["first-secret second-secret"]);
+    assert_eq!(outermost(json!(["first-secret second-secret", "a second-secret"])).len(), 2);
+}

@@ -9,7 +9,9 @@ use sutler_compositions::{
     walk::{self, DesiredResource, Known, Outcome, Walk},
 };
 
-use super::{Reconciler, result::PassResult, status_writer::StatusWriter, step::Stepped};
+use super::{
+    Reconciler, earlier_secrets::EarlierSecrets, result::PassResult, status_writer::StatusWriter, step::Stepped,
+};
 use crate::planner::{
     Checkpoints, Gate, LeftOver, Logins, MatchScope, Matched, Matcher, ProviderContext, awaits_deletion,
 };
@@ -61,7 +63,7 @@ impl<'a, T: Managed> Pass<'a, T> {
         let stored = &self.record.common().status.resources;
         let mut matcher = Matcher::new(self.scope(), stored);
         let pending: Vec<&Entry> = stored.values().filter(|entry| entry.pending_deletion).collect();
-        let mut result = PassResult::default();
+        let (mut result, mut earlier) = (PassResult::default(), EarlierSecrets::default());
         let (mut running, mut wanted) = (FuturesUnordered::new(), Vec::new());
         loop {
             for desired in walk.advance() {
@@ -74,8 +76,10 @@ impl<'a, T: Managed> Pass<'a, T> {
                 });
             }
             let Some((desired, matched, context, stepped)) = running.next().await else { break };
-            let shows_secrets = stepped.observation.as_ref().is_ok_and(|seen| !seen.secrets.is_empty());
-            self.take_in(walk, &desired, &matched, &context, stepped, &mut result);
+            let shown = stepped.observation.as_ref().map_or(&[][..], |seen| &seen.secrets);
+            let shows_secrets = !shown.is_empty();
+            earlier.add_to(walk, shown, &matched.entry.secrets);
+            self.take_in(walk, (&desired, &matched, &context), stepped, &earlier, &mut result);
             if shows_secrets && !matched.kind.generated {
                 logins.add_resource(&desired.address, &context.entry().readable.unwrap_or_default(), walk.secrets());
             }
@@ -129,14 +133,11 @@ impl<'a, T: Managed> Pass<'a, T> {
     fn take_in(
         &self,
         walk: &mut Walk,
-        desired: &DesiredResource,
-        matched: &Matched,
-        context: &ProviderContext,
+        (desired, matched, context): (&DesiredResource, &Matched, &ProviderContext),
         stepped: Stepped,
+        earlier: &EarlierSecrets,
         result: &mut PassResult,
     ) {
-        walk.add_secrets(&matched.entry.secrets);
-        walk.add_secrets(stepped.observation.as_ref().map_or(&[], |seen| &seen.secrets));
         let named = |cause: &str| format!("{}: {cause}", desired.address);
         result.warnings.extend(stepped.fight.as_deref().map(named));
         let soonest =
@@ -174,8 +175,7 @@ impl<'a, T: Managed> Pass<'a, T> {
                     entry.committed_readable = entry.committed_readable.take().or(before);
                 }
             }
-            entry.secrets =
-                walk.secrets().within(&serde_json::json!([entry.spec, entry.readable, entry.committed_readable]));
+            entry.secrets = earlier.held_by(entry, walk.secrets());
         });
         if health == Health::Ready {
             walk.settle(&desired.address, Known::Live(seen.readable));

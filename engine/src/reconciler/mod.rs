@@ -4,6 +4,7 @@ mod actions;
 mod binding;
 mod converge;
 mod deleted;
+mod earlier_secrets;
 mod holder;
 mod instance;
 mod metrics;

@@ -25,8 +25,7 @@ pub async fn run(options: &Options, store: Store, report: &Report) {
     let stage = Stage::on(Plane::start().await, store, settings).await;
     let sizes = |small: usize| (options.scaled(small), [options.scaled(small), 9 * options.scaled(small)]);
 
-    // The record of such an instance is full well before the limit of 1,000 bindings.
-    let (listed, (size, steps)) = (stage.order("listed", 1).await.remove(0), sizes(20));
+    let (listed, (size, steps)) = (stage.order("listed", 1).await.remove(0), sizes(100));
     let mut times = Vec::new();
     for more in steps {
         stream::iter(RUNS.min(more)..more).for_each_concurrent(16, |_| bind(&stage, &listed)).await;

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, fs, path::Path};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use rand::distr::{Alphanumeric, SampleString};
 use serde_json::json;
 use sutler_tests::{Broker, Store, broker::ADMIN_TOKEN, cluster::kubectl, random_name};
 
@@ -139,4 +140,39 @@ async fn nothing_leaks_on_sqlite() {
 #[tokio::test]
 async fn nothing_leaks_on_kubernetes() {
     nothing_leaks(Store::Kubernetes).await;
+}
+
+/// Each bind adds 4 KB to the Secret.
+const GROWING: &str = r#"
+apiVersion: sutler.dev/v1
+kind: Service
+metadata: {name: growing}
+spec: {description: A test, composition: growing, plans: [{name: plain, description: Plain}]}
+---
+apiVersion: sutler.dev/v1
+kind: Composition
+metadata: {name: growing}
+spec:
+  resources:
+    users:
+      object:
+        apiVersion: v1
+        kind: Secret
+        metadata: {namespace: default}
+        stringData: {all: "{{#each bindings}}{{this.resources.password.value}} {{this.params.note}} {{/each}}"}
+  binding:
+    parameters: {properties: {note: {type: string}}}
+    resources: {password: {password: {}}}
+    credentials: {password: "{{binding.resources.password.value}}"}
+"#;
+
+#[tokio::test]
+async fn a_secret_that_grows_with_each_binding_is_stored_only_at_its_present_length() {
+    let broker = Broker::on(Store::Sqlite).with_cluster().file("catalog.yaml", GROWING).start().await;
+    let instance = broker.osb().instance(&random_name("instance"), "growing", "plain");
+    instance.provision(json!({})).await.succeeded();
+    for number in 0..30 {
+        let note = Alphanumeric.sample_string(&mut rand::rng(), 4000);
+        instance.bind(&format!("app-{number}"), json!({"note": note})).await.succeeded();
+    }
 }
