@@ -2,6 +2,7 @@
 
 pub mod diff;
 pub mod digest;
+mod error;
 pub mod expr;
 pub mod graph;
 pub mod host;

@@ -5,12 +5,13 @@
 //! future or a killed process, and is then made again. Calls for one resource never overlap. None waits for
 //! readiness: it reports `Health::Waiting` and arranges a wake-up.
 
-use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
+pub use crate::error::{Error, Result};
 use crate::{
     host::Host,
     kind::Kind,
@@ -123,13 +124,13 @@ pub struct Request {
 
 impl Request {
     pub fn spec<T: DeserializeOwned>(&self) -> Result<T> {
-        T::deserialize(&self.spec).map_err(|error| Error::permanent(format!("its settings are not valid: {error}")))
+        T::deserialize(&self.spec).map_err(|error| Error::permanent("its settings are not valid").because(error))
     }
 
     pub fn memo<T: DeserializeOwned + Default>(&self) -> Result<T> {
         Option::<T>::deserialize(&self.memo)
             .map(Option::unwrap_or_default)
-            .map_err(|error| Error::permanent(format!("its stored state cannot be read: {error}")))
+            .map_err(|error| Error::permanent("its stored state cannot be read").because(error))
     }
 }
 
@@ -278,25 +279,4 @@ pub enum Action {
     Update,
     Replace,
     Delete,
-}
-
-pub type Result<T> = std::result::Result<T, Error>;
-
-/// The cause, in words for the person who ordered. The engine adds the resource's name and masks known secrets.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("{message}")]
-pub struct Error {
-    pub message: String,
-    /// Trying again unchanged cannot help, so the operation fails now and not at its deadline.
-    pub permanent: bool,
-}
-
-impl Error {
-    pub fn permanent(message: impl fmt::Display) -> Self {
-        Self { message: message.to_string(), permanent: true }
-    }
-
-    pub fn transient(message: impl fmt::Display) -> Self {
-        Self { message: message.to_string(), permanent: false }
-    }
 }

@@ -67,7 +67,7 @@ impl Issued {
             return Err(Error::permanent(format!("{name:?} is not a host name or an IP address")));
         }
         Self::sign(owner, spec.names, lifetime, earlier, now)
-            .map_err(|error| Error::permanent(format!("it cannot be issued: {error}")))
+            .map_err(|error| Error::permanent("it cannot be issued").because(error))
     }
 
     fn sign(

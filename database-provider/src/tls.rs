@@ -48,7 +48,7 @@ impl Connector {
         let algorithms = crypto().signature_verification_algorithms;
         let config = ClientConfig::builder_with_provider(crypto())
             .with_safe_default_protocol_versions()
-            .map_err(Error::permanent)?;
+            .map_err(Error::permanent_from)?;
         let config = match mode {
             TlsMode::VerifyFull => config.with_root_certificates(roots),
             TlsMode::VerifyCa => {
@@ -71,8 +71,6 @@ struct AnyName {
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-type Verdict<T> = std::result::Result<T, rustls::Error>;
-
 impl ServerCertVerifier for AnyName {
     fn verify_server_cert(
         &self,
@@ -81,7 +79,7 @@ impl ServerCertVerifier for AnyName {
         _name: &ServerName<'_>,
         _ocsp_response: &[u8],
         now: UnixTime,
-    ) -> Verdict<ServerCertVerified> {
+    ) -> std::result::Result<ServerCertVerified, rustls::Error> {
         let certificate = ParsedCertificate::try_from(certificate)?;
         verify_server_cert_signed_by_trust_anchor(&certificate, &self.roots, intermediates, now, self.algorithms.all)?;
         Ok(ServerCertVerified::assertion())
@@ -92,7 +90,7 @@ impl ServerCertVerifier for AnyName {
         message: &[u8],
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
+    ) -> std::result::Result<HandshakeSignatureValid, rustls::Error> {
         verify_tls12_signature(message, certificate, signature, &self.algorithms)
     }
 
@@ -101,7 +99,7 @@ impl ServerCertVerifier for AnyName {
         message: &[u8],
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
+    ) -> std::result::Result<HandshakeSignatureValid, rustls::Error> {
         verify_tls13_signature(message, certificate, signature, &self.algorithms)
     }
 

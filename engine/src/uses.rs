@@ -43,7 +43,7 @@ struct Call {
 }
 
 fn refused(refusal: Refusal) -> Error {
-    Error { permanent: !refusal.is_transient(), message: refusal.to_string() }
+    Error::new(&refusal, !refusal.is_transient()).with_source(refusal)
 }
 
 impl UsedInstances {

@@ -40,7 +40,7 @@ impl Release<'_> {
         }
         let crds = self.provider.charts.crds(input.chart, input.host).await?;
         let version = self.client.api.discovery("/version").await?.map(|document| document.json).unwrap_or_default();
-        let version: Value = serde_json::from_str(&version).map_err(Error::transient)?;
+        let version: Value = serde_json::from_str(&version).map_err(Error::transient_from)?;
         let version = format!("--kube-version={}", fields::text(&version, "/gitVersion"));
         let printed = self.run_helm(&["template", "--include-crds", &version], &crds, input.values, None).await?;
         let objects = named_once(manifest::parse(&String::from_utf8_lossy(&printed))?);

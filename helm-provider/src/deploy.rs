@@ -24,7 +24,7 @@ impl Release<'_> {
             None => self.begin(history, chart).await?,
         };
         let outcome = self.carry_on(history, chart, progress, review).await;
-        if let Err(Error { message, permanent: true }) = &outcome
+        if let Err(Error { message, permanent: true, .. }) = &outcome
             && history.current()?.is_unfinished()
         {
             history.current()?.conclude(&self.client, "failed", message).await?;

@@ -20,7 +20,7 @@ pub fn parse(yaml: &str) -> Result<Vec<Value>> {
         with_snippet: false,
     };
     let mut documents: Vec<Value> = serde_saphyr::from_multiple_with_options(yaml, options)
-        .map_err(|error| Error::permanent(format!("the chart's output is not valid YAML: {error}")))?;
+        .map_err(|error| Error::permanent("the chart's output is not valid YAML").because(error))?;
     documents.iter_mut().for_each(make_whole);
     let unwrap_list = |document: Value| match text(&document, "/kind").ends_with("List") && document["items"].is_array()
     {

@@ -54,7 +54,7 @@ pub struct Command<'a> {
 }
 
 pub fn disk_error(error: io::Error) -> Error {
-    Error::transient(format!("Helm's working folder cannot be used: {error}"))
+    Error::transient("Helm's working folder cannot be used").because(error)
 }
 
 /// Removes what a crash of the whole machine left behind. Younger folders may be another process's.

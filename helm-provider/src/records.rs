@@ -73,8 +73,8 @@ impl Content {
 
     pub fn pack(&self) -> Result<Vec<u8>> {
         let mut packer = GzEncoder::new(Vec::new(), Compression::default());
-        let json = serde_json::to_vec(self).map_err(Error::transient)?;
-        packer.write_all(&json).and_then(|()| packer.finish()).map_err(Error::transient)
+        let json = serde_json::to_vec(self).map_err(Error::transient_from)?;
+        packer.write_all(&json).and_then(|()| packer.finish()).map_err(Error::transient_from)
     }
 
     pub fn unpack(packed: &[u8]) -> Option<Self> {
@@ -257,7 +257,7 @@ impl History {
         map_at(&mut secret, &[]).insert("type".into(), RECORD_TYPE.into());
         client.label(&mut secret);
         let stored = client.api.create(&secret).await;
-        let named = |error: Error| Error { message: format!("Helm's record cannot be stored: {error}"), ..error };
+        let named = |error: Error| error.within("Helm's record cannot be stored");
         self.0.push(Record { secret: stored.map_err(named)?, content: Some(content).into() });
         Ok(())
     }

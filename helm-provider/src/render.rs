@@ -94,7 +94,7 @@ impl Release<'_> {
             // Checking a password hash takes a while.
             false => {
                 let keep = tokio::task::spawn_blocking(move || random::keep_stored(rendered, again, &stored));
-                keep.await.map_err(Error::transient)?
+                keep.await.map_err(Error::transient_from)?
             }
         };
         let Some(kept) = kept else {

@@ -57,7 +57,7 @@ impl Release<'_> {
     pub async fn scrub_error(&self, error: Error) -> Error {
         let may_be_reshaped = error.permanent && self.known_secrets().taints(&self.values());
         let told = if may_be_reshaped { self.without_reshaped(&error.message).await.ok() } else { None };
-        Error { message: self.scrub(&told.unwrap_or(error.message)), ..error }
+        error.masked(|message| self.scrub(told.as_deref().unwrap_or(message)))
     }
 
     /// Finds what the chart computes from secrets, by rendering it with them and with placeholders.

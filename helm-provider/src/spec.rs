@@ -53,7 +53,7 @@ impl Spec {
     /// For a spec that was valid when it was applied.
     pub fn parse(applied: &Value) -> Result<Self> {
         Self::deserialize(applied)
-            .map_err(|error| Error::permanent(format!("its earlier settings cannot be read: {error}")))
+            .map_err(|error| Error::permanent("its earlier settings cannot be read").because(error))
     }
 
     pub fn of(request: &Request) -> Result<Self> {

@@ -149,7 +149,7 @@ impl<'a> View<'a> {
 
     /// Answers at a URL for as long as `run` takes with it.
     pub async fn serve<T, F: Future<Output = Result<T>>>(&self, run: impl FnOnce(String) -> F) -> Result<T> {
-        let unusable = |error| Error::transient(format!("Helm cannot be answered on loopback: {error}"));
+        let unusable = |error| Error::transient("Helm cannot be answered on loopback").because(error);
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(unusable)?;
         // Helm sends a token only over TLS, so the secret is in the path.
         let prefix = &format!("/{}", uuid::Uuid::new_v4().simple());
@@ -234,7 +234,7 @@ impl<'a> View<'a> {
         let mut log = self.log.lock();
         log.reads.0.insert(path.to_owned(), digest::of_bytes(document.json.as_bytes()));
         if path == "/apis" && !self.crds.is_empty() {
-            let mut groups = serde_json::from_str(&document.json).map_err(Error::transient)?;
+            let mut groups = serde_json::from_str(&document.json).map_err(Error::transient_from)?;
             self.crds.iter().for_each(|crd| add_to_groups(&mut groups, crd));
             document.json = groups.to_string().into();
         }

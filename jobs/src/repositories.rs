@@ -37,7 +37,7 @@ impl Repositories {
         }
         // From a pipe, restic could not tell the end of the file from that of its writer.
         let scratch = self.scratch()?;
-        tokio::fs::write(scratch.file(), file).await.map_err(|error| disk_error(&scratch.file(), &error))?;
+        tokio::fs::write(scratch.file(), file).await.map_err(|error| disk_error(&scratch.file(), error))?;
         let saved = self.run(writing(&scratch, &["save_file", tag], repository)).await?;
         saved.map(drop).ok_or_else(|| Error::transient("the repository has vanished"))
     }
@@ -52,7 +52,7 @@ impl Repositories {
         let scratch = self.scratch()?;
         let read = self.run(reading(&scratch, &["read_file", checked_id(backup)?], repository)).await?;
         read.ok_or_else(|| Error::permanent("there is no such repository"))?;
-        tokio::fs::read(scratch.file()).await.map_err(|error| disk_error(&scratch.file(), &error))
+        tokio::fs::read(scratch.file()).await.map_err(|error| disk_error(&scratch.file(), error))
     }
 
     /// No job has a name with a dot.
@@ -68,10 +68,10 @@ impl Repositories {
             Some(0) => Ok(Some(printed)),
             Some(NO_REPOSITORY) => Ok(None),
             Some(127) => Err(Error::permanent("cannot run restic: it is not in Sutler's PATH")),
-            Some(code) => Err(Error {
-                message: with_last_lines(&format!("restic exited with code {code}"), &restic::messages(&printed)),
-                permanent: code == WRONG_KEY || printed.contains("failed to find snapshot"),
-            }),
+            Some(code) => Err(Error::new(
+                with_last_lines(&format!("restic exited with code {code}"), &restic::messages(&printed)),
+                code == WRONG_KEY || printed.contains("failed to find snapshot"),
+            )),
             None => Err(Error::transient("restic was killed")),
         }
     }

@@ -30,7 +30,7 @@ impl Scratch {
         let scratch = Self(path);
         for part in [PIPES, COMMAND, RESTIC] {
             let made = DirBuilder::new().recursive(true).mode(0o700).create(scratch.0.join(part));
-            made.map_err(|error| disk_error(&scratch.0, &error))?;
+            made.map_err(|error| disk_error(&scratch.0, error))?;
         }
         Ok(scratch)
     }
@@ -87,7 +87,7 @@ pub async fn remove(path: &Path) -> Result<()> {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     match tokio::fs::remove_dir_all(path).await {
-        Err(error) if error.kind() != ErrorKind::NotFound => Err(disk_error(path, &error)),
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(disk_error(path, error)),
         _ => Ok(()),
     }
 }
@@ -98,6 +98,6 @@ fn is_in_use(path: &Path) -> bool {
     rustix::fs::open(path.join(PIPES).join(STATUS_PIPE), flags, Mode::empty()).is_ok()
 }
 
-pub fn disk_error(path: &Path, error: &io::Error) -> Error {
-    Error::transient(format!("cannot use {}: {error}", path.display()))
+pub fn disk_error(path: &Path, error: io::Error) -> Error {
+    Error::transient(format!("cannot use {}", path.display())).because(error)
 }

@@ -159,7 +159,7 @@ impl Connection {
     pub(crate) fn new(mut config: Config, title: String) -> Result<Self> {
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         let client = Client::try_from(config)
-            .map_err(|error| Error::permanent(format!("the login for {title} cannot be used: {error}")))?;
+            .map_err(|error| Error::permanent(format!("the login for {title} cannot be used")).because(error))?;
         Ok(Self {
             client,
             title,
@@ -181,24 +181,26 @@ impl Connection {
 
     /// Bounds a call, and tells a refusal from a cluster that is away.
     pub(crate) async fn call<T>(&self, call: impl Future<Output = kube::Result<T>>) -> ApiResult<T> {
-        let away = |cause: &str| Error::transient(format!("{} cannot be reached: {cause}", self.title)).into();
+        let away = |cause: &str| Error::transient(format!("{} cannot be reached: {cause}", self.title));
         let started = Instant::now();
         if let Some(until) = self.fail_fast_until.lock().as_mut() {
             if started < *until {
-                return Err(away("it does not answer"));
+                return Err(away("it does not answer").into());
             }
             *until = started + CONNECT_TIMEOUT;
         }
         self.requests.fetch_add(1, Ordering::Relaxed);
         let answer = match tokio::time::timeout(REQUEST_TIMEOUT, call).await {
             Ok(Ok(value)) => Ok(value),
-            Ok(Err(kube::Error::Api(status))) if status.code == 401 => Err(away("it does not accept the login")),
+            Ok(Err(kube::Error::Api(status))) if status.code == 401 => {
+                Err(away("it does not accept the login").with_source(status).into())
+            }
             Ok(Err(kube::Error::Api(status))) => Err(Failure::Refused(status)),
             Ok(Err(error)) => {
                 let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-                Err(away(&causes.last().map(ToString::to_string).unwrap_or_default()))
+                Err(away(&causes.last().map(ToString::to_string).unwrap_or_default()).with_source(error).into())
             }
-            Err(_) => Err(away("it does not answer")),
+            Err(_) => Err(away("it does not answer").into()),
         };
         let lost = matches!(answer, Err(Failure::Other(_)));
         if lost {
@@ -287,8 +289,7 @@ impl Connection {
         let versions: Vec<String> =
             versions.map(|version| text(version, "/groupVersion").to_owned()).chain(["v1".to_owned()]).collect();
         let discoveries = stream::iter(versions).map(|version| async move {
-            let named =
-                |error: Error| Error { message: format!("the kinds of {version} cannot be listed: {error}"), ..error };
+            let named = |error: Error| error.within(format!("the kinds of {version} cannot be listed"));
             self.discover(&version).await.map_err(|failure| named(failure.into()))
         });
         let served = discoveries.buffered(CONCURRENT_REQUESTS).try_concat().await?;
@@ -480,7 +481,7 @@ impl Connection {
 }
 
 pub(crate) fn unsendable(error: http::Error) -> Error {
-    Error::permanent(format!("the request cannot be made: {error}"))
+    Error::permanent("the request cannot be made").because(error)
 }
 
 fn dry_run(dry: bool) -> &'static str {

@@ -55,7 +55,7 @@ pub struct Step {
 /// The server's words may quote the object.
 fn explain(failure: Failure, object: &Value) -> Error {
     let error = Error::from(failure);
-    Error { message: format!("{}: {}", Ref::of(object), masking::scrub(&error.message, [object])), ..error }
+    error.masked(|message| masking::scrub(message, [object])).within(Ref::of(object))
 }
 
 impl ResourceClient<'_> {

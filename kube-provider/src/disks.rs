@@ -234,9 +234,8 @@ impl ResourceClient<'_> {
             for claim in self.claims_of(&set).await? {
                 if is_numbered(&claim, &prefix) && size(&claim, SIZE) < wanted {
                     let class = text(&claim, "/spec/storageClassName");
-                    let refused = |error: Error| Error {
-                        message: format!("the disks of {at} cannot grow in storage class {class:?}: {error}"),
-                        ..error
+                    let refused = |error: Error| {
+                        error.within(format!("the disks of {at} cannot grow in storage class {class:?}"))
                     };
                     self.api.merge(&Ref::of(&claim), &patch, true).await.map_err(refused)?;
                     growth.patches.push((Ref::of(&claim), patch.clone()));

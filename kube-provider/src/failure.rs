@@ -57,6 +57,6 @@ impl From<Failure> for Error {
         let malformed = status.message.contains("failed to create typed patch object");
         let lasting = matches!(status.code, 400 | 403 | 404 | 405 | 413 | 415 | 422)
             && !PASSING.iter().any(|words| status.message.contains(words));
-        Self { permanent: malformed || lasting, message: status.message }
+        Self::new(&status.message, malformed || lasting).with_source(status)
     }
 }

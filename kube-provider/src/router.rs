@@ -71,10 +71,10 @@ impl Target {
 
     async fn forward(&self, api: &Connection, mut socket: TcpStream, (pod, port): (String, u16)) -> Result<()> {
         let pods = Api::<Pod>::namespaced(api.client.clone(), &self.namespace);
-        let mut forwarder = pods.portforward(&pod, &[port]).await.map_err(Error::transient)?;
+        let mut forwarder = pods.portforward(&pod, &[port]).await.map_err(Error::transient_from)?;
         if let Some(mut stream) = forwarder.take_stream(port) {
-            socket.set_nodelay(true).map_err(Error::transient)?;
-            tokio::io::copy_bidirectional(&mut socket, &mut stream).await.map_err(Error::transient)?;
+            socket.set_nodelay(true).map_err(Error::transient_from)?;
+            tokio::io::copy_bidirectional(&mut socket, &mut stream).await.map_err(Error::transient_from)?;
         }
         Ok(())
     }
@@ -109,7 +109,7 @@ impl Router for Clusters {
         };
         let api = self.connect(cluster).await?;
         let first = target.resolve(&api).await?;
-        let no_listener = |error| Error::transient(format!("cannot listen on loopback for a tunnel: {error}"));
+        let no_listener = |error| Error::transient("cannot listen on loopback for a tunnel").because(error);
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(no_listener)?;
         let local = listener.local_addr().map_err(no_listener)?;
         // Dropping the set ends the tunnel.

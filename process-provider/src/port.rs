@@ -83,7 +83,7 @@ impl Ports {
     }
 
     fn unwritable(&self, error: io::Error) -> Error {
-        Error::transient(format!("cannot write to {}: {error}", self.links.display()))
+        Error::transient(format!("cannot write to {}", self.links.display())).because(error)
     }
 }
 

@@ -75,5 +75,5 @@ fn with_advice(error: Error, spec: &Spec) -> Error {
         return error;
     }
     let advice: Vec<&str> = spec.delete_first.values().map(String::as_str).collect();
-    Error::permanent(format!("{} ({error})", advice.join(" ")))
+    error.map_message(|message| format!("{} ({message})", advice.join(" ")))
 }

@@ -120,7 +120,7 @@ pub fn failure(command: &str, output: &Output, scrub: impl Fn(&str) -> String) -
     if causes.len() > MOST_ERRORS {
         shown.push(format!("and {} more", causes.len() - MOST_ERRORS));
     }
-    Error { message: format!("`tofu {command}` failed: {}", shown.join("; ")), permanent: !causes.iter().all(passing) }
+    Error::new(format!("`tofu {command}` failed: {}", shown.join("; ")), !causes.iter().all(passing))
 }
 
 fn one_line(text: &str) -> String {

@@ -116,10 +116,9 @@ pub fn with_unrecorded(error: Error, memo: &Memo) -> Error {
     if memo.unrecorded.is_empty() {
         return error;
     }
-    let message = format!(
-        "{error}. An interrupted run may have left these unrecorded: {}. To adopt one, give its address and id under \
+    error.map_message(|message| format!(
+        "{message}. An interrupted run may have left these unrecorded: {}. To adopt one, give its address and id under \
          the resource's `imports` in the catalog; or remove it by hand. Then try again",
         listed(&memo.unrecorded)
-    );
-    Error { message, ..error }
+    ))
 }

@@ -255,5 +255,5 @@ pub async fn read_state(folder: &Path) -> Result<Option<Vec<u8>>> {
 
 pub async fn on_disk<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> Result<T> {
     let result = tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(error.into()));
-    result.map_err(|error| Error::transient(format!("OpenTofu's work folder cannot be used: {error}")))
+    result.map_err(|error| Error::transient("OpenTofu's work folder cannot be used").because(error))
 }

@@ -4,7 +4,7 @@ use actix_web::{HttpRequest, HttpResponse, http::header::ContentDisposition, web
 use askama::Template;
 use serde_json::{Value, json};
 use sutler_catalog::Schema;
-use sutler_engine::{BindRequest, BindingRef, BindingView, Error, InstanceRef, InstanceView, Standing};
+use sutler_engine::{BindRequest, BindingRef, BindingView, Error, InstanceRef, InstanceView, PhaseName};
 
 use super::{
     CLICK_WAIT,

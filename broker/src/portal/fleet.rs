@@ -3,8 +3,8 @@
 use actix_web::HttpRequest;
 use askama::Template;
 use sutler_engine::{
-    AuditEntry, AuditFilter, Cohort, Drift, Error, InstanceFilter, InstanceView, QuotaUsage, Rollout, RolloutState,
-    Standing,
+    AuditEntry, AuditFilter, Cohort, Drift, Error, InstanceFilter, InstanceView, PhaseName, QuotaUsage, Rollout,
+    RolloutState,
 };
 
 use super::{
@@ -65,7 +65,7 @@ pub async fn drift(visitor: Visitor) -> Answer {
     let (engine, caller) = (&visitor.app.engine, &visitor.caller);
     caller.must_be_operator("see the fleet's drift")?;
     let mut troubled = Vec::new();
-    for standing in [Standing::Lost, Standing::Degraded] {
+    for standing in [PhaseName::Lost, PhaseName::Degraded] {
         let filter = InstanceFilter { standing: Some(standing), ..InstanceFilter::default() };
         let page = engine.queries.list(caller, &filter, None, Some(PAGE))?;
         troubled.extend((page.total > 0).then_some((standing.name(), page.total, page.instances)));

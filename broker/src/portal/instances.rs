@@ -4,8 +4,8 @@ use actix_web::{HttpRequest, http::StatusCode, web::Path};
 use askama::Template;
 use serde_json::Value;
 use sutler_engine::{
-    Choices, Error, Explanation, InstanceFilter, InstancePage, InstanceRef, InstanceView, OperationState, Removal,
-    Standing, Switch,
+    Choices, Error, Explanation, InstanceFilter, InstancePage, InstanceRef, InstanceView, OperationState, PhaseName,
+    Removal, Switch,
 };
 
 use super::{
@@ -20,16 +20,16 @@ use crate::wording::kept_for;
 
 pub const SECTION: &str = "Instances";
 pub const PAGE: usize = 50;
-pub const STANDINGS: [Standing; 9] = [
-    Standing::Ready,
-    Standing::Creating,
-    Standing::Updating,
-    Standing::Deleting,
-    Standing::Degraded,
-    Standing::Lost,
-    Standing::Failed,
-    Standing::Paused,
-    Standing::Deleted,
+pub const STANDINGS: [PhaseName; 9] = [
+    PhaseName::Ready,
+    PhaseName::Creating,
+    PhaseName::Updating,
+    PhaseName::Deleting,
+    PhaseName::Degraded,
+    PhaseName::Lost,
+    PhaseName::Failed,
+    PhaseName::Paused,
+    PhaseName::Deleted,
 ];
 const FILTERS: [&str; 6] = ["search", "service", "state", "plan", "revision", "team"];
 
@@ -89,7 +89,7 @@ struct Details<'a> {
 
 impl Details<'_> {
     /// The instance, or one of its bindings.
-    fn has_any(&self, standing: Standing) -> bool {
+    fn has_any(&self, standing: PhaseName) -> bool {
         self.it.standing == standing || self.about.bindings.iter().any(|it| it.binding.standing == standing)
     }
 }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::{Map, Value};
 use sutler_catalog::Plan;
 use sutler_compositions::provider::Action;
-use sutler_engine::{NATIVE_PLATFORM, Owner, Standing};
+use sutler_engine::{NATIVE_PLATFORM, Owner, PhaseName};
 
 pub use crate::wording::{ago, count};
 
@@ -86,8 +86,8 @@ pub fn web_address(text: Option<&str>) -> Option<&str> {
     text.filter(|text| text.starts_with("https://") || text.starts_with("http://"))
 }
 
-pub fn is_under_way(standing: &Standing) -> bool {
-    matches!(standing, Standing::Creating | Standing::Updating | Standing::Deleting)
+pub fn is_under_way(standing: &PhaseName) -> bool {
+    matches!(standing, PhaseName::Creating | PhaseName::Updating | PhaseName::Deleting)
 }
 
 pub fn verb(action: &Action) -> &'static str {

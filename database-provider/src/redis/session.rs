@@ -57,7 +57,7 @@ impl Session {
         let host = server.host.clone();
         let tls = server.tls_mode().map(|mode| Connector::new(server, mode)).transpose().map_err(Failure::Refused)?;
         let route = server.route(router, request, DEFAULT_PORT).await.map_err(Failure::Down)?;
-        let unreachable = |error| Error::transient(format!("cannot reach {host}: {error}"));
+        let unreachable = |error| Error::transient(format!("cannot reach {host}")).because(error);
         let stream = TcpStream::connect((route.host.as_str(), route.port)).await;
         let stream = stream.map_err(|error| Failure::Down(unreachable(error)))?;
         let connection = match tls {
@@ -137,7 +137,7 @@ async fn speak(
 fn failure(host: &str, error: &RedisError) -> Failure {
     let message = format!("{host}: {error}");
     if error.is_io_error() {
-        Failure::Down(Error::transient(format!("cannot reach {message}")))
+        Failure::Down(Error::transient(format!("cannot reach {host}")).because(error.clone()))
     } else if message.contains("ACL SETUSER modifier") {
         Failure::Refused(Error::permanent(message))
     } else if is_withheld(error) {

@@ -41,7 +41,7 @@ impl Bridge {
 
     pub async fn open(server: &Server) -> Result<Self> {
         let connector = Connector::new(server, TlsMode::VerifyCa)?;
-        let failed = |error| Error::transient(format!("cannot listen on loopback: {error}"));
+        let failed = |error| Error::transient("cannot listen on loopback").because(error);
         let listener = TcpListener::bind((Self::HOST, 0)).await.map_err(failed)?;
         let port = listener.local_addr().map_err(failed)?.port();
         Ok(Self { port, listener, acceptor: acceptor()?, connector })
@@ -75,12 +75,12 @@ impl Bridge {
 
 /// The driver's side has TLS too, because MySQL's login differs with and without it.
 fn acceptor() -> Result<TlsAcceptor> {
-    let own = rcgen::generate_simple_self_signed([Bridge::HOST.to_string()]).map_err(Error::permanent)?;
+    let own = rcgen::generate_simple_self_signed([Bridge::HOST.to_string()]).map_err(Error::permanent_from)?;
     let config =
         ServerConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions().and_then(|config| {
             config.with_no_client_auth().with_single_cert(vec![own.cert.der().clone()], own.signing_key.into())
         });
-    Ok(Arc::new(config.map_err(Error::permanent)?).into())
+    Ok(Arc::new(config.map_err(Error::permanent_from)?).into())
 }
 
 async fn pass(length: usize, from: &mut TcpStream, to: &mut TcpStream) -> io::Result<Vec<u8>> {

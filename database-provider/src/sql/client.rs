@@ -172,7 +172,7 @@ pub fn mysql_error_number(error: &sqlx::Error) -> Option<u16> {
 }
 
 fn explain(host: &str, error: sqlx::Error) -> Error {
-    match &error {
+    let explained = match &error {
         sqlx::Error::Database(refusal) => {
             // Unsupported, bad data, bad login, objects in the way, unknown database, bad statement or no right.
             const LASTING: [&str; 6] = ["0A", "22", "28", "2B", "3D", "42"];
@@ -182,7 +182,7 @@ fn explain(host: &str, error: sqlx::Error) -> Error {
                 Some(1007 | 1396 | 1273 | 1470 | 1819) => true,
                 _ => refusal.code().is_some_and(|state| LASTING.iter().any(|class| state.starts_with(class))),
             };
-            Error { message: format!("{host} refused: {}", refusal.message()), permanent }
+            Error::new(format!("{host} refused: {}", refusal.message()), permanent)
         }
         sqlx::Error::Tls(cause) => Error::permanent(format!("TLS with {host} failed: {cause}")),
         sqlx::Error::Io(cause) if cause.kind() == io::ErrorKind::InvalidData => {
@@ -190,5 +190,6 @@ fn explain(host: &str, error: sqlx::Error) -> Error {
         }
         sqlx::Error::Io(cause) => Error::transient(format!("cannot reach {host}: {cause}")),
         _ => Error::transient(format!("cannot talk to {host}: {error}")),
-    }
+    };
+    explained.with_source(error)
 }

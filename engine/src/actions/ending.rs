@@ -6,7 +6,7 @@ use sutler_compositions::{
     secrets::Secrets,
 };
 
-use crate::records::{ActionLog, BackupReason, StartedJob, Step, Trigger, Work, short_id};
+use crate::records::{ActionKind, ActionLog, BackupReason, StartedJob, Step, Trigger, short_id};
 
 /// Of a step that keeps being cut off.
 const MOST_ATTEMPTS: u32 = 5;
@@ -82,7 +82,8 @@ pub(super) fn take_in(log: &mut ActionLog, ending: &Ending, now: Timestamp) {
             return fail(log, cause, now);
         }
         (Ending::CutOff(cause), ..) => {
-            let is_repeatable = !matches!((step, &run.work), (Step::Own(_), Work::Action { repeatable: false, .. }));
+            let is_repeatable =
+                !matches!((step, &run.kind), (Step::Own(_), ActionKind::Action { repeatable: false, .. }));
             if !is_repeatable || run.attempts >= MOST_ATTEMPTS {
                 fail(log, &format!("it was cut off: {cause}"), now);
             }
@@ -93,13 +94,13 @@ pub(super) fn take_in(log: &mut ActionLog, ending: &Ending, now: Timestamp) {
     run.description.clear();
     if run.step().is_none() {
         run.has_succeeded = Some(true);
-        match &run.work {
+        match &run.kind {
             // A recovery brings back what there was, doubts included.
-            Work::Restore(_) if run.trigger == Trigger::Recovery => backups.restored_at = Some(now),
-            Work::Restore(source) if source.slug == *slug => {
+            ActionKind::Restore(_) if run.trigger == Trigger::Recovery => backups.restored_at = Some(now),
+            ActionKind::Restore(source) if source.slug == *slug => {
                 (backups.restored_at, backups.held, backups.doubt) = (Some(now), Vec::new(), None);
             }
-            Work::Drill(_) => (backups.restored_at, backups.drill_failure) = (Some(now), None),
+            ActionKind::Drill(_) => (backups.restored_at, backups.drill_failure) = (Some(now), None),
             _ => {}
         }
     }
@@ -127,21 +128,21 @@ pub(super) fn fail(log: &mut ActionLog, cause: &str, now: Timestamp) {
 /// Says what has become of the data, too.
 pub(super) fn stop(ActionLog { runs, backups, .. }: &mut ActionLog, cause: &str) {
     let Some(run) = runs.last_mut() else { return };
-    run.description = match (run.step(), &run.work, &run.trigger) {
-        (Some(Step::Dump(_)), work, _) if work.changes_instance() => {
+    run.description = match (run.step(), &run.kind, &run.trigger) {
+        (Some(Step::Dump(_)), kind, _) if kind.changes_instance() => {
             format!("taking a backup first: {cause}; nothing was changed")
         }
         (Some(Step::Check), ..) => format!("its check failed: {cause}"),
-        (_, Work::Restore(_), Trigger::Recovery) => {
+        (_, ActionKind::Restore(_), Trigger::Recovery) => {
             backups.cast_doubt(format!("its data is not back ({cause})"), true);
             cause.into()
         }
-        (_, Work::Restore(_), Trigger::Request) if run.has_touched => {
+        (_, ActionKind::Restore(_), Trigger::Request) if run.has_touched => {
             backups.cast_doubt("a restore has failed, so its data may be incomplete".into(), true);
             let before = run.backup.iter().map(|id| format!("; the backup {} has it as it was before", short_id(id)));
             format!("{cause}; the data may now be incomplete{}", before.collect::<String>())
         }
-        (_, Work::Restore(_), Trigger::Request) => format!("{cause}; nothing was changed"),
+        (_, ActionKind::Restore(_), Trigger::Request) => format!("{cause}; nothing was changed"),
         _ => cause.into(),
     };
     run.has_succeeded = Some(false);

@@ -29,7 +29,7 @@ impl Metrics {
     pub fn run_ended(&self, run: &ActionRun) {
         let time = run.finished_at.unwrap_or(run.started_at).duration_since(run.started_at);
         let outcome = if run.has_succeeded == Some(true) { "succeeded" } else { "failed" };
-        self.runs.with_label_values(&[run.work.name(), outcome]).observe(time.as_secs_f64());
+        self.runs.with_label_values(&[run.kind.name(), outcome]).observe(time.as_secs_f64());
     }
 }
 

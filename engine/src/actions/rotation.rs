@@ -75,7 +75,7 @@ impl Attendant<'_> {
                 cause => format!("waiting for its resources to be ready: {cause}"),
             };
             let permanent = stage.awaited_until.is_some_and(|end| repository.clock.now() >= end);
-            return Ok(Err(provider::Error { message: cause, permanent }));
+            return Ok(Err(provider::Error::new(cause, permanent)));
         }
         if stage.has_switched {
             let _ = tokio::time::timeout(FOR_DEPENDANTS, dependants_drop(repository, instance, &stage.old)).await;

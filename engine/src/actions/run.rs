@@ -8,8 +8,8 @@ use sutler_compositions::{job::Snapshot, provider};
 
 use super::{Actions, ending};
 use crate::records::{
-    ActionLog, ActionRun, AuditOutcome, Caller, DRILL_PLATFORM, Instance, Managed, Notice, Placed, StartedJob, Subject,
-    Trigger, Work,
+    ActionKind, ActionLog, ActionRun, AuditOutcome, Caller, DRILL_PLATFORM, Instance, Managed, Notice, Placed,
+    StartedJob, Subject, Trigger,
 };
 use crate::repository::Room;
 use crate::support::{Error, Result, later, pause_after};
@@ -136,9 +136,9 @@ impl Attendant<'_> {
         if let Some(instance) = repository.instance_of(&self.log).filter(|it| has_upgraded && it.is_upgrading) {
             repository.amend(&instance, Room::Ending, |it| Ok(std::mem::take(&mut it.is_upgrading))).await?;
         }
-        match (&run.work, repository.instance_of(&self.log).filter(|it| it.loading.is_some())) {
-            (Work::Drill(_), _) => self.actions.remove_scratch(&self.scratch()).await?,
-            (Work::Rotate { address, .. }, _) if failure.is_none() => self.end_rotation(address).await?,
+        match (&run.kind, repository.instance_of(&self.log).filter(|it| it.loading.is_some())) {
+            (ActionKind::Drill(_), _) => self.actions.remove_scratch(&self.scratch()).await?,
+            (ActionKind::Rotate { address, .. }, _) if failure.is_none() => self.end_rotation(address).await?,
             // A copy waits until its order is committed, since a retry may make its resources anew.
             (_, Some(instance)) if run.trigger == Trigger::Recovery => {
                 repository.amend(&instance, Room::Ending, |instance| Ok(instance.loading.take())).await?;
@@ -149,18 +149,18 @@ impl Attendant<'_> {
         let is_stopped = run.is_aborted || run.cancellation(instance.as_deref()).is_some();
         let is_news = !is_stopped && self.log.owner.platform != DRILL_PLATFORM;
         if let Some(cause) = failure.filter(|_| is_news) {
-            let is_backup = matches!(run.work, Work::Backup | Work::Drill(_));
+            let is_backup = matches!(run.kind, ActionKind::Backup | ActionKind::Drill(_));
             let kind = if is_backup { EventType::BackupFailed } else { EventType::ActionFailed };
-            let data = json!({"action": run.work.name(), "requestedBy": run.requested_by, "cause": cause});
+            let data = json!({"action": run.kind.name(), "requestedBy": run.requested_by, "cause": cause});
             let notice = Notice::new(kind, json!([self.log.slug, run.number, run.started_at]), now, data);
             repository.publish(notice, instance.map(|it| it.subject()).as_ref()).await?;
         }
         self.store(|log| log.finish(now)).await?;
         metrics.run_ended(self.run());
         let outcome = failure.cloned().map_or(AuditOutcome::Succeeded, AuditOutcome::Failed);
-        tracing::info!(instance = self.log.instance.id, action = run.work.name(), cause = run.description, "ended");
+        tracing::info!(instance = self.log.instance.id, action = run.kind.name(), cause = run.description, "ended");
         let (caller, subject) = (Caller::named(&run.requested_by), Subject::Instance(self.log.instance.clone()));
-        repository.audit.record_soon(&caller, format!("run {}", run.work.name()), Some(&subject), outcome).await;
+        repository.audit.record_soon(&caller, format!("run {}", run.kind.name()), Some(&subject), outcome).await;
         Ok(())
     }
 }

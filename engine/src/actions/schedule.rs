@@ -7,7 +7,7 @@ use sutler_catalog::{Backups, Catalog, Revision, Schedule};
 
 use super::Actions;
 use crate::operations::ActionRequest;
-use crate::records::{ActionLog, Caller, Instance, LATEST, Request, Role, Rotation, Trigger, Work};
+use crate::records::{ActionKind, ActionLog, Caller, Instance, LATEST, Request, Role, Rotation, Trigger};
 use crate::support::later;
 
 /// Of scheduled runs, in all and for one organization. The others wait, so a backlog does not start together.
@@ -133,7 +133,7 @@ fn next_run(
         let Rotation { requested_by, finished_at, .. } =
             instance.rotations.get(&entry.name).cloned().unwrap_or_default();
         // From its end, so that a run which has waited in vain leaves time to mend the instance.
-        let last_run = log.and_then(|log| log.runs.iter().rfind(|run| matches!(run.work, Work::Rotate { .. })));
+        let last_run = log.and_then(|log| log.runs.iter().rfind(|run| matches!(run.kind, ActionKind::Rotate { .. })));
         let retry = last_run.and_then(|run| run.finished_at).map_or(since, |at| later(at, ROTATION_RETRY));
         let made = finished_at.or(instance.first_ordered_at).unwrap_or(instance.common.created_at);
         let at = match instance.changeover(entry) {

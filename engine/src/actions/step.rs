@@ -10,7 +10,7 @@ use sutler_compositions::{
 
 use super::{Actions, ending, run::Attendant};
 use crate::planner::{Checkpoints, Effect, is_lower, own_data_version};
-use crate::records::{BackupReason, Entry, Instance, Managed, Phase, Request, Step, Trigger, Work};
+use crate::records::{ActionKind, BackupReason, Entry, Instance, Managed, Phase, Request, Step, Trigger};
 use crate::repository::LoadedRevision;
 use crate::support::{Error, Result};
 
@@ -31,7 +31,7 @@ impl Attendant<'_> {
             Err(_) if instance.phase().is_suspended() && run.job.is_none() && !is_asked => {
                 return Ok(Err(provider::Error::transient("the instance is paused")));
             }
-            Err(busy) if is_asked && is_unbegun && run.work.changes_instance() => {
+            Err(busy) if is_asked && is_unbegun && run.kind.changes_instance() => {
                 return Ok(Err(provider::Error::permanent(busy)));
             }
             Err(busy)
@@ -45,14 +45,14 @@ impl Attendant<'_> {
             instance.spec = instance.desired_spec().clone();
         }
         let loaded = repository.revisions.get(&instance.spec.revision).await?;
-        if let (Step::Drill, Some(source)) = (step, run.work.source()) {
+        if let (Step::Drill, Some(source)) = (step, run.kind.source()) {
             return self.drill(&instance, &loaded, source).await.map(Ok);
         }
-        if let (Step::Prepare | Step::Switch, Work::Rotate { address, .. }) = (step, &run.work) {
+        if let (Step::Prepare | Step::Switch, ActionKind::Rotate { address, .. }) = (step, &run.kind) {
             let taken = self.change_over(&instance, &loaded, address, step == Step::Switch).await?;
             return Ok(taken.map(|()| Ending::Done(String::new())));
         }
-        let (effect, mut secrets) = match self.actions.planner.effect_of(&instance, &loaded, &run.work, step).await {
+        let (effect, mut secrets) = match self.actions.planner.effect_of(&instance, &loaded, &run.kind, step).await {
             Ok(planned) => planned,
             Err(error) => return Ok(Err(error)),
         };
@@ -66,18 +66,18 @@ impl Attendant<'_> {
                 Err(error) => Err(error),
             },
         };
-        let masked = |error: provider::Error| provider::Error { message: secrets.scrub(&error.message), ..error };
+        let masked = |error: provider::Error| error.masked(|message| secrets.scrub(message));
         Ok(ending.map(|ending| ending::masked(ending, &secrets)).map_err(masked))
     }
 
     /// A child's data may be in its parent, so neither is backed up while the other is being changed. A parent waits only
     /// for jobs that have begun, and so never for a child that waits for it.
     fn relative_in_the_way(&self, instance: &Instance) -> Option<provider::Error> {
-        let (repository, own) = (&self.actions.repository, &self.run().work);
+        let (repository, own) = (&self.actions.repository, &self.run().kind);
         let conflicts = |relative: Arc<Instance>, is_parent: bool| {
             repository.log_of(&relative).as_ref().and_then(|log| log.running()).is_some_and(|run| {
-                let is_at_work = (is_parent && !matches!(run.work, Work::Drill(_))) || run.job.is_some();
-                is_at_work && (own.changes_instance() || run.work.changes_instance())
+                let is_at_work = (is_parent && !matches!(run.kind, ActionKind::Drill(_))) || run.job.is_some();
+                is_at_work && (own.changes_instance() || run.kind.changes_instance())
             })
         };
         let mut children = instance.children.keys().filter_map(|key| repository.instances.cached(key));
@@ -99,9 +99,9 @@ impl Attendant<'_> {
         let (Actions { planner, repository, .. }, log, run) = (self.actions, &*self.log, self.run());
         let (mut target, version) = (effect.target(), own_data_version(&loaded.revision));
         let Effect::Command { command, runtime } = effect else { unreachable!("a restart has no job") };
-        let stream = match (run.step(), run.work.source()) {
+        let stream = match (run.step(), run.kind.source()) {
             (Some(Step::Dump(reason)), source) => {
-                target = planner.effect_of(instance, loaded, &run.work, Step::Load).await?.0.target();
+                target = planner.effect_of(instance, loaded, &run.kind, Step::Load).await?.0.target();
                 let store = planner.backup_store().await?;
                 secrets.extend(&store.secrets());
                 let key = log.backups.key.clone().unwrap_or_else(|| store.first_key(&log.slug));

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::operations::BindRequest;
 use crate::queries::BindingView;
-use crate::records::{Claimant, OperationState, Standing};
+use crate::records::{Claimant, OperationState, PhaseName};
 use crate::support::{Error, Result, later};
 
 /// A tenant can do nothing about a failed bind, so another is tried when it is this old.
@@ -36,7 +36,7 @@ struct BindingState<'a> {
 
 /// Those of the claim with this UID that are not being unbound, oldest first.
 fn own_bindings<'a>(instance: &'a InstanceSnapshot, uid: &str) -> Vec<&'a BindingSnapshot> {
-    let is_own = |view: &BindingView| view.id.starts_with(uid) && view.standing != Standing::Deleting;
+    let is_own = |view: &BindingView| view.id.starts_with(uid) && view.standing != PhaseName::Deleting;
     instance.bindings.iter().filter(|binding| is_own(&binding.view)).collect()
 }
 
@@ -49,15 +49,16 @@ impl<'a> BindingState<'a> {
             OperationState::Succeeded => newest.renew_before,
             OperationState::Failed => Some(later(newest.created_at, REBIND_AFTER)),
         });
-        let can_bind = matches!(instance.view.standing, Standing::Ready | Standing::Degraded);
-        let is_spent = |view: &&BindingView| can_bind && matches!(view.standing, Standing::Expired | Standing::Failed);
+        let can_bind = matches!(instance.view.standing, PhaseName::Ready | PhaseName::Degraded);
+        let is_spent =
+            |view: &&BindingView| can_bind && matches!(view.standing, PhaseName::Expired | PhaseName::Failed);
         let older = own.iter().rev().skip(1).map(|binding| &binding.view);
         let current = own.iter().rev().find_map(|binding| Some((&binding.view, binding.digest.as_deref()?)));
         let condition = match (current, newest) {
-            (Some((view, _)), _) if view.standing == Standing::Degraded => Reason::Degraded.because(&view.message),
-            (Some((view, _)), _) if view.standing == Standing::Lost => Reason::Lost.because(&view.message),
+            (Some((view, _)), _) if view.standing == PhaseName::Degraded => Reason::Degraded.because(&view.message),
+            (Some((view, _)), _) if view.standing == PhaseName::Lost => Reason::Lost.because(&view.message),
             (Some(_), _) => Reason::Ready.into(),
-            (None, Some(view)) if view.standing == Standing::Failed => Reason::BindFailed.because(&view.message),
+            (None, Some(view)) if view.standing == PhaseName::Failed => Reason::BindFailed.because(&view.message),
             (None, _) => Reason::Binding.because(newest.map_or("", |view| &view.message)),
         };
         Self {
@@ -76,7 +77,7 @@ impl ClaimController {
         let (operations, caller, reference) = (&self.claims.operations, ClaimKey::of(gone).caller(), reference(id));
         let instance = self.claims.snapshot(&caller, id).await?;
         // Resuming it brings another pass.
-        let Some(instance) = instance.filter(|it| it.view.standing != Standing::Paused) else { return Ok(()) };
+        let Some(instance) = instance.filter(|it| it.view.standing != PhaseName::Paused) else { return Ok(()) };
         for binding in own_bindings(&instance, &gone.uid) {
             operations.unbind(&caller, &reference.binding(&binding.view.id)).await?;
         }
@@ -165,32 +166,32 @@ mod tests {
 
     #[test]
     fn a_claim_binds_once_and_never_uses_the_binding_of_another() {
-        let mut instance = with([binding("other-1", Standing::Ready), binding("uid-1", Standing::Deleting)]);
+        let mut instance = with([binding("other-1", PhaseName::Ready), binding("uid-1", PhaseName::Deleting)]);
         let state = BindingState::of(&instance, "uid", NOW);
         assert_eq!((state.is_bind_due, state.current, state.condition.reason), (true, None, Reason::Binding));
-        instance.view.standing = Standing::Paused;
+        instance.view.standing = PhaseName::Paused;
         assert!(!BindingState::of(&instance, "uid", NOW).is_bind_due);
-        assert!(!BindingState::of(&with([binding("uid-1", Standing::Creating)]), "uid", NOW).is_bind_due);
+        assert!(!BindingState::of(&with([binding("uid-1", PhaseName::Creating)]), "uid", NOW).is_bind_due);
     }
 
     #[test]
     fn a_binding_is_renewed_in_time_and_serves_until_its_successor_is_ready() {
-        let (mut instance, due) = (with([binding("uid-1", Standing::Ready)]), later(NOW, Duration::from_secs(1)));
+        let (mut instance, due) = (with([binding("uid-1", PhaseName::Ready)]), later(NOW, Duration::from_secs(1)));
         instance.bindings[0].view.renew_before = Some(due);
         let early = BindingState::of(&instance, "uid", NOW);
         assert_eq!((early.is_bind_due, early.renew_at), (false, Some(due)));
         assert!(BindingState::of(&instance, "uid", due).is_bind_due);
-        instance.bindings.push(binding("uid-2", Standing::Creating));
+        instance.bindings.push(binding("uid-2", PhaseName::Creating));
         let renewing = BindingState::of(&instance, "uid", due);
         assert_eq!((renewing.is_bind_due, renewing.current), (false, Some(("uid-1", "digest"))));
-        let instance = with([binding("uid-1", Standing::Expired), binding("uid-2", Standing::Ready)]);
+        let instance = with([binding("uid-1", PhaseName::Expired), binding("uid-2", PhaseName::Ready)]);
         let renewed = BindingState::of(&instance, "uid", due);
         assert_eq!((renewed.to_unbind, renewed.current), (vec!["uid-1"], Some(("uid-2", "digest"))));
     }
 
     #[test]
     fn a_failed_bind_is_tried_again_after_a_pause() {
-        let instance = with([binding("uid-1", Standing::Failed)]);
+        let instance = with([binding("uid-1", PhaseName::Failed)]);
         let state = BindingState::of(&instance, "uid", NOW);
         assert_eq!((state.is_bind_due, state.condition), (false, Reason::BindFailed.because("cause")));
         assert!(BindingState::of(&instance, "uid", later(NOW, REBIND_AFTER)).is_bind_due);
@@ -198,7 +199,7 @@ mod tests {
 
     #[test]
     fn a_binding_in_trouble_tells_its_cause_and_is_not_replaced() {
-        for (standing, reason) in [(Standing::Degraded, Reason::Degraded), (Standing::Lost, Reason::Lost)] {
+        for (standing, reason) in [(PhaseName::Degraded, Reason::Degraded), (PhaseName::Lost, Reason::Lost)] {
             let (current, condition) = (Some(("uid-1", "digest")), reason.because("cause"));
             let expected = BindingState { to_unbind: vec![], is_bind_due: false, renew_at: None, current, condition };
             assert_eq!(BindingState::of(&with([binding("uid-1", standing)]), "uid", NOW), expected);

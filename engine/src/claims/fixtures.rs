@@ -7,7 +7,7 @@ use super::{
     ClaimKey, ClaimKind, ClaimResource,
     instance::{BindingSnapshot, InstanceSnapshot},
 };
-use crate::records::Standing;
+use crate::records::PhaseName;
 
 pub const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
@@ -46,11 +46,11 @@ pub fn instance() -> InstanceSnapshot {
     }
 }
 
-pub fn binding(id: &str, standing: Standing) -> BindingSnapshot {
+pub fn binding(id: &str, standing: PhaseName) -> BindingSnapshot {
     let (state, digest) = match standing {
-        Standing::Creating => ("in progress", None),
-        Standing::Failed => ("failed", None),
-        Standing::Expired => ("succeeded", None),
+        PhaseName::Creating => ("in progress", None),
+        PhaseName::Failed => ("failed", None),
+        PhaseName::Expired => ("succeeded", None),
         _ => ("succeeded", Some("digest".into())),
     };
     let last = operation("bind", state);

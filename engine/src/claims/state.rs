@@ -5,7 +5,7 @@ use sutler_catalog::Service;
 
 use super::{ClaimCondition, ClaimReason as Reason, ClaimResource, desired::DesiredSpec, instance::InstanceSnapshot};
 use crate::queries::InstanceView;
-use crate::records::{OperationKind, OperationState, Standing};
+use crate::records::{OperationKind, OperationState, PhaseName};
 
 pub(super) enum State<'a> {
     /// Another broker serves the claim.
@@ -47,8 +47,10 @@ impl<'a> State<'a> {
         match (view.standing, view.last_operation.state) {
             _ if !claim.is_terminating => Self::Claimed(instance),
             _ if !claim.deletes_instance() => Self::Finalized,
-            (Standing::Deleting, OperationState::Failed) => Self::Deleting(Reason::DeleteFailed.because(&view.message)),
-            (Standing::Deleting, _) => Self::Deleting(Reason::Deleting.because(&view.message)),
+            (PhaseName::Deleting, OperationState::Failed) => {
+                Self::Deleting(Reason::DeleteFailed.because(&view.message))
+            }
+            (PhaseName::Deleting, _) => Self::Deleting(Reason::Deleting.because(&view.message)),
             _ => Self::DeleteDue(instance),
         }
     }
@@ -58,7 +60,7 @@ impl<'a> State<'a> {
         let is_of_this_kind = service.is_some_and(|service| service.id == view.service_id);
         Self::Blocked(match &view.claim {
             Some(other) => Reason::InUse.because(format!("{} {} still has the instance", other.kind, other.name)),
-            None if view.standing == Standing::Deleting => {
+            None if view.standing == PhaseName::Deleting => {
                 Reason::Deleting.because("waiting for the earlier instance of this name to be deleted")
             }
             None if !is_of_this_kind && claim.spec.instance.as_ref() == Some(&view.id) => {
@@ -97,14 +99,14 @@ impl SyncState {
         let is_named = view.name == claim.key.name || attempt.is_some();
         let is_synced = patch.is_empty() && desired.plan_id == view.plan_id && view.established && is_named;
         Self::Settled(match (last.state, attempt.and_then(|attempt| attempt.failure.clone())) {
-            _ if view.standing == Standing::Deleting => Reason::Deleting.because(&view.message),
+            _ if view.standing == PhaseName::Deleting => Reason::Deleting.because(&view.message),
             (OperationState::InProgress, _) if last.kind == OperationKind::Create => {
                 Reason::Creating.because(&last.description)
             }
             (OperationState::InProgress, _) => Reason::Updating.because(&last.description),
             _ if is_synced => Reason::Synced.into(),
             (_, Some(failure)) => failure,
-            _ if view.standing == Standing::Paused => Reason::Paused.because("the operator has paused the instance"),
+            _ if view.standing == PhaseName::Paused => Reason::Paused.because("the operator has paused the instance"),
             _ => return Self::OutOfDate(patch),
         })
     }
@@ -113,13 +115,13 @@ impl SyncState {
 /// The Ready condition of a claimed instance. `bound` tells of its binding and Secret.
 pub(super) fn ready(view: &InstanceView, synced: &ClaimCondition, bound: ClaimCondition) -> ClaimCondition {
     match view.standing {
-        Standing::Creating => Reason::Creating.because(&view.message),
-        Standing::Deleting => Reason::Deleting.because(&view.message),
+        PhaseName::Creating => Reason::Creating.because(&view.message),
+        PhaseName::Deleting => Reason::Deleting.because(&view.message),
         // The update may have been stored after `view` was read.
-        Standing::Ready | Standing::Updating if synced.reason == Reason::Updating => synced.clone(),
-        Standing::Updating => Reason::Updating.because(&view.message),
+        PhaseName::Ready | PhaseName::Updating if synced.reason == Reason::Updating => synced.clone(),
+        PhaseName::Updating => Reason::Updating.because(&view.message),
         _ if view.last_operation.usable => bound,
-        Standing::Lost => Reason::Lost.because(&view.message),
+        PhaseName::Lost => Reason::Lost.because(&view.message),
         _ if view.established => Reason::Degraded.because(&view.message),
         _ => Reason::Failed.because(&view.message),
     }
@@ -176,7 +178,7 @@ mod tests {
         assert_eq!(state(|_, it| view(it).claim = None), "Unclaimed");
         assert_eq!(state(|claim, _| claim.uid = "another".into()), "InUse");
         assert_eq!(state(|claim, it| (view(it).claim, claim.spec.instance) = (None, Some("id".into()))), "Refused");
-        let deleting = |view: &mut InstanceView| (view.claim, view.standing) = (None, Standing::Deleting);
+        let deleting = |view: &mut InstanceView| (view.claim, view.standing) = (None, PhaseName::Deleting);
         assert_eq!(state(|_, it| deleting(view(it))), "Deleting");
     }
 
@@ -192,7 +194,7 @@ mod tests {
         assert_eq!(deleted("Keep", |_| {}), "Finalized");
         assert_eq!(deleted("Delete", |view| view.claim = None), "Finalized");
         let fail = |it: &mut InstanceView| {
-            (it.standing, it.last_operation.state) = (Standing::Deleting, OperationState::Failed);
+            (it.standing, it.last_operation.state) = (PhaseName::Deleting, OperationState::Failed);
         };
         assert_eq!(deleted("Delete", fail), "DeleteFailed");
     }
@@ -213,7 +215,7 @@ mod tests {
         assert_eq!(sync(&instance, "second"), SyncState::Settled(Reason::Synced.into()));
         instance.view.established = false;
         assert_eq!(sync(&instance, "second"), SyncState::OutOfDate(Map::new()));
-        instance.view.standing = Standing::Paused;
+        instance.view.standing = PhaseName::Paused;
         assert!(matches!(sync(&instance, "second"), SyncState::Settled(it) if it.reason == Reason::Paused));
     }
 
@@ -223,9 +225,9 @@ mod tests {
         let reason = |view: &InstanceView, synced: Reason| ready(view, &synced.into(), Reason::Ready.into()).reason;
         assert_eq!(reason(&view, Reason::Failed), Reason::Ready);
         assert_eq!(reason(&view, Reason::Updating), Reason::Updating);
-        (view.standing, view.last_operation.usable) = (Standing::Degraded, false);
+        (view.standing, view.last_operation.usable) = (PhaseName::Degraded, false);
         assert_eq!(reason(&view, Reason::Synced), Reason::Degraded);
-        (view.standing, view.established) = (Standing::Failed, false);
+        (view.standing, view.established) = (PhaseName::Failed, false);
         assert_eq!(reason(&view, Reason::Failed), Reason::Failed);
     }
 

@@ -11,8 +11,8 @@ use super::{Operations, rotate::password_to_rotate, validate};
 use crate::planner::load_steps;
 use crate::queries::RunView;
 use crate::records::{
-    ActionLog, ActionRun, BackupReason, Caller, Instance, InstanceRef, LATEST, Request, Role, Step, Subject, Trigger,
-    Work, action_timeout,
+    ActionKind, ActionLog, ActionRun, BackupReason, Caller, Instance, InstanceRef, LATEST, Request, Role, Step,
+    Subject, Trigger, action_timeout,
 };
 use crate::repository::{LoadedRevision, Room};
 use crate::support::{Error, Result};
@@ -85,8 +85,8 @@ impl Operations {
             (self.repository.catalog(), self.repository.revisions.get(&instance.spec.revision).await?);
         let order = Order { caller, instance, request, backups: instance.backed_up(&catalog, &loaded.revision) };
         let log = self.repository.begin_run(instance, |log| {
-            let (work, steps, timeout) = order.plan(log, &loaded, &trigger)?;
-            Ok(Some(ActionRun::new(work, steps, trigger.clone(), caller, timeout, self.repository.clock.now())))
+            let (kind, steps, timeout) = order.plan(log, &loaded, &trigger)?;
+            Ok(Some(ActionRun::new(kind, steps, trigger.clone(), caller, timeout, self.repository.clock.now())))
         });
         let log = log.await?;
         log.as_ref().and_then(|log| log.runs.last()).map(RunView::from).ok_or_else(|| instance.busy())
@@ -94,9 +94,11 @@ impl Operations {
 }
 
 fn check_abort(caller: &Caller, run: &ActionRun) -> Result<()> {
-    let refuse = |why: &str| Err(Error::Unsupported(format!("{} cannot be aborted: {why}", run.work.title())));
+    let refuse = |why: &str| Err(Error::Unsupported(format!("{} cannot be aborted: {why}", run.kind.title())));
     match run.trigger {
-        _ if matches!(run.work, Work::Restore(_)) && run.has_touched => refuse("it has begun to replace the data"),
+        _ if matches!(run.kind, ActionKind::Restore(_)) && run.has_touched => {
+            refuse("it has begun to replace the data")
+        }
         Trigger::Request => Ok(()),
         Trigger::Schedule => caller.must_be_operator("abort a scheduled run"),
         Trigger::Upgrade { .. } => caller.must_be_operator("abort an upgrade's action"),
@@ -112,7 +114,12 @@ struct Order<'a> {
 }
 
 impl Order<'_> {
-    fn plan(&self, log: &ActionLog, loaded: &LoadedRevision, trigger: &Trigger) -> Result<(Work, Vec<Step>, Duration)> {
+    fn plan(
+        &self,
+        log: &ActionLog,
+        loaded: &LoadedRevision,
+        trigger: &Trigger,
+    ) -> Result<(ActionKind, Vec<Step>, Duration)> {
         let Self { instance, request, .. } = self;
         let name = instance.display_name();
         let timeout = || match self.backups {
@@ -134,25 +141,25 @@ impl Order<'_> {
                 let (timeout, source) = (timeout()?, source(None)?);
                 let (load, for_upgrade) = load_steps(&loaded.revision, &source);
                 let steps = self.safeguard(BackupReason::BeforeRestore)?.into_iter().chain(load);
-                Ok((Work::Restore(source), steps.collect(), 2 * timeout + for_upgrade))
+                Ok((ActionKind::Restore(source), steps.collect(), 2 * timeout + for_upgrade))
             }
             ("backup", _) => {
                 let reason =
                     if *trigger == Trigger::Schedule { BackupReason::Scheduled } else { BackupReason::Requested };
-                Ok((Work::Backup, vec![Step::Dump(reason)], timeout()?))
+                Ok((ActionKind::Backup, vec![Step::Dump(reason)], timeout()?))
             }
             ("drill", _) if !instance.spec.uses.is_empty() => Err(Error::Unsupported(format!(
                 "a copy of '{name}' would work on the instances that it uses, so it has no drills"
             ))),
             ("drill", _) => {
                 let timeout = timeout()? + 2 * loaded.timeout;
-                Ok((Work::Drill(source(Some(LATEST))?), vec![Step::Drill], timeout))
+                Ok((ActionKind::Drill(source(Some(LATEST))?), vec![Step::Drill], timeout))
             }
             _ => self.own_action(loaded),
         }
     }
 
-    fn rotation(&self, loaded: &LoadedRevision) -> Result<(Work, Vec<Step>, Duration)> {
+    fn rotation(&self, loaded: &LoadedRevision) -> Result<(ActionKind, Vec<Step>, Duration)> {
         self.caller.must_be_operator("rotate a password")?;
         if !self.request.parameters.is_empty() {
             return Err(Error::Invalid("rotate takes no parameters".into()));
@@ -165,11 +172,11 @@ impl Order<'_> {
             .into_iter()
             .flat_map(|step| [step].into_iter().chain(Step::all_of(action)))
             .collect();
-        let work = Work::Rotate { address: entry.address.clone(), action: name.into() };
-        Ok((work, steps, 2 * (action_timeout(action) + loaded.timeout)))
+        let kind = ActionKind::Rotate { address: entry.address.clone(), action: name.into() };
+        Ok((kind, steps, 2 * (action_timeout(action) + loaded.timeout)))
     }
 
-    fn own_action(&self, loaded: &LoadedRevision) -> Result<(Work, Vec<Step>, Duration)> {
+    fn own_action(&self, loaded: &LoadedRevision) -> Result<(ActionKind, Vec<Step>, Duration)> {
         let ActionRequest { action: name, parameters, .. } = self.request;
         let Some(action) = loaded.revision.action(name) else {
             let offered =
@@ -186,9 +193,13 @@ impl Order<'_> {
         let first = if action.destructive { self.safeguard(BackupReason::BeforeChange)? } else { None };
         let for_backup = first.and(self.backups.ok()).map_or(Duration::ZERO, |backups| backups.timeout);
         let steps = first.into_iter().chain(Step::all_of(action));
-        let work =
-            Work::Action { name: name.clone(), params, by_tenant: action.by_tenant, repeatable: action.repeatable };
-        Ok((work, steps.collect(), action_timeout(action) + for_backup))
+        let kind = ActionKind::Action {
+            name: name.clone(),
+            params,
+            by_tenant: action.by_tenant,
+            repeatable: action.repeatable,
+        };
+        Ok((kind, steps.collect(), action_timeout(action) + for_backup))
     }
 
     /// What comes before anything that destroys data.

@@ -14,7 +14,7 @@ use sutler_compositions::{
 };
 
 use super::{Planner, gate::covers, replay::Replayed, upgrade::own_data_version};
-use crate::records::{BackupSource, Entry, Instance, Step, Work, action_timeout, secrets_of};
+use crate::records::{ActionKind, BackupSource, Entry, Instance, Step, action_timeout, secrets_of};
 use crate::repository::LoadedRevision;
 
 /// In the Environment's secret for backups.
@@ -79,7 +79,7 @@ impl Planner {
         let lacking = || Error::permanent(format!("secret '{}' has no {PASSPHRASE}", settings.secret));
         let passphrase = login.remove(PASSPHRASE).ok_or_else(lacking)?;
         crate::support::check_passphrase(&passphrase)
-            .map_err(|error| Error::permanent(format!("{PASSPHRASE}: {error}")))?;
+            .map_err(|error| Error::permanent(format!("{PASSPHRASE}")).because(error))?;
         Ok(BackupStore { settings, passphrase, login })
     }
 
@@ -88,7 +88,7 @@ impl Planner {
         &self,
         instance: &Instance,
         loaded: &LoadedRevision,
-        work: &Work,
+        kind: &ActionKind,
         step: Step,
     ) -> Result<(Effect, Secrets)> {
         let Replayed { mut walk, entries, .. } = self.replay_instance(instance, loaded).await?;
@@ -100,11 +100,11 @@ impl Planner {
             Some((format!("backup.{field}"), template.into()))
         };
         let mut params = Map::new();
-        let template = match (step, work) {
+        let template = match (step, kind) {
             (Step::Dump(_), _) => of_backup("dump"),
             (Step::Load, _) => of_backup("load"),
             (Step::Check, _) => of_backup("check"),
-            (Step::Own(place), Work::Action { name, params: given, .. })
+            (Step::Own(place), ActionKind::Action { name, params: given, .. })
                 if let Some(it) = loaded.revision.action(name) =>
             {
                 let schema = Schema::new(it.parameters.as_ref().unwrap_or(&Value::Null)).map_err(Error::permanent)?;
@@ -112,7 +112,7 @@ impl Planner {
                 walk.add_secrets(&schema.secrets(given).within(&json!(given)));
                 it.steps.get(place).map(|step| (format!("actions.{name}"), step.clone()))
             }
-            (Step::Own(place), _) if let Some((name, it)) = called_action(&loaded.revision, work) => {
+            (Step::Own(place), _) if let Some((name, it)) = called_action(&loaded.revision, kind) => {
                 params = default_params(it)?;
                 it.steps.get(place).map(|step| (format!("actions.{name}"), step.clone()))
             }
@@ -123,8 +123,8 @@ impl Planner {
             let named = entries.into_values().filter(|entry| covers(&[name], &entry.address));
             return Ok((Effect::Restart(named.collect()), walk.secrets().clone()));
         }
-        let value = walk.on_demand(&at, &template, &json!({"params": params})).map_err(Error::permanent)?;
-        let masked = |error: Error| Error::permanent(format!("{at}: {}", walk.secrets().scrub(&error.message)));
+        let value = walk.on_demand(&at, &template, &json!({"params": params})).map_err(Error::permanent_from)?;
+        let masked = |error: Error| Error::permanent(walk.secrets().scrub(&error.message)).within(&at);
         // A copy or a restore would replace that instance's data, with no backup of it.
         if !matches!(step, Step::Own(_)) && self.reads_used_secret(instance, loaded, &template, &value).await? {
             return Err(Error::permanent(format!(
@@ -159,8 +159,8 @@ impl Planner {
 
 fn command(value: Value) -> Result<Effect> {
     let has_image = value.get("image").is_some();
-    let Evaluated { command, image, image_pull_policy, namespace, env, pod } = serde_json::from_value(value)
-        .map_err(|error| Error::permanent(format!("its settings are not valid: {error}")))?;
+    let Evaluated { command, image, image_pull_policy, namespace, env, pod } =
+        serde_json::from_value(value).map_err(|error| Error::permanent("its settings are not valid").because(error))?;
     // An image that turns out empty must not bring the command to Sutler's own machine.
     if command.is_empty() || (has_image && image.as_deref().is_none_or(str::is_empty)) {
         return Err(Error::permanent("its `command` or its `image` is empty"));
@@ -191,10 +191,10 @@ pub(crate) fn default_params(action: &Action) -> Result<Map<String, Value>> {
     schema.resolve(&Map::new()).map_err(|it| Error::permanent(crate::support::Error::Parameters(it)))
 }
 
-fn called_action<'a>(revision: &'a Revision, work: &'a Work) -> Option<(&'a String, &'a Action)> {
-    let name = match work {
-        Work::Rotate { action, .. } => action,
-        Work::Restore(_) => revision.upgrade()?.after.as_ref()?,
+fn called_action<'a>(revision: &'a Revision, kind: &'a ActionKind) -> Option<(&'a String, &'a Action)> {
+    let name = match kind {
+        ActionKind::Rotate { action, .. } => action,
+        ActionKind::Restore(_) => revision.upgrade()?.after.as_ref()?,
         _ => return None,
     };
     Some((name, revision.action(name)?))
@@ -202,9 +202,9 @@ fn called_action<'a>(revision: &'a Revision, work: &'a Work) -> Option<(&'a Stri
 
 /// A backup of another data version is upgraded once it is loaded. Also gives how long that may take.
 pub(crate) fn load_steps(revision: &Revision, source: &BackupSource) -> (Vec<Step>, Duration) {
-    let (work, version) = (Work::Restore(source.clone()), own_data_version(revision));
+    let (kind, version) = (ActionKind::Restore(source.clone()), own_data_version(revision));
     let is_other = !version.is_empty() && source.data_version != version;
-    let after = called_action(revision, &work).filter(|_| is_other).map(|(_, action)| action);
+    let after = called_action(revision, &kind).filter(|_| is_other).map(|(_, action)| action);
     let steps = [Step::Load].into_iter().chain(after.into_iter().flat_map(Step::all_of));
     (steps.collect(), after.map_or(Duration::ZERO, action_timeout))
 }

@@ -80,7 +80,7 @@ impl Planner {
         };
         let (before, after, reshaped) = match gathered.await {
             Ok(inputs) => inputs,
-            Err(provider::Error { message, permanent: true }) => {
+            Err(provider::Error { message, permanent: true, .. }) => {
                 return Ok(ChangePlan { problems: vec![message], ..ChangePlan::default() });
             }
             Err(error) => return Err(Error::Unavailable(Cause::of(error))),

@@ -65,7 +65,7 @@ impl<'a> ProviderContext<'a> {
         let sibling = Self { entry: Mutex::new(entry.clone()), checkpoints: Checkpoints::Refused, ..*self };
         match sibling.uids().await {
             Err(error) if error.permanent && self.planner.may_have_stale_login(&entry, self.subject).await => {
-                Err(Error::transient(error))
+                Err(Error::transient_from(error))
             }
             uids => uids,
         }
@@ -163,7 +163,7 @@ impl<'a> ProviderContext<'a> {
     }
 
     async fn blob(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        self.planner.repository.storage.get_blob(name).await.map_err(Error::transient)
+        self.planner.repository.storage.get_blob(name).await.map_err(Error::transient_from)
     }
 }
 
@@ -181,7 +181,7 @@ impl Host for ProviderContext<'_> {
     async fn attach(&self, bytes: Vec<u8>, memo: Value) -> Result<()> {
         let writer = self.writer()?;
         let name = format!("attachment-{}-{:016x}", self.slug, self.planner.repository.random.value::<u64>());
-        self.planner.repository.storage.put_blob(&name, &bytes).await.map_err(Error::transient)?;
+        self.planner.repository.storage.put_blob(&name, &bytes).await.map_err(Error::transient_from)?;
         let replaced = self.attachment_name();
         self.keep(|entry| (entry.attachment, entry.memo) = (Some(name), Packed::of(&memo)));
         writer.save().await?;
@@ -204,7 +204,7 @@ impl Host for ProviderContext<'_> {
     async fn pin(&self, key: &str, bytes: Vec<u8>) -> Result<Vec<u8>> {
         let name = pin_blob(&self.loaded.digest, key);
         if self.writer().is_ok()
-            && self.planner.repository.storage.put_blob(&name, &bytes).await.map_err(Error::transient)?
+            && self.planner.repository.storage.put_blob(&name, &bytes).await.map_err(Error::transient_from)?
         {
             return Ok(bytes);
         }

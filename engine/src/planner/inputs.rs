@@ -135,10 +135,8 @@ impl Planner {
         let values = match catalog.environment.secrets.get(name) {
             None => Err(Error::permanent("the Environment does not have it")),
             Some(SecretSource::Secret { namespace, name }) => self.secret_reader.read(namespace.as_deref(), name).await,
-            Some(SecretSource::File(path)) => read_files(path).map_err(|error| Error {
-                permanent: error.kind() == io::ErrorKind::NotFound,
-                message: format!("{}: {error}", path.display()),
-            }),
+            Some(SecretSource::File(path)) => read_files(path)
+                .map_err(|error| Error::new(path.display(), error.kind() == io::ErrorKind::NotFound).because(error)),
             Some(SecretSource::Env(variables)) => variables
                 .iter()
                 .map(|(key, variable)| match std::env::var(variable) {
@@ -147,7 +145,7 @@ impl Planner {
                 })
                 .collect(),
         };
-        values.map_err(|error| Error { message: format!("secret '{name}' cannot be read: {error}"), ..error })
+        values.map_err(|error| error.within(format!("secret '{name}' cannot be read")))
     }
 
     pub(super) async fn parent_view(&self, child: &Instance) -> Result<Option<ParentView>> {

@@ -88,7 +88,7 @@ pub(super) fn with_next(spec: &Value, mut readable: Value) -> Value {
 }
 
 pub(crate) fn next_password(entry: &Entry, random: &Random) -> Result<String> {
-    Ok(generate(Spec::deserialize(&entry.spec).map_err(Error::permanent)?, random)?.parts().0)
+    Ok(generate(Spec::deserialize(&entry.spec).map_err(Error::permanent_from)?, random)?.parts().0)
 }
 
 #[async_trait]

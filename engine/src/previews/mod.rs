@@ -17,7 +17,7 @@ pub use self::{
 };
 use crate::operations::{Operations, Target, new_spec};
 use crate::planner::Planner;
-use crate::records::{Caller, Instance, InstanceFilter, Role, Spec, Standing};
+use crate::records::{Caller, Instance, InstanceFilter, PhaseName, Role, Spec};
 use crate::repository::{LoadedRevision, Repository};
 use crate::support::{Error, Result};
 
@@ -168,10 +168,10 @@ impl Previews {
 /// Why a rollout passes an instance by.
 pub(crate) fn hindrance(instance: &Instance) -> Option<&'static str> {
     match instance.standing() {
-        Standing::Paused => Some("it is paused"),
-        Standing::Lost => Some("it has lost data, and waits for a repair"),
-        Standing::Failed => Some("it never became ready"),
-        Standing::Deleting | Standing::Deleted => Some("it is being deleted"),
+        PhaseName::Paused => Some("it is paused"),
+        PhaseName::Lost => Some("it has lost data, and waits for a repair"),
+        PhaseName::Failed => Some("it never became ready"),
+        PhaseName::Deleting | PhaseName::Deleted => Some("it is being deleted"),
         _ => None,
     }
 }

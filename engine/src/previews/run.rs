@@ -17,7 +17,7 @@ use super::{
     report::{ChangeGroup, FleetPreview, ServicePreview},
 };
 use crate::planner::{ChangePlan, PreviewOptions};
-use crate::records::{Binding, Instance, InstanceFilter, InstanceRef, Standing};
+use crate::records::{Binding, Instance, InstanceFilter, InstanceRef, PhaseName};
 use crate::support::{Error, Result};
 
 const OUTLINES_AT_ONCE: usize = 8;
@@ -91,7 +91,7 @@ impl PreviewRun {
                 && filter.admits(it)
                 && destinations.service.as_ref().is_none_or(|id| *id == it.spec.service_id)
         });
-        instances.sort_by_key(|instance| (instance.standing() != Standing::Ready, instance.common.created_at));
+        instances.sort_by_key(|instance| (instance.standing() != PhaseName::Ready, instance.common.created_at));
         let mut templates: HashMap<String, Arc<str>> = HashMap::new();
         let mut moves = Vec::new();
         for instance in instances {
@@ -112,7 +112,7 @@ impl PreviewRun {
                 continue;
             }
             service.skipped.extend(hindrance(&instance).map(|reason| instance.remark(reason)));
-            if instance.common.is_removing() || instance.standing() == Standing::Failed {
+            if instance.common.is_removing() || instance.standing() == PhaseName::Failed {
                 continue;
             }
             if !templates.contains_key(&spec.revision) {

@@ -57,7 +57,7 @@ impl From<&ActionRun> for RunView {
     fn from(run: &ActionRun) -> Self {
         Self {
             number: run.number,
-            action: run.work.name().into(),
+            action: run.kind.name().into(),
             state: run.state(),
             steps: run.steps.len(),
             steps_done: run.done,
@@ -67,7 +67,7 @@ impl From<&ActionRun> for RunView {
             started_at: run.started_at,
             finished_at: run.finished_at,
             made: run.backup.as_deref().map(|id| short_id(id).into()),
-            source: run.work.source().map(|it| short_id(&it.backup).into()),
+            source: run.kind.source().map(|it| short_id(&it.backup).into()),
         }
     }
 }

@@ -9,7 +9,7 @@ use sutler_catalog::{Backups, Catalog, Retention, Revision};
 
 use super::Queries;
 use crate::records::{
-    ActionLog, Backup, BackupList, BackupReason, Caller, Doubt, Instance, Named, Owner, retention_span, short_id,
+    ActionLog, Backup, BackupList, BackupReason, Caller, DataInDoubt, Instance, Named, Owner, retention_span, short_id,
 };
 use crate::support::{Error, Result, later};
 
@@ -72,7 +72,7 @@ impl BackupStatus {
         Self {
             latest: list.all.last().map(|backup| view(list, backup)),
             failure: list.failure.as_ref().map(|(_, cause)| cause.clone()),
-            doubt: list.doubt.as_ref().map(Doubt::message),
+            doubt: list.doubt.as_ref().map(DataInDoubt::message),
             restored_at: list.restored_at,
             drill_failure: list.drill_failure.clone(),
             ..Self::default()

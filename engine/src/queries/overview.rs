@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use sutler_catalog::{Plan, Schema};
 
 use super::{Queries, view::InstanceView};
-use crate::records::{Caller, EventKind, InstanceFilter, InstanceRef, Owner, Phase, Request, Standing};
+use crate::records::{Caller, EventKind, InstanceFilter, InstanceRef, Owner, Phase, PhaseName, Request};
 use crate::repository::{counted_for, may_be_parent};
 use crate::support::Result;
 
@@ -22,7 +22,7 @@ pub struct Cohort {
     pub version: Option<String>,
     /// The catalog has this revision of the plan.
     pub is_current: bool,
-    pub counts: BTreeMap<Standing, usize>,
+    pub counts: BTreeMap<PhaseName, usize>,
 }
 
 /// An instance whose timeline, or that of a binding, tells of repaired drift.

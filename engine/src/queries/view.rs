@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::records::{
     Binding, Claimant, Common, Condition, Instance, Operation, OperationKind, OperationState, Outcome, Owner, Phase,
-    Standing, Subject, Token,
+    PhaseName, Subject, Token,
 };
 
 /// How one operation stands.
@@ -46,10 +46,10 @@ pub struct InstanceView {
     pub created_at: Timestamp,
     /// It has been ready once.
     pub established: bool,
-    pub standing: Standing,
+    pub standing: PhaseName,
     /// Of a paused instance: `degraded`, `lost` or `failed`, if it was so when it was paused.
     #[serde(default)]
-    pub trouble: Option<Standing>,
+    pub trouble: Option<PhaseName>,
     /// The root cause in one line. Empty when all is well.
     pub message: String,
     pub last_operation: Progress,
@@ -79,7 +79,7 @@ pub struct BindingView {
     pub created_at: Timestamp,
     pub expires_at: Option<Timestamp>,
     pub renew_before: Option<Timestamp>,
-    pub standing: Standing,
+    pub standing: PhaseName,
     pub message: String,
     pub last_operation: Progress,
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{Reconciler, converge::Pass, result::PassResult};
 use crate::planner::load_steps;
 use crate::records::{
-    ActionLog, ActionRun, BINDING_PREFIX, BackupReason, BackupSource, CREDENTIALS, Caller, Consent, Doubt, Instance,
-    NO_BACKUP, OperationState, Phase, Removal, Step, Trigger, Work, short_id,
+    ActionKind, ActionLog, ActionRun, BINDING_PREFIX, BackupReason, BackupSource, CREDENTIALS, Caller, Consent,
+    DataInDoubt, Instance, NO_BACKUP, OperationState, Phase, Removal, Step, Trigger, short_id,
 };
 use crate::repository::{LoadedRevision, Room};
 use crate::support::{Result, later};
@@ -26,10 +26,10 @@ impl Reconciler {
             log.running().is_none() && log.run_for(&run.trigger).is_none_or(|it| pause(it) == Some(Duration::ZERO))
         };
         let log = self.repository.begin_run(instance, |log| Ok(is_due(log).then(|| run.clone()))).await?;
-        let title = match &run.work {
-            Work::Backup => "taking a backup first".to_owned(),
-            Work::Restore(source) => format!("loading the backup {}", short_id(&source.backup)),
-            work => format!("running {}", work.name()),
+        let title = match &run.kind {
+            ActionKind::Backup => "taking a backup first".to_owned(),
+            ActionKind::Restore(source) => format!("loading the backup {}", short_id(&source.backup)),
+            kind => format!("running {}", kind.name()),
         };
         let mut result = PassResult::default();
         match log.as_ref().and_then(|log| log.run_for(&run.trigger)).filter(|own| !own.is_running()) {
@@ -60,7 +60,7 @@ impl Reconciler {
             return Ok(PassResult::default());
         };
         let (steps, now) = (vec![Step::Dump(reason)], self.repository.clock.now());
-        let run = ActionRun::new(Work::Backup, steps, trigger, &Caller::sutler(), backups.timeout, now);
+        let run = ActionRun::new(ActionKind::Backup, steps, trigger, &Caller::sutler(), backups.timeout, now);
         self.await_run(instance, run, retries).await
     }
 
@@ -93,10 +93,10 @@ pub(super) fn may_hold_data(address: &str) -> bool {
 
 impl Pass<'_, Instance> {
     /// For a run that has begun, and that the operation must not cut across.
-    pub(super) async fn await_action(&self, is_in_the_way: impl Fn(&Work) -> bool) -> Result<PassResult> {
+    pub(super) async fn await_action(&self, is_in_the_way: impl Fn(&ActionKind) -> bool) -> Result<PassResult> {
         let log = self.reconciler.repository.log_of(self.instance);
-        let running = log.as_ref().and_then(|log| log.running()).filter(|run| is_in_the_way(&run.work));
-        let waiting = running.map(|run| PassResult::waiting_for(format!("waiting for {}", run.work.title())));
+        let running = log.as_ref().and_then(|log| log.running()).filter(|run| is_in_the_way(&run.kind));
+        let waiting = running.map(|run| PassResult::waiting_for(format!("waiting for {}", run.kind.title())));
         let mut result = waiting.unwrap_or_default();
         if !result.is_ready() {
             result.next = self.serve_rotation().await?.next;
@@ -155,13 +155,13 @@ impl Pass<'_, Instance> {
         let trigger =
             if instance.common.is_provisioned() { Trigger::Recovery } else { Trigger::operation_of(instance) };
         let timeout = repository.catalog().environment.backups.as_ref().map_or(self.loaded.timeout, |it| it.timeout);
-        let (work, by) = (Work::Restore(source.clone()), self.operation().requester());
-        let run = ActionRun::new(work, steps, trigger, &by, timeout + for_upgrade, repository.clock.now());
+        let (kind, by) = (ActionKind::Restore(source.clone()), self.operation().requester());
+        let run = ActionRun::new(kind, steps, trigger, &by, timeout + for_upgrade, repository.clock.now());
         self.with_time_for(self.reconciler.await_run(instance, run, false).await?).await
     }
 
     /// Before a repair: backups of the empty instance must not pass for the lost data.
-    pub(super) async fn doubt_lost_data(&self) -> Result<()> {
+    pub(super) async fn mark_data_in_doubt(&self) -> Result<()> {
         let repository = &self.reconciler.repository;
         let is_lost = self.instance.common.status.condition.phase() == Phase::Lost;
         if is_lost && repository.log_of(self.instance).is_some_and(|log| !log.backups.all.is_empty()) {
@@ -176,7 +176,7 @@ impl Pass<'_, Instance> {
 
     pub(super) fn fault_in_data(&self) -> Option<String> {
         let log = self.reconciler.repository.log_of(self.instance)?;
-        log.backups.doubt.as_ref().filter(|doubt| doubt.is_fault).map(Doubt::message)
+        log.backups.doubt.as_ref().filter(|doubt| doubt.is_fault).map(DataInDoubt::message)
     }
 
     /// The backups of an abandoned instance may be another broker's now, so they are left alone.

@@ -15,7 +15,7 @@ use super::{
 use crate::planner::{
     Gate, Mandate, Replayed, binding_walk, credentials_harm, new_flaws, refusal_by_platforms, replay,
 };
-use crate::records::{Binding, CREDENTIALS, Condition, Consent, Instance, Milestone, Phase, Removal, Standing};
+use crate::records::{Binding, CREDENTIALS, Condition, Consent, Instance, Milestone, Phase, PhaseName, Removal};
 use crate::support::{Next, Result};
 
 /// What a binding needs now.
@@ -175,11 +175,11 @@ impl Pass<'_, Binding> {
     fn obstacle(&self) -> Option<PassResult> {
         let failed = |cause| Some(PassResult::of_error(provider::Error::permanent(cause)));
         match self.instance.standing() {
-            Standing::Failed => failed(self.instance.never_ready()),
-            Standing::Lost if !self.record.common.is_provisioned() => {
+            PhaseName::Failed => failed(self.instance.never_ready()),
+            PhaseName::Lost if !self.record.common.is_provisioned() => {
                 failed(format!("its instance: {}", self.instance.common.root_cause()))
             }
-            busy @ (Standing::Creating | Standing::Updating | Standing::Deleting) => {
+            busy @ (PhaseName::Creating | PhaseName::Updating | PhaseName::Deleting) => {
                 Some(PassResult::waiting_for(format!("waiting for its instance, which is {busy}")))
             }
             _ => None,

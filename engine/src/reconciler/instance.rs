@@ -14,7 +14,7 @@ use super::{
     upgrade::begin_one_way,
 };
 use crate::planner::{ChangePlan, Gate, Gathered, Logins, Mandate, PreviewOptions};
-use crate::records::{Common, Consent, Failure, Instance, Milestone, Phase, Stage, Task, Work};
+use crate::records::{ActionKind, Common, Consent, Failure, Instance, Milestone, Phase, Stage, Task};
 use crate::support::{Next, Result};
 
 /// How long the effects of an aborted operation get to end by themselves. One that is cut off may yet arrive.
@@ -124,7 +124,7 @@ impl Pass<'_, Instance> {
             self.loaded,
             PreviewOptions { operating: true, ..PreviewOptions::live(allow) },
         );
-        let (mut result, mut plan) = (self.await_action(Work::changes_instance).await?, ChangePlan::default());
+        let (mut result, mut plan) = (self.await_action(ActionKind::changes_instance).await?, ChangePlan::default());
         if result.is_ready() {
             match self.unless_aborted(planning).await {
                 None => return Ok(Next::NEVER.within(Duration::ZERO)),
@@ -162,7 +162,7 @@ impl Pass<'_, Instance> {
 
     pub(super) async fn converge_instance(&self, consents: &[Consent]) -> Result<Next> {
         if self.gate.is_repair() {
-            self.doubt_lost_data().await?;
+            self.mark_data_in_doubt().await?;
         }
         let Some(built) = self.unless_aborted(self.build()).await else {
             return Ok(Next::NEVER.within(Duration::ZERO));

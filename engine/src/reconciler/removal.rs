@@ -23,7 +23,7 @@ impl Pass<'_, Instance> {
     pub(super) async fn delete_instance(&self) -> Result<Next> {
         let Reconciler { repository, planner, .. } = self.reconciler;
         let is_abandoned = self.operation().removal() == Some(Removal::Abandon);
-        let action = self.await_action(|work| work.changes_instance() && !is_abandoned).await?;
+        let action = self.await_action(|kind| kind.changes_instance() && !is_abandoned).await?;
         if !action.is_ready() {
             return self.conclude_removal(&repository.instances, &action).await;
         }

@@ -2,7 +2,7 @@
 
 use super::{converge::Pass, result::PassResult};
 use crate::planner::default_params;
-use crate::records::{ActionRun, Consent, Instance, NO_BACKUP, Stage, Step, Trigger, Work, action_timeout};
+use crate::records::{ActionKind, ActionRun, Consent, Instance, NO_BACKUP, Stage, Step, Trigger, action_timeout};
 use crate::support::Result;
 
 impl Pass<'_, Instance> {
@@ -24,10 +24,10 @@ impl Pass<'_, Instance> {
             return Ok(PassResult::default());
         };
         let params = default_params(action)?;
-        let work = Work::Action { name, params, by_tenant: action.by_tenant, repeatable: action.repeatable };
+        let kind = ActionKind::Action { name, params, by_tenant: action.by_tenant, repeatable: action.repeatable };
         let (trigger, by) = (Trigger::upgrade_of(self.instance, is_after), self.operation().requester());
         let now = self.reconciler.repository.clock.now();
-        let run = ActionRun::new(work, Step::all_of(action).collect(), trigger, &by, action_timeout(action), now);
+        let run = ActionRun::new(kind, Step::all_of(action).collect(), trigger, &by, action_timeout(action), now);
         self.with_time_for(self.reconciler.await_run(self.instance, run, !self.operation().is_running()).await?).await
     }
 }

@@ -9,7 +9,7 @@ use sutler_catalog::{Backups, Catalog, Revision};
 use sutler_store::{Kind, Summary};
 
 use super::{
-    action_run::{ActionRun, Trigger, Work},
+    action_run::{ActionKind, ActionRun, Trigger},
     backup::BackupList,
     caller::{Caller, Role},
     codec::{Stored, Versioned},
@@ -79,7 +79,7 @@ impl ActionLog {
 
     /// Those that the caller may see, newest first.
     pub fn runs_for(&self, caller: &Caller) -> impl Iterator<Item = &ActionRun> {
-        self.runs.iter().rev().filter(|run| caller.role == Role::Operator || !run.work.is_operators())
+        self.runs.iter().rev().filter(|run| caller.role == Role::Operator || !run.kind.is_operators())
     }
 
     pub fn run_for(&self, trigger: &Trigger) -> Option<&ActionRun> {
@@ -89,11 +89,11 @@ impl ActionLog {
     /// One runs at a time.
     pub fn begin(&mut self, mut run: ActionRun) -> Result<&ActionRun> {
         if let Some(other) = self.running() {
-            let (name, action) = (&self.named.name, other.work.title());
+            let (name, action) = (&self.named.name, other.kind.title());
             return Err(Error::Busy(format!("instance '{name}' is busy with {action}")));
         }
         run.number = self.runs.last().map_or(1, |last| last.number + 1);
-        self.started.insert(run.work.name().to_owned(), run.started_at);
+        self.started.insert(run.kind.name().to_owned(), run.started_at);
         self.runs.push(run);
         keep_last(&mut self.runs, PAST_RUNS);
         Ok(&self.runs[self.runs.len() - 1])
@@ -113,7 +113,7 @@ impl ActionLog {
     pub fn finish(&mut self, now: Timestamp) {
         let Some(run) = self.runs.last_mut() else { return };
         run.finished_at = Some(now);
-        if let Work::Action { params, .. } = &mut run.work {
+        if let ActionKind::Action { params, .. } = &mut run.kind {
             params.clear();
         }
     }

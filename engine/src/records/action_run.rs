@@ -20,7 +20,7 @@ use crate::support::later;
 pub(crate) struct ActionRun {
     /// Counts the runs of one log.
     pub number: u64,
-    pub work: Work,
+    pub kind: ActionKind,
     pub trigger: Trigger,
     pub requested_by: String,
     pub started_at: Timestamp,
@@ -49,7 +49,7 @@ pub(crate) struct ActionRun {
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub(crate) enum Work {
+pub(crate) enum ActionKind {
     Backup,
     Restore(BackupSource),
     Drill(BackupSource),
@@ -137,7 +137,7 @@ impl Step {
     }
 }
 
-impl Work {
+impl ActionKind {
     pub fn name(&self) -> &str {
         match self {
             Self::Backup => "backup",
@@ -152,7 +152,7 @@ impl Work {
     pub fn title(&self) -> String {
         match self {
             Self::Action { by_tenant: false, .. } => "an action of the operator's".into(),
-            work => format!("the action {}", work.name()),
+            kind => format!("the action {}", kind.name()),
         }
     }
 
@@ -182,10 +182,17 @@ impl Trigger {
 
 impl ActionRun {
     /// Its log gives it a number.
-    pub fn new(work: Work, steps: Vec<Step>, trigger: Trigger, by: &Caller, timeout: Duration, now: Timestamp) -> Self {
+    pub fn new(
+        kind: ActionKind,
+        steps: Vec<Step>,
+        trigger: Trigger,
+        by: &Caller,
+        timeout: Duration,
+        now: Timestamp,
+    ) -> Self {
         Self {
             number: 0,
-            work,
+            kind,
             trigger,
             requested_by: by.title(),
             started_at: now,
@@ -229,7 +236,7 @@ impl ActionRun {
             _ if removal > Some(Removal::Normal) => false,
             // A restore that is stopped halfway would leave neither the old data nor the new.
             Trigger::Request | Trigger::Schedule | Trigger::Consent(_) | Trigger::Recovery => {
-                self.work.changes_instance() || removal.is_none()
+                self.kind.changes_instance() || removal.is_none()
             }
             Trigger::Operation { .. } => {
                 self.trigger == Trigger::operation_of(instance) && (common.operation.is_running() || removal.is_some())

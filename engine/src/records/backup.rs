@@ -32,7 +32,7 @@ pub(crate) struct BackupList {
     pub target: Option<String>,
     /// The backups from before restores that have not succeeded, oldest first. They stay until one does.
     pub held: Vec<String>,
-    pub doubt: Option<Doubt>,
+    pub doubt: Option<DataInDoubt>,
     /// When and why the last backup failed, if it did.
     pub failure: Option<(Timestamp, String)>,
     /// When one of them was last restored, by a drill or in place.
@@ -45,7 +45,7 @@ pub(crate) struct BackupList {
 /// does asking for a backup.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Doubt {
+pub(crate) struct DataInDoubt {
     pub cause: String,
     /// The latest backup from before. It stays.
     pub trusted: Option<String>,
@@ -101,7 +101,7 @@ impl BackupReason {
     }
 }
 
-impl Doubt {
+impl DataInDoubt {
     pub fn message(&self) -> String {
         let way_back = self.trusted.as_deref().map_or("ID", short_id);
         format!(
@@ -138,7 +138,7 @@ impl BackupList {
         let latest = self.find(LATEST)?;
         match self.doubt.as_ref().filter(|doubt| doubt.trusted.as_ref() != Some(&latest.id)) {
             None => Ok(latest),
-            Some(Doubt { cause, trusted, .. }) => {
+            Some(DataInDoubt { cause, trusted, .. }) => {
                 let before = trusted.iter().map(|id| format!(", or {} from before", short_id(id))).collect::<String>();
                 Err(Error::Invalid(format!("{cause}, and it was backed up since; name a backup: {LATEST}{before}")))
             }
@@ -158,7 +158,7 @@ impl BackupList {
 
     pub fn cast_doubt(&mut self, cause: String, is_fault: bool) {
         let latest = self.find(LATEST).ok().map(|it| it.id.clone());
-        self.doubt = Some(Doubt { cause, is_fault, trusted: self.doubt.take().map_or(latest, |it| it.trusted) });
+        self.doubt = Some(DataInDoubt { cause, is_fault, trusted: self.doubt.take().map_or(latest, |it| it.trusted) });
     }
 
     /// The first is the one that matters most.

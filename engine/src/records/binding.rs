@@ -11,7 +11,7 @@ use super::{
     ids::{BindingRef, InstanceRef, Subject},
     instance::Dependant,
     migration::binding_to_2,
-    phase::{Phase, Standing},
+    phase::{Phase, PhaseName},
 };
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -81,7 +81,7 @@ impl Binding {
         json!({"id": self.id, "slug": self.common.slug, "params": params, "app": self.app, "route": self.route})
     }
 
-    pub fn standing(&self) -> Standing {
+    pub fn standing(&self) -> PhaseName {
         self.common.phase().standing()
     }
 

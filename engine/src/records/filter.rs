@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{instance::Instance, phase::Standing};
+use super::{instance::Instance, phase::PhaseName};
 
 /// An instance must meet all that is given.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -18,7 +18,7 @@ pub struct InstanceFilter {
     /// A name or an id.
     pub plan: Option<String>,
     /// Without it, deleted instances are left out.
-    pub standing: Option<Standing>,
+    pub standing: Option<PhaseName>,
     /// The start of a revision's digest.
     pub revision: Option<String>,
     /// A part of its name, id or team, in either case.
@@ -49,7 +49,7 @@ impl InstanceFilter {
             && matches(&self.plan, [&spec.plan, &spec.plan_id])
             && self.standing.is_none_or(|it| {
                 [instance.standing(), instance.worst_standing()].contains(&it)
-                    || (it == Standing::Deleted && instance.deletion.is_some())
+                    || (it == PhaseName::Deleted && instance.deletion.is_some())
             })
             && self.claim.is_none_or(|state| match state {
                 ClaimState::Claimed => instance.claim.is_some(),

@@ -22,7 +22,7 @@ use super::{
     ids::{InstanceRef, Named, Owner, Remark, Subject},
     migration::instance_to_2,
     operation::Stage,
-    phase::{Phase, Standing},
+    phase::{Phase, PhaseName},
     rotation::Rotation,
     succession::{Identity, Predecessor, Successor},
     term::Term,
@@ -317,7 +317,7 @@ impl Instance {
         scope
     }
 
-    pub fn standing(&self) -> Standing {
+    pub fn standing(&self) -> PhaseName {
         self.phase().standing()
     }
 
@@ -329,7 +329,7 @@ impl Instance {
     }
 
     /// For counts and alerts. Pausing an instance does not end its trouble.
-    pub fn worst_standing(&self) -> Standing {
+    pub fn worst_standing(&self) -> PhaseName {
         let own = self.active_phase().standing();
         if own.is_trouble() && self.control != Control::HandedOver { own } else { self.standing() }
     }

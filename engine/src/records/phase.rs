@@ -109,24 +109,24 @@ impl Phase {
         }
     }
 
-    pub fn standing(self) -> Standing {
+    pub fn standing(self) -> PhaseName {
         match self {
-            Self::Admitting | Self::Creating | Self::Adopting | Self::Arriving => Standing::Creating,
-            Self::Failed | Self::RestoreFailed | Self::AdoptionFailed => Standing::Failed,
-            Self::Ready => Standing::Ready,
-            Self::Degraded => Standing::Degraded,
-            Self::Lost => Standing::Lost,
-            Self::Expired => Standing::Expired,
-            Self::Updating => Standing::Updating,
-            Self::Deleting | Self::DeleteRefused | Self::PurgeRefused | Self::Leaving => Standing::Deleting,
-            Self::Deleted => Standing::Deleted,
-            Self::Paused | Self::AdoptionPaused | Self::HandedOver => Standing::Paused,
+            Self::Admitting | Self::Creating | Self::Adopting | Self::Arriving => PhaseName::Creating,
+            Self::Failed | Self::RestoreFailed | Self::AdoptionFailed => PhaseName::Failed,
+            Self::Ready => PhaseName::Ready,
+            Self::Degraded => PhaseName::Degraded,
+            Self::Lost => PhaseName::Lost,
+            Self::Expired => PhaseName::Expired,
+            Self::Updating => PhaseName::Updating,
+            Self::Deleting | Self::DeleteRefused | Self::PurgeRefused | Self::Leaving => PhaseName::Deleting,
+            Self::Deleted => PhaseName::Deleted,
+            Self::Paused | Self::AdoptionPaused | Self::HandedOver => PhaseName::Paused,
         }
     }
 
     /// The reconciler leaves it and its bindings alone.
     pub fn is_suspended(self) -> bool {
-        self.standing() == Standing::Paused
+        self.standing() == PhaseName::Paused
     }
 }
 
@@ -226,13 +226,14 @@ impl Instance {
     }
 }
 
-/// The API's word for a phase.
+/// What users are shown for a phase, as `standing`. Several phases have one name.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, Display, IntoStaticStr,
 )]
 #[serde(rename_all = "camelCase")]
 #[strum(serialize_all = "lowercase")]
-pub enum Standing {
+#[schemars(rename = "Standing")]
+pub enum PhaseName {
     Creating,
     Ready,
     Updating,
@@ -250,7 +251,7 @@ pub enum Standing {
     Expired,
 }
 
-impl Standing {
+impl PhaseName {
     pub fn name(self) -> &'static str {
         self.into()
     }

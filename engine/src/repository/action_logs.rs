@@ -6,7 +6,7 @@ use super::{
     Repository,
     collection::{Room, Write},
 };
-use crate::records::{ActionLog, ActionRun, Instance, Term, Work};
+use crate::records::{ActionKind, ActionLog, ActionRun, Instance, Term};
 use crate::support::Result;
 
 impl Repository {
@@ -33,7 +33,7 @@ impl Repository {
     /// From memory.
     pub fn is_rotating(&self, instance: &Instance) -> bool {
         self.log_of(instance)
-            .is_some_and(|log| log.running().is_some_and(|run| matches!(run.work, Work::Rotate { .. })))
+            .is_some_and(|log| log.running().is_some_and(|run| matches!(run.kind, ActionKind::Rotate { .. })))
     }
 
     /// The record that has the log's resources now. From memory.

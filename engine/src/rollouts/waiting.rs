@@ -56,7 +56,7 @@ impl Driver {
             let last = repository.log_of(instance).and_then(|log| log.runs.last().cloned());
             let is_recent = |end| repository.clock.now() < later(end, GRACE);
             last.is_some_and(|it| {
-                it.work.changes_instance() && it.started_at < until && it.finished_at.is_none_or(is_recent)
+                it.kind.changes_instance() && it.started_at < until && it.finished_at.is_none_or(is_recent)
             })
         };
         let troubled = || {

@@ -99,12 +99,12 @@ impl From<tokio::task::JoinError> for Error {
 
 impl From<sutler_compositions::provider::Error> for Error {
     fn from(error: sutler_compositions::provider::Error) -> Self {
-        if error.permanent { Self::Unsupported(error.message) } else { Self::unavailable(error.message) }
+        if error.permanent { Self::Unsupported(error.message) } else { Self::Unavailable(Cause::of(error)) }
     }
 }
 
 impl From<Error> for sutler_compositions::provider::Error {
     fn from(error: Error) -> Self {
-        Self::transient(error)
+        Self::transient_from(error)
     }
 }

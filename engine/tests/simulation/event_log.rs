@@ -64,11 +64,11 @@ pub enum Cause {
 
 /// The default one notes nothing.
 #[derive(Clone, Default)]
-pub struct Journal(Option<Arc<Mutex<Vec<Entry>>>>);
+pub struct EventLog(Option<Arc<Mutex<Vec<Entry>>>>);
 
 type Entry = (Instant, Happening);
 
-impl Journal {
+impl EventLog {
     pub fn new(is_kept: bool) -> Self {
         Self(is_kept.then(Arc::default))
     }

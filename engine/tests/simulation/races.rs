@@ -7,13 +7,13 @@ use crate::{
     design::{Care, Design, Edit, Mode, PLANS},
     jobs::{Fate, Mishap},
     run::run,
-    scenario::{Choice, CopyOrder, Event, Request, Scenario, Step, Work},
+    scenario::{ActionKind, Choice, CopyOrder, Event, Request, Scenario, Step},
 };
 
 /// Each begins with a server that has a backup.
 fn holds(seeds: u64, later: &[Step]) {
     let create = Request::Create { id: "s0", name: "s0", plan: PLANS[0], mode: Mode::Ok };
-    let steps = [&[Step::ask(create, 5000), Step::act("s0", Work::Backup, 10_000)], later].concat();
+    let steps = [&[Step::ask(create, 5000), Step::act("s0", ActionKind::Backup, 10_000)], later].concat();
     let care = Care { is_local: false, backup_every: 600, drill_every: None, compact_every: None, keep_last: 1 };
     for seed in 0..seeds {
         let reseed = |step: &Step| Step { faults: Faults { seed, ..step.faults.clone() }, ..step.clone() };
@@ -33,7 +33,7 @@ fn copy(millis: u64) -> Step {
 
 #[test]
 fn no_copy_is_ordered_of_a_backup_that_is_being_removed() {
-    holds(3, &[fate(Fate::Slow), Step::act("s0", Work::Backup, 5000), fate(Fate::Slow), copy(30_000)]);
+    holds(3, &[fate(Fate::Slow), Step::act("s0", ActionKind::Backup, 5000), fate(Fate::Slow), copy(30_000)]);
 }
 
 #[test]
@@ -53,7 +53,7 @@ fn a_copy_whose_order_fails_after_its_load_is_loaded_again() {
 #[test]
 fn a_job_that_has_timed_out_is_cleared_in_spite_of_an_outage() {
     let flaky =
-        Step { faults: Faults { is_flaky: true, ..Faults::default() }, ..Step::act("s0", Work::Backup, 30_000) };
+        Step { faults: Faults { is_flaky: true, ..Faults::default() }, ..Step::act("s0", ActionKind::Backup, 30_000) };
     holds(20, &[fate(Fate::Hangs), flaky]);
 }
 

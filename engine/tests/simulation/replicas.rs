@@ -15,8 +15,8 @@ use tokio::{
 
 use crate::{
     chaos::{Chaos, Process},
-    jobs::{Runner, Site},
-    journal::{Happening, Journal},
+    event_log::{EventLog, Happening},
+    jobs::{JobHost, Runner},
     receivers::{Post, Receivers},
     store::{Connection, Records},
     world::{Access, KINDS, World},
@@ -39,8 +39,8 @@ pub struct Replicas {
     pub chaos: Arc<Chaos>,
     pub world: Arc<Mutex<World>>,
     pub records: Arc<Mutex<Records>>,
-    pub site: Arc<Site>,
-    pub journal: Journal,
+    pub job_host: Arc<JobHost>,
+    pub event_log: EventLog,
     state: Mutex<State>,
     changed: Notify,
     pub calendar: Calendar,
@@ -63,14 +63,15 @@ impl Replicas {
     }
 
     pub fn start_at(time: Timestamp, resync: Duration, count: usize, catalog: Arc<Catalog>, seed: u64) -> Arc<Self> {
-        let (journal, calendar) = (Journal::new(catalog.environment.backups.is_some()), Calendar(time, Instant::now()));
-        let (chaos, world) = (Chaos::new(), Arc::new(Mutex::new(World::new(journal.clone()))));
+        let (event_log, calendar) =
+            (EventLog::new(catalog.environment.backups.is_some()), Calendar(time, Instant::now()));
+        let (chaos, world) = (Chaos::new(), Arc::new(Mutex::new(World::new(event_log.clone()))));
         let replicas = Arc::new(Self {
-            site: Site::new(world.clone(), chaos.clone(), journal.clone(), calendar),
-            records: Arc::new(Mutex::new(Records::new(journal.clone()))),
+            job_host: JobHost::new(world.clone(), chaos.clone(), event_log.clone(), calendar),
+            records: Arc::new(Mutex::new(Records::new(event_log.clone()))),
             chaos,
             world,
-            journal,
+            event_log,
             state: Mutex::new(State { catalog, running: vec![None; count], leader: None, started: 0 }),
             changed: Notify::new(),
             calendar,
@@ -108,10 +109,10 @@ impl Replicas {
     /// The replicas start again, with nothing.
     pub fn lose_cluster(&self) {
         self.state.lock().running.iter().flatten().for_each(|(process, _)| process.dead.cancel());
-        self.site.lose_jobs();
+        self.job_host.lose_jobs();
         self.world.lock().things.clear();
-        *self.records.lock() = Records::new(self.journal.clone());
-        self.journal.note(|| Happening::ClusterLost);
+        *self.records.lock() = Records::new(self.event_log.clone());
+        self.event_log.note(|| Happening::ClusterLost);
     }
 
     /// The leader loses its lease, and the next replica gets it.
@@ -163,7 +164,7 @@ impl Replicas {
             providers: KINDS.map(|kind| access(kind) as Arc<dyn Provider>).into(),
             secret_reader: access(""),
             webhooks: Arc::new(Post { receivers: self.receivers.clone(), process: process.clone() }),
-            jobs: Arc::new(Runner { site: self.site.clone(), process: process.clone() }),
+            jobs: Arc::new(Runner { job_host: self.job_host.clone(), process: process.clone() }),
             registry: prometheus::Registry::new(),
             settings: Settings {
                 cache_dir: "/nonexistent".into(),

@@ -10,7 +10,7 @@ use sutler_store::{Change, Draft, Error, Kind, Record, Result};
 
 use crate::{
     chaos::{Outage, Process},
-    journal::{Happening, Journal},
+    event_log::{EventLog, Happening},
 };
 
 #[derive(Default)]
@@ -20,12 +20,12 @@ pub struct Records {
     /// Also counts the writes.
     pub version: u64,
     blobs: BTreeMap<String, Vec<u8>>,
-    journal: Journal,
+    event_log: EventLog,
 }
 
 impl Records {
-    pub fn new(journal: Journal) -> Self {
-        Self { journal, ..Self::default() }
+    pub fn new(event_log: EventLog) -> Self {
+        Self { event_log, ..Self::default() }
     }
 
     pub fn of(&self, kind: Kind) -> impl Iterator<Item = &Record> {
@@ -39,7 +39,7 @@ impl Records {
 
     fn announce(&mut self, kind: Kind, change: &Change) {
         if matches!(kind, Kind::Composite | Kind::ActionLog) {
-            self.journal.note(|| match change.clone() {
+            self.event_log.note(|| match change.clone() {
                 Change::Put(Record { key, body, .. }) => Happening::Record { kind, key, body: Some(body) },
                 Change::Delete { key, .. } => Happening::Record { kind, key, body: None },
                 Change::Reset(_) => unreachable!("only a new watch gets one"),

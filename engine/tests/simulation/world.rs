@@ -23,7 +23,7 @@ use tokio::time::Instant;
 
 use crate::{
     chaos::{Outage, Process},
-    journal::{Cause, Happening, Journal, Rows},
+    event_log::{Cause, EventLog, Happening, Rows},
     store::Records,
 };
 
@@ -68,12 +68,12 @@ pub struct World {
     made: u64,
     was_robbed: bool,
     rows_written: u64,
-    journal: Journal,
+    event_log: EventLog,
 }
 
 impl World {
-    pub fn new(journal: Journal) -> Self {
-        Self { journal, ..Self::default() }
+    pub fn new(event_log: EventLog) -> Self {
+        Self { event_log, ..Self::default() }
     }
 
     pub fn rows_of(&self, slug: &str) -> Rows {
@@ -100,7 +100,7 @@ impl World {
     }
 
     fn note_contents(&self, slug: &str, cause: Cause) {
-        self.journal.note(|| Happening::Contents { slug: slug.into(), rows: self.rows_of(slug), cause });
+        self.event_log.note(|| Happening::Contents { slug: slug.into(), rows: self.rows_of(slug), cause });
     }
 
     fn note_effect(&mut self, effect: Effect) {
@@ -302,7 +302,7 @@ impl SecretReader for Access {
             "hooks" => BTreeMap::from([("key".to_owned(), format!("whsec_{}", "A".repeat(32)))]),
             _ => BTreeMap::from([("password".to_owned(), self.world.lock().password())]),
         };
-        let missed = |_: &Outage| self.world.lock().journal.note(|| Happening::StoreMissed);
+        let missed = |_: &Outage| self.world.lock().event_log.note(|| Happening::StoreMissed);
         self.process.read(read).await.inspect_err(missed).map_err(unreachable)
     }
 }

@@ -31,9 +31,9 @@ const PASSING: [&str; 12] = [
 pub async fn download(spec: &Spec, helm: &Helm) -> Result<Vec<u8>> {
     let scratch = helm.scratch()?;
     let write = |name: &str, contents: &str| fs::write(scratch.path().join(name), contents).map_err(disk_error);
-    let failed = |error: Error| Error {
-        permanent: error.permanent && !PASSING.iter().any(|words| error.message.contains(words)),
-        message: format!("cannot download chart {}: {error}", spec.chart),
+    let failed = |mut error: Error| {
+        error.permanent &= !PASSING.iter().any(|words| error.message.contains(words));
+        error.within(format!("cannot download chart {}", spec.chart))
     };
     let run = |args| helm.run(Command { args, scratch: Some(scratch.path()), ..Command::default() }, Lane::Background);
     let mut args = vec!["pull".to_owned(), "--destination=download".into(), "--registry-config=logins.json".into()];

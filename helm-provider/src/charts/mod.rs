@@ -85,14 +85,12 @@ impl Chart {
 }
 
 async fn in_background<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::transient)?
+    tokio::task::spawn_blocking(work).await.map_err(Error::transient_from)?
 }
 
 fn unpack(path: &std::path::Path) -> Result<Files> {
-    Files::unpacked(path).map_err(|error| Error {
-        permanent: error.raw_os_error().is_none(),
-        message: format!("the chart cannot be read: {error}"),
-    })
+    Files::unpacked(path)
+        .map_err(|error| Error::new("the chart cannot be read", error.raw_os_error().is_none()).because(error))
 }
 
 impl Charts {

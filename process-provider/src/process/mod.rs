@@ -202,5 +202,5 @@ fn loss(folder: &Folder) -> String {
 }
 
 fn disk_error(folder: &Folder, error: io::Error) -> Error {
-    Error::transient(format!("cannot change {}: {error}", folder.path.display()))
+    Error::transient(format!("cannot change {}", folder.path.display())).because(error)
 }

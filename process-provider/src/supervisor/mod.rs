@@ -100,7 +100,7 @@ impl Runner for Supervisor {
         if job.read_only && job.stop == Stop::Kill && job.scratch.is_none() {
             return direct::run(&job, &stdin).await.map_err(|ending| ending.to_error(&name));
         }
-        let broken = |error| Error::transient(format!("cannot run {name}: {error}"));
+        let broken = |error| Error::transient(format!("cannot run {name}")).because(error);
         let Finished { ending, stdout, stderr } =
             self.start(job, stdin, None).map_err(broken)?.finished().await.map_err(broken)?;
         match ending {
@@ -123,9 +123,7 @@ impl Ending {
         match self {
             Self::Exited(Some(code)) => Error::permanent(format!("{name} exited with code {code}")),
             Self::Exited(None) => Error::permanent(format!("{name} was ended by a signal")),
-            Self::NotStarted { cause, permanent } => {
-                Error { message: format!("cannot run {name}: {cause}"), permanent: *permanent }
-            }
+            Self::NotStarted { cause, permanent } => Error::new(format!("cannot run {name}: {cause}"), *permanent),
             Self::Stopped => Error::transient(format!("{name} was stopped, because this replica may no longer act")),
             Self::Silence => Error::transient(format!("{name} was stopped, because Sutler stalled for {SILENCE:?}")),
             Self::TooMuchOutput => Error::permanent(format!("{name} printed more than {} MiB", STDOUT_LIMIT >> 20)),

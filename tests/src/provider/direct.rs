@@ -17,7 +17,7 @@ pub struct DirectRunner;
 impl Runner for DirectRunner {
     async fn run(&self, program: Program) -> Result<Output> {
         let name = &program.command[0];
-        let failed = |error| Error::permanent(format!("cannot run {name}: {error}"));
+        let failed = |error| Error::permanent(format!("cannot run {name}")).because(error);
         let mut command = Command::new(on_path(name));
         command.args(&program.command[1..]).env_clear().envs(&program.env).kill_on_drop(true);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

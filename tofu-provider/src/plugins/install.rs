@@ -130,10 +130,9 @@ impl Installer<'_> {
             Purpose::Plan => ", or roll out a revision whose module names an available one",
             Purpose::Destroy => "",
         };
-        Error {
-            message: format!("{error}. The operator must offer that version in a provider mirror{or_else}"),
-            ..error
-        }
+        error.map_message(|message| {
+            format!("{message}. The operator must offer that version in a provider mirror{or_else}")
+        })
     }
 
     fn cache_only(&self) -> String {

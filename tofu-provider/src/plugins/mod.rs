@@ -105,5 +105,5 @@ impl Plugins {
 
 fn parse<T: DeserializeOwned>(pin: &[u8]) -> Result<T> {
     serde_json::from_slice(pin)
-        .map_err(|error| Error::permanent(format!("the revision's providers cannot be read: {error}")))
+        .map_err(|error| Error::permanent("the revision's providers cannot be read").because(error))
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use serde_json::Value;
 use sutler_engine::{
-    ClaimState, InstanceFilter, InstancePage, InstanceView, QuotaUsage, RevisionView, Rollout, Standing,
+    ClaimState, InstanceFilter, InstancePage, InstanceView, PhaseName, QuotaUsage, RevisionView, Rollout,
 };
 
 use super::{
@@ -97,7 +97,7 @@ pub struct WithinService {
     plan: Option<String>,
     /// Only those that are creating, ready, updating, deleting, deleted, degraded, lost, failed or paused
     #[arg(long, value_parser = standing)]
-    state: Option<Standing>,
+    state: Option<PhaseName>,
     /// Only those on this revision
     #[arg(long)]
     revision: Option<String>,
@@ -106,7 +106,7 @@ pub struct WithinService {
     unclaimed: bool,
 }
 
-fn standing(text: &str) -> serde_json::Result<Standing> {
+fn standing(text: &str) -> serde_json::Result<PhaseName> {
     serde_json::from_value(text.into())
 }
 
@@ -158,7 +158,7 @@ pub async fn instances(client: &Client, filter: InstanceFilter) -> Result<Vec<In
 }
 
 pub async fn list(List { mut filter, deleted, common }: List) -> Result<()> {
-    filter.within.state = filter.within.state.or(deleted.then_some(Standing::Deleted));
+    filter.within.state = filter.within.state.or(deleted.then_some(PhaseName::Deleted));
     let instances = instances(&common.connection.open()?, filter.into()).await?;
     let row = |it: &InstanceView| {
         let [name, service, plan, id, message] =

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use reqwest::Method;
-use sutler_engine::{Explanation, InstanceRef, InstanceView, Standing, Switch};
+use sutler_engine::{Explanation, InstanceRef, InstanceView, PhaseName, Switch};
 
 use super::{
     client::Client,
@@ -43,7 +43,7 @@ pub async fn run(Options { allow, timeout, waiting, instances }: Options) -> Res
     let follower = Follower { client: &selection.client, start: Instant::now(), timeout };
     for view in std::mem::take(&mut switched.done) {
         // A delete that was held back goes on by itself, and has no end that is ready.
-        if view.standing == Standing::Deleting {
+        if view.standing == PhaseName::Deleting {
             switched.done.push(view);
             continue;
         }
@@ -66,7 +66,7 @@ struct Follower<'a> {
 impl Follower<'_> {
     async fn follow(&self, view: &InstanceView, with_children: bool) -> Result<InstanceView> {
         let Explanation { instance, children, .. } = self.until_ready(view).await?;
-        let is_reached = |child: &&InstanceView| matches!(child.standing, Standing::Ready | Standing::Degraded);
+        let is_reached = |child: &&InstanceView| matches!(child.standing, PhaseName::Ready | PhaseName::Degraded);
         for child in children.iter().filter(|_| with_children).filter(is_reached) {
             if let Err(error) = Box::pin(self.follow(child, true)).await {
                 bail!("its child {}: {error}", child.name);
@@ -82,7 +82,7 @@ impl Follower<'_> {
             let now: Explanation =
                 client.json_with_retry(&mut activity, || client.about(Method::GET, &instance, &["explain"])).await?;
             let Some(trouble) = trouble(&now) else { return Ok(now) };
-            ensure!(!matches!(now.instance.standing, Standing::Paused | Standing::Deleting), trouble);
+            ensure!(!matches!(now.instance.standing, PhaseName::Paused | PhaseName::Deleting), trouble);
             let waited = humantime::format_duration(self.timeout);
             ensure!(self.start.elapsed() < self.timeout, "after {waited}, {trouble}");
             activity.show(&trouble);
@@ -93,10 +93,10 @@ impl Follower<'_> {
 
 /// What is still wrong. A binding that has failed or expired is past repair, and does not count.
 fn trouble(Explanation { instance, bindings, root_cause, .. }: &Explanation) -> Option<String> {
-    if instance.standing != Standing::Ready {
+    if instance.standing != PhaseName::Ready {
         return Some(format!("it is {}: {root_cause}", instance.standing));
     }
     let mut bindings = bindings.iter().map(|it| &it.binding);
-    let binding = bindings.find(|it| matches!(it.standing, Standing::Lost | Standing::Degraded))?;
+    let binding = bindings.find(|it| matches!(it.standing, PhaseName::Lost | PhaseName::Degraded))?;
     Some(format!("binding {} is {}: {}", binding.id, binding.standing, binding.message))
 }

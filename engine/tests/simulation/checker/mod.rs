@@ -9,8 +9,8 @@ use std::{
 use serde_json::Value;
 use sutler_compositions::provider::Action;
 use sutler_engine::{
-    ChangePlan, Engine, Error, InstanceView, OperationKind, OperationState, Polled, Progress, Receipt, RolloutState,
-    Standing, UpdateRequest,
+    ChangePlan, Engine, Error, InstanceView, OperationKind, OperationState, PhaseName, Polled, Progress, Receipt,
+    RolloutState, UpdateRequest,
 };
 use sutler_store::Kind;
 use tokio::time::Instant;
@@ -301,7 +301,7 @@ impl Checker {
             if progress.kind == OperationKind::Create && generation(&progress).1 > 1 {
                 self.tally.note("deleted instance brought back");
             }
-            let is_fresh = |it: &Seen| it.view.last_operation == progress && it.view.standing == Standing::Ready;
+            let is_fresh = |it: &Seen| it.view.last_operation == progress && it.view.standing == PhaseName::Ready;
             if let Some(seen) = seen.filter(|it| is_fresh(it) && !self.tampered.contains(slug)) {
                 self.check_built(&seen)?;
             }

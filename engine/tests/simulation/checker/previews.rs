@@ -15,7 +15,7 @@ impl Checker {
         let may_be_purging = self.stored_slugs().len() > self.live_slugs(&engine).len();
         let may_be_busy = may_be_purging || self.designs[0].care.is_some();
         let preview = async {
-            let before = self.see(&engine, id).await.filter(|it| it.view.standing == Standing::Ready)?;
+            let before = self.see(&engine, id).await.filter(|it| it.view.standing == PhaseName::Ready)?;
             let writes = self.replicas.records.lock().version;
             let plan = engine.operations.preview_update(&operator(), &reference(id), request).await.ok()?;
             Some((Preview { before, plan }, self.replicas.records.lock().version - writes))

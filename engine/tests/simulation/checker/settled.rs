@@ -11,7 +11,7 @@ impl Checker {
             let bindings = engine.queries.bindings(&caller, &reference(id)).await.unwrap_or_default();
             let mut operations = bindings.into_iter().map(|it| it.last_operation).chain([view.last_operation]);
             let running = operations.find(|it| it.state == OperationState::InProgress);
-            if let Some(running) = running.filter(|_| view.standing != Standing::Paused) {
+            if let Some(running) = running.filter(|_| view.standing != PhaseName::Paused) {
                 return Some(format!("on {id}, {running:?}"));
             }
         }
@@ -37,7 +37,7 @@ impl Checker {
             for id in all_ids() {
                 let Some(seen) = self.see(&engine, id).await else { continue };
                 let parent = self.see(&engine, seen.view.parent.as_deref().unwrap_or_default()).await.map(|it| it.view);
-                if seen.view.standing != Standing::Paused {
+                if seen.view.standing != PhaseName::Paused {
                     self.check_instance(&engine, id, &seen, parent.as_ref()).await?;
                     self.tampered.remove(&seen.view.slug);
                 }
@@ -59,16 +59,17 @@ impl Checker {
                 view.last_operation
             );
         }
-        if view.standing == Standing::Lost {
+        if view.standing == PhaseName::Lost {
             ensure!(self.robbed.contains(slug), 5, "{id} has lost data that nobody took: {}", view.message);
             self.tally.note("data lost");
         }
-        if view.standing != Standing::Ready {
+        if view.standing != PhaseName::Ready {
             ensure!(!view.message.is_empty(), 2, "{id} is {} for no cause", view.standing);
             return Ok(());
         }
         ensure!(
-            parent.is_none_or(|it| [Standing::Ready, Standing::Paused].contains(&it.standing) && it.trouble.is_none()),
+            parent
+                .is_none_or(|it| [PhaseName::Ready, PhaseName::Paused].contains(&it.standing) && it.trouble.is_none()),
             2,
             "{id} is ready, but its parent is {parent:?}"
         );
@@ -90,7 +91,7 @@ impl Checker {
         let bindings = engine.queries.bindings(&operator(), &reference(id)).await.unwrap_or_default();
         for binding in &bindings {
             let given = self.credentials.iter().find(|(key, _)| **key == (id, &binding.id)).map(|(_, given)| given);
-            if let Some(given) = given.filter(|_| [Standing::Ready, Standing::Degraded].contains(&binding.standing)) {
+            if let Some(given) = given.filter(|_| [PhaseName::Ready, PhaseName::Degraded].contains(&binding.standing)) {
                 let world = self.replicas.world.lock();
                 let user = given["user"].as_str().and_then(|user| world.things.get(user));
                 let works = user.is_some_and(|user| user.settings["password"] == given["password"]);
@@ -100,7 +101,7 @@ impl Checker {
                 self.tally.note("credentials held back");
             }
         }
-        if bindings.iter().all(|binding| binding.standing == Standing::Ready) {
+        if bindings.iter().all(|binding| binding.standing == PhaseName::Ready) {
             self.may_get_credentials.remove(id);
         }
         Ok(())
@@ -110,7 +111,7 @@ impl Checker {
     pub async fn lost(&self) -> Vec<Id> {
         let (engine, mut lost) = (self.replicas.engine(0).await.1, Vec::new());
         for id in SERVERS {
-            lost.extend(self.see(&engine, id).await.filter(|it| it.view.standing == Standing::Lost).map(|_| id));
+            lost.extend(self.see(&engine, id).await.filter(|it| it.view.standing == PhaseName::Lost).map(|_| id));
         }
         lost
     }

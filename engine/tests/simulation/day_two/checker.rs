@@ -67,7 +67,7 @@ impl Checker {
     }
 
     fn catch_up(&mut self) {
-        self.replicas.journal.take().into_iter().for_each(|(at, it)| self.history.take_in(at, it, &mut self.tally));
+        self.replicas.event_log.take().into_iter().for_each(|(at, it)| self.history.take_in(at, it, &mut self.tally));
     }
 
     fn all(&self, kind: Kind) -> Vec<Value> {
@@ -185,7 +185,7 @@ impl Checker {
             log["runs"]
                 .as_array()
                 .and_then(|runs| runs.last())
-                .is_some_and(|run| run["work"]["rotate"].is_object() && run["hasSucceeded"] == false)
+                .is_some_and(|run| run["kind"]["rotate"].is_object() && run["hasSucceeded"] == false)
         };
         self.tally.note_many("rotation taken up again", self.all(Kind::ActionLog).iter().any(has_failed_run).into());
         let bindings = self.all(Kind::Binding);

@@ -1,7 +1,7 @@
 //! Cases whose outcome is worked out by hand.
 
 use serde_json::json;
-use sutler_engine::{Caller, DRILL_PLATFORM, Role, RolloutState, Standing, UsageFilter};
+use sutler_engine::{Caller, DRILL_PLATFORM, PhaseName, Role, RolloutState, UsageFilter};
 use sutler_store::Kind;
 
 use super::*;
@@ -95,7 +95,7 @@ fn a_rollout_stops_when_a_moved_instance_does_not_stay_healthy() {
         let rollout = engine.rollouts.list(&operator(), Some("db")).await.unwrap().remove(0);
         assert_eq!((rollout.state, rollout.moved), (RolloutState::Failed, 1));
         assert!(rollout.message.starts_with("stopped at 'name-d0': after its update it became lost"), "{rollout:?}");
-        assert_eq!((see("d0").await.standing, see("d1").await.version.as_deref()), (Standing::Lost, Some("0")));
+        assert_eq!((see("d0").await.standing, see("d1").await.version.as_deref()), (PhaseName::Lost, Some("0")));
         assert_eq!(run.events("rollout.stopped")[0]["cause"], rollout.message);
         assert_eq!(run.events("instance.lost")[0]["instance"]["team"], "red");
     });
@@ -125,8 +125,8 @@ fn a_scratch_instance_whose_order_arrives_after_its_drill_is_removed() {
             sleep(2 * TIMEOUT).await;
         }
         let is_scratch = |body: &[u8]| String::from_utf8_lossy(body).contains(DRILL_PLATFORM);
-        let late = run.replicas.journal.take().into_iter().find_map(|(_, happening)| match happening {
-            crate::journal::Happening::Record { kind: Kind::Composite, key, body: Some(body) }
+        let late = run.replicas.event_log.take().into_iter().find_map(|(_, happening)| match happening {
+            crate::event_log::Happening::Record { kind: Kind::Composite, key, body: Some(body) }
                 if is_scratch(&body) && String::from_utf8_lossy(&body).contains("admitted") =>
             {
                 Some(sutler_store::Record { key, body, version: 0 })

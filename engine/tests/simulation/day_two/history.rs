@@ -7,7 +7,7 @@ use sutler_engine::SPARE_PLATFORM;
 use sutler_store::Kind;
 use tokio::time::Instant;
 
-use crate::{journal::Happening, tally::Tally};
+use crate::{event_log::Happening, tally::Tally};
 
 /// Team, service and plan.
 pub type Account = [String; 3];

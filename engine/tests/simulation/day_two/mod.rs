@@ -135,7 +135,7 @@ impl Run {
                 self.shape = Shape { version: self.shape.version + 1, hangs: *hangs, ..self.shape };
                 self.replicas.serve(self.shape.catalog().into());
             }
-            Event::Mishap(mishap) => self.replicas.site.suffer(mishap),
+            Event::Mishap(mishap) => self.replicas.job_host.suffer(mishap),
             Event::ChangeLeader => self.replicas.change_leader().await,
             Event::Settle => return self.settle().await,
         }
@@ -146,7 +146,7 @@ impl Run {
     async fn settle(&mut self) -> Checked {
         sleep(TIMEOUT / 4).await;
         self.replicas.chaos.calm();
-        self.replicas.site.calm();
+        self.replicas.job_host.calm();
         for _ in 0..48 {
             sleep(TIMEOUT).await;
             if self.checker.unfinished().await.is_none() && self.checker.check_pool(self.shape).is_ok() {

@@ -28,7 +28,7 @@ use self::{
 use crate::{
     chaos::{Chaos, Outage, Process},
     design::Own,
-    journal::{Happening, Journal},
+    event_log::{EventLog, Happening},
     replicas::Calendar,
     world::World,
 };
@@ -67,14 +67,14 @@ pub enum Mishap {
 }
 
 /// Where jobs run.
-pub struct Site {
+pub struct JobHost {
     pub vault: Mutex<Vault>,
     /// By name, until each is cleared.
     jobs: Mutex<BTreeMap<String, Started>>,
     fates: Mutex<VecDeque<Fate>>,
     world: Arc<Mutex<World>>,
     chaos: Arc<Chaos>,
-    journal: Journal,
+    event_log: EventLog,
 }
 
 #[derive(Clone)]
@@ -106,10 +106,10 @@ impl Started {
     }
 }
 
-impl Site {
-    pub fn new(world: Arc<Mutex<World>>, chaos: Arc<Chaos>, journal: Journal, calendar: Calendar) -> Arc<Self> {
-        let vault = Mutex::new(Vault::new(journal.clone(), calendar));
-        Arc::new(Self { vault, jobs: Mutex::default(), fates: Mutex::default(), world, chaos, journal })
+impl JobHost {
+    pub fn new(world: Arc<Mutex<World>>, chaos: Arc<Chaos>, event_log: EventLog, calendar: Calendar) -> Arc<Self> {
+        let vault = Mutex::new(Vault::new(event_log.clone(), calendar));
+        Arc::new(Self { vault, jobs: Mutex::default(), fates: Mutex::default(), world, chaos, event_log })
     }
 
     pub fn suffer(&self, mishap: &Mishap) {
@@ -140,10 +140,10 @@ impl Site {
         let (ended, ending) = watch::channel(None);
         let started = Started { slug: slug.clone(), kill: kill.clone(), ending };
         self.jobs.lock().insert(name.clone(), started.clone());
-        self.journal.note(|| Happening::JobStarted { slug: slug.clone(), name, task });
-        let (site, job, fate) = (self.clone(), job.clone(), self.fates.lock().pop_front().unwrap_or(Fate::Well));
+        self.event_log.note(|| Happening::JobStarted { slug: slug.clone(), name, task });
+        let (job_host, job, fate) = (self.clone(), job.clone(), self.fates.lock().pop_front().unwrap_or(Fate::Well));
         tokio::spawn(async move {
-            let program = Program { site: &site, job: &job, fate };
+            let program = Program { job_host: &job_host, job: &job, fate };
             let ending = tokio::select! {
                 biased;
                 () = kill.cancelled() => Ending::CutOff("it was killed".into()),
@@ -152,9 +152,9 @@ impl Site {
                     Err(_) => Ending::Failed { cause: "it timed out".into(), output: String::new(), has_begun: true },
                 },
             };
-            let locks = site.vault.lock().repositories.get(&slug).map_or(0, |shelf| shelf.locks);
+            let locks = job_host.vault.lock().repositories.get(&slug).map_or(0, |stored| stored.locks);
             let is_done = matches!(ending, Ending::Done(_) | Ending::Saved(_));
-            site.journal.note(|| Happening::JobEnded { slug, task, is_done, locks });
+            job_host.event_log.note(|| Happening::JobEnded { slug, task, is_done, locks });
             ended.send_replace(Some(ending));
         });
         started
@@ -167,7 +167,7 @@ impl Site {
 
 /// One process's way to it.
 pub struct Runner {
-    pub site: Arc<Site>,
+    pub job_host: Arc<JobHost>,
     pub process: Process,
 }
 
@@ -177,23 +177,29 @@ fn unreachable(_: Outage) -> Error {
 
 impl Runner {
     async fn with_vault<T>(&self, work: impl FnOnce(&mut Vault) -> Answer<T>) -> Result<T> {
-        self.process.write(|| work(&mut self.site.vault.lock())).await.map_err(unreachable)?.map_err(Error::transient)
+        self.process
+            .write(|| work(&mut self.job_host.vault.lock()))
+            .await
+            .map_err(unreachable)?
+            .map_err(Error::transient)
     }
 }
 
 #[async_trait]
 impl Jobs for Runner {
     async fn run(&self, job: &Job, is_resumed: bool) -> Result<Ending> {
-        let Self { site, process } = self;
+        let Self { job_host, process } = self;
         let is_local = job.at.namespace.is_none();
         let kill = if is_local { process.dead.child_token() } else { CancellationToken::new() };
         let _stops = is_local.then(|| kill.clone().drop_guard());
         let started = match (is_local, is_resumed) {
             (true, true) => None,
             // A program that has started gives no error.
-            (true, false) => process.write(|| ()).await.map(|()| Some(site.start(job, kill))).map_err(unreachable)?,
-            (false, true) => process.read(|| site.find(&job.at)).await.map_err(unreachable)?,
-            (false, false) => Some(process.write(|| site.start(job, kill)).await.map_err(unreachable)?),
+            (true, false) => {
+                process.write(|| ()).await.map(|()| Some(job_host.start(job, kill))).map_err(unreachable)?
+            }
+            (false, true) => process.read(|| job_host.find(&job.at)).await.map_err(unreachable)?,
+            (false, false) => Some(process.write(|| job_host.start(job, kill)).await.map_err(unreachable)?),
         };
         let Some(mut started) = started else { return Ok(Ending::CutOff("it is gone".into())) };
         let ending = started.ended().await;
@@ -204,12 +210,12 @@ impl Jobs for Runner {
     }
 
     async fn clear(&self, _: &Cluster, at: &JobRef) -> Result<()> {
-        let Self { site, process } = self;
-        let killed = process.write(|| site.find(at).inspect(|job| job.kill.cancel())).await.map_err(unreachable)?;
+        let Self { job_host, process } = self;
+        let killed = process.write(|| job_host.find(at).inspect(|job| job.kill.cancel())).await.map_err(unreachable)?;
         let Some(mut job) = killed else { return Ok(()) };
         job.ended().await;
-        site.jobs.lock().remove(&at.name);
-        site.journal.note(|| Happening::JobGone { slug: job.slug, name: at.name.clone() });
+        job_host.jobs.lock().remove(&at.name);
+        job_host.event_log.note(|| Happening::JobGone { slug: job.slug, name: at.name.clone() });
         Ok(())
     }
 
@@ -235,7 +241,7 @@ impl Jobs for Runner {
             listed => listed,
         })
         .await
-        .inspect_err(|_| self.site.journal.note(|| Happening::StoreMissed))
+        .inspect_err(|_| self.job_host.event_log.note(|| Happening::StoreMissed))
     }
 
     async fn read(&self, repository: &Repository, backup: &str) -> Result<Vec<u8>> {

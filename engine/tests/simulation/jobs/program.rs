@@ -7,19 +7,19 @@ use sutler_compositions::job::{Ending, Job, Repository, Stream};
 use tokio::time::sleep;
 
 use super::{
-    Fate, Site, Task,
+    Fate, JobHost, Task,
     vault::{Answer, Contents},
 };
 use crate::{
     design::{JOB_TIMEOUT, Own},
-    journal::Rows,
+    event_log::Rows,
 };
 
 /// The row that a load leaves when it stops halfway.
 const TORN: u64 = 0;
 
 pub(super) struct Program<'a> {
-    pub site: &'a Site,
+    pub job_host: &'a JobHost,
     pub job: &'a Job,
     pub fate: Fate,
 }
@@ -41,12 +41,16 @@ impl Program<'_> {
             Stream::Kept if task == Task::SetPassword => self.set_password().await?,
             Stream::Kept if task == Task::Migrate => {
                 self.meet_fate().await?;
-                self.site.world.lock().migrated.insert(self.instance().into(), self.job.runtime.env["VERSION"].clone());
+                self.job_host
+                    .world
+                    .lock()
+                    .migrated
+                    .insert(self.instance().into(), self.job.runtime.env["VERSION"].clone());
             }
             Stream::Kept => {
                 failure(self.connect(), true)?;
                 if task == Task::Own(Own::Flush, 0) {
-                    self.site.world.lock().replace_rows(self.instance(), Rows::new());
+                    self.job_host.world.lock().replace_rows(self.instance(), Rows::new());
                 }
                 self.meet_fate().await?;
             }
@@ -56,12 +60,12 @@ impl Program<'_> {
     }
 
     async fn dump(&self, repository: &Repository, tag: &str, is_unknown: bool, forget: &[String]) -> Outcome<Ending> {
-        let vault = || self.site.vault.lock();
+        let vault = || self.job_host.vault.lock();
         if is_unknown {
             failure(vault().unlock_or_make(repository), false)?;
         }
         failure(vault().open(repository), false)?.locks += 1;
-        let (connected, rows) = (self.connect(), self.site.world.lock().rows_of(self.instance()));
+        let (connected, rows) = (self.connect(), self.job_host.world.lock().rows_of(self.instance()));
         let dumped = self.meet_fate().await.and(failure(connected, true));
         if !matches!(dumped, Err(Ending::CutOff(_))) {
             failure(vault().open(repository), true)?.locks -= 1;
@@ -79,9 +83,9 @@ impl Program<'_> {
     }
 
     async fn load(&self, repository: &Repository, backup: &str) -> Outcome<()> {
-        let read = || self.site.vault.lock().read(repository, backup);
+        let read = || self.job_host.vault.lock().read(repository, backup);
         let Contents::Rows(rows) = failure(read(), false)? else { panic!("the state is loaded into an instance") };
-        let write = |rows| self.site.world.lock().replace_rows(self.instance(), rows).ok_or("it has no disk");
+        let write = |rows| self.job_host.world.lock().replace_rows(self.instance(), rows).ok_or("it has no disk");
         failure(self.connect(), true)?;
         failure(write(rows.iter().copied().step_by(2).chain([TORN]).collect()), true)?;
         self.meet_fate().await?;
@@ -92,7 +96,9 @@ impl Program<'_> {
     async fn set_password(&self) -> Outcome<()> {
         let wanted = ["VALUE", "NEXT"].map(|name| self.job.runtime.env[name].clone());
         let accepted = || {
-            MutexGuard::map(self.site.world.lock(), |world| world.accepted.entry(self.instance().into()).or_default())
+            MutexGuard::map(self.job_host.world.lock(), |world| {
+                world.accepted.entry(self.instance().into()).or_default()
+            })
         };
         let is_admitted = accepted().contains(&wanted[0]);
         failure(is_admitted.then_some(()).ok_or("the login was refused"), true)?;
@@ -107,7 +113,7 @@ impl Program<'_> {
     }
 
     fn connect(&self) -> Answer<()> {
-        let (world, hosts) = (self.site.world.lock(), [self.instance(), &self.job.runtime.env["SERVER"]]);
+        let (world, hosts) = (self.job_host.world.lock(), [self.instance(), &self.job.runtime.env["SERVER"]]);
         let is_stopped = world.things.values().any(|it| hosts.contains(&&*it.owner) && it.settings["stopped"] == true);
         if is_stopped { Err("its server is stopped") } else { Ok(()) }
     }
@@ -127,7 +133,7 @@ impl Program<'_> {
     }
 
     async fn pause(&self) {
-        let longest = if self.site.chaos.below(8) == 0 { 3000 } else { 300 };
-        sleep(Duration::from_millis(self.site.chaos.below(longest))).await;
+        let longest = if self.job_host.chaos.below(8) == 0 { 3000 } else { 300 };
+        sleep(Duration::from_millis(self.job_host.chaos.below(longest))).await;
     }
 }

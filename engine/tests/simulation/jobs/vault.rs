@@ -7,21 +7,21 @@ use tokio::time::Instant;
 
 use crate::{
     design::STORE,
-    journal::{Happening, Journal, Rows},
+    event_log::{EventLog, Happening, Rows},
     replicas::Calendar,
 };
 
 pub struct Vault {
     /// By the last part of the address, which for an instance is its slug.
-    pub repositories: BTreeMap<String, Shelf>,
+    pub repositories: BTreeMap<String, FakeRepository>,
     pub away_until: Instant,
-    journal: Journal,
+    event_log: EventLog,
     calendar: Calendar,
     made: u32,
 }
 
 #[derive(Default)]
-pub struct Shelf {
+pub struct FakeRepository {
     key: String,
     /// Oldest first.
     pub snapshots: Vec<(Snapshot, Contents)>,
@@ -44,23 +44,26 @@ fn name_of(repository: &Repository) -> String {
 }
 
 impl Vault {
-    pub fn new(journal: Journal, calendar: Calendar) -> Self {
-        Self { repositories: BTreeMap::new(), away_until: Instant::now(), journal, calendar, made: 0 }
+    pub fn new(event_log: EventLog, calendar: Calendar) -> Self {
+        Self { repositories: BTreeMap::new(), away_until: Instant::now(), event_log, calendar, made: 0 }
     }
 
-    pub fn open(&mut self, repository: &Repository) -> Answer<&mut Shelf> {
+    pub fn open(&mut self, repository: &Repository) -> Answer<&mut FakeRepository> {
         if Instant::now() < self.away_until {
             return Err("the store cannot be reached");
         }
-        let shelf = self.repositories.get_mut(&name_of(repository)).ok_or(NO_REPOSITORY)?;
-        if shelf.key == repository.key { Ok(shelf) } else { Err("the key is wrong") }
+        let stored = self.repositories.get_mut(&name_of(repository)).ok_or(NO_REPOSITORY)?;
+        if stored.key == repository.key { Ok(stored) } else { Err("the key is wrong") }
     }
 
     pub fn unlock_or_make(&mut self, repository: &Repository) -> Answer<()> {
         if self.open(repository).err() == Some(NO_REPOSITORY) {
-            self.repositories.insert(name_of(repository), Shelf { key: repository.key.clone(), ..Shelf::default() });
+            self.repositories.insert(
+                name_of(repository),
+                FakeRepository { key: repository.key.clone(), ..FakeRepository::default() },
+            );
         }
-        self.open(repository).map(|shelf| shelf.locks = 0)
+        self.open(repository).map(|stored| stored.locks = 0)
     }
 
     pub fn save(&mut self, repository: &Repository, tag: &str, contents: Contents) -> Answer<Snapshot> {
@@ -69,7 +72,7 @@ impl Vault {
         let snapshot = Snapshot { id: id.clone(), at: self.calendar.now(), bytes: 1, tag: tag.into() };
         self.open(repository)?.snapshots.push((snapshot.clone(), contents.clone()));
         if let Contents::Rows(rows) = contents {
-            self.journal.note(|| Happening::Saved { slug: name_of(repository), id, rows });
+            self.event_log.note(|| Happening::Saved { slug: name_of(repository), id, rows });
         }
         Ok(snapshot)
     }
@@ -84,11 +87,12 @@ impl Vault {
     }
 
     pub fn forget(&mut self, repository: &Repository, ids: &[String]) -> Answer<()> {
-        let journal = self.journal.clone();
-        let shelf = Some(self.open(repository)?).filter(|shelf| shelf.locks == 0).ok_or("the repository is locked")?;
-        for (Snapshot { id, .. }, contents) in shelf.snapshots.extract_if(.., |(it, _)| ids.contains(&it.id)) {
+        let event_log = self.event_log.clone();
+        let stored =
+            Some(self.open(repository)?).filter(|stored| stored.locks == 0).ok_or("the repository is locked")?;
+        for (Snapshot { id, .. }, contents) in stored.snapshots.extract_if(.., |(it, _)| ids.contains(&it.id)) {
             if matches!(contents, Contents::Rows(_)) {
-                journal.note(|| Happening::Forgotten { slug: name_of(repository), id });
+                event_log.note(|| Happening::Forgotten { slug: name_of(repository), id });
             }
         }
         Ok(())

@@ -5,7 +5,7 @@ use sutler_engine::ActionRequest;
 use super::*;
 use crate::{
     checker::WAIVER,
-    scenario::{Choice, CopyOrder, Work},
+    scenario::{ActionKind, Choice, CopyOrder},
 };
 
 async fn chosen(engine: &Engine, id: Id, choice: Choice) -> sutler_engine::Result<Option<String>> {
@@ -16,12 +16,12 @@ async fn chosen(engine: &Engine, id: Id, choice: Choice) -> sutler_engine::Resul
     })
 }
 
-pub(super) async fn act(engine: &Engine, id: Id, work: Work, no_backup: bool) -> sutler_engine::Result<()> {
-    let (action, backup) = match work {
-        Work::Backup => ("backup".into(), None),
-        Work::Restore(choice) => ("restore".into(), chosen(engine, id, choice).await?),
-        Work::Drill => ("drill".into(), None),
-        Work::Own(own) => (own.name(), None),
+pub(super) async fn act(engine: &Engine, id: Id, kind: ActionKind, no_backup: bool) -> sutler_engine::Result<()> {
+    let (action, backup) = match kind {
+        ActionKind::Backup => ("backup".into(), None),
+        ActionKind::Restore(choice) => ("restore".into(), chosen(engine, id, choice).await?),
+        ActionKind::Drill => ("drill".into(), None),
+        ActionKind::Own(own) => (own.name(), None),
     };
     let caller = if no_backup { Caller::new(WAIVER, Role::Operator) } else { operator() };
     let request = ActionRequest { action, backup, confirm: true, no_backup, ..ActionRequest::default() };

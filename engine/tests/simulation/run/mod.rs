@@ -112,7 +112,7 @@ impl Run {
             }
             Event::RotatePassword => self.replicas.world.lock().password += 1,
             Event::ChangeLeader => self.replicas.change_leader().await,
-            Event::Mishap(mishap) => self.replicas.site.suffer(mishap),
+            Event::Mishap(mishap) => self.replicas.job_host.suffer(mishap),
             Event::SaveState => self.save_state().await?,
             Event::LoseCluster => self.lose_cluster().await?,
             Event::Settle => return self.settle().await,
@@ -152,8 +152,8 @@ impl Run {
                 operations.create(caller, order(id, id, plan, parameters)).await?
             }
             Request::Copy(order) => actions::copy(engine, order).await?,
-            Request::Act { id, work, no_backup } => {
-                return actions::act(engine, id, *work, *no_backup).await.map(|()| None);
+            Request::Act { id, kind, no_backup } => {
+                return actions::act(engine, id, *kind, *no_backup).await.map(|()| None);
             }
             Request::Undelete(id) => {
                 operations.undelete(caller, &engine.queries.resolve_deleted(caller, None, id)?, None).await?
@@ -215,7 +215,7 @@ impl Run {
     async fn settle(&mut self) -> Checked {
         sleep(TIMEOUT / 4).await;
         self.replicas.chaos.calm();
-        self.replicas.site.calm();
+        self.replicas.job_host.calm();
         // A rollout may take each server in turn through an update and its rollback.
         for _ in 0..4 * SERVERS.len() {
             if self.checker.busy().await.is_none() {

@@ -7,7 +7,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Debug)]
-pub enum Work {
+pub enum ActionKind {
     Backup,
     Restore(Choice),
     Drill,
@@ -45,18 +45,18 @@ impl Dice {
     }
 
     pub(super) fn first_backups(&mut self) -> Vec<Event> {
-        let back_up = |id| Event::Requests(vec![Request::Act { id, work: Work::Backup, no_backup: false }]);
+        let back_up = |id| Event::Requests(vec![Request::Act { id, kind: ActionKind::Backup, no_backup: false }]);
         self.ordered.clone().into_iter().filter(|_| self.chance(80)).map(back_up).collect()
     }
 
     fn act(&mut self, id: Id) -> Request {
-        let work = match self.below(10) {
-            0..3 => Work::Backup,
-            3..6 => Work::Restore(self.pick(&[Choice::Unnamed, Choice::Unnamed, Choice::Oldest])),
-            6 => Work::Drill,
-            _ => Work::Own(self.pick(&Own::ALL)),
+        let kind = match self.below(10) {
+            0..3 => ActionKind::Backup,
+            3..6 => ActionKind::Restore(self.pick(&[Choice::Unnamed, Choice::Unnamed, Choice::Oldest])),
+            6 => ActionKind::Drill,
+            _ => ActionKind::Own(self.pick(&Own::ALL)),
         };
-        Request::Act { id, work, no_backup: self.chance(15) }
+        Request::Act { id, kind, no_backup: self.chance(15) }
     }
 
     fn copy(&mut self, from: Id) -> Request {
@@ -94,7 +94,7 @@ impl Dice {
     /// Mostly about jobs, and otherwise as in any scenario.
     pub(super) fn episode_with_jobs(&mut self) -> Vec<Event> {
         let (one, id) = (|request| Event::Requests(vec![request]), self.id());
-        let restore = Request::Act { id, work: Work::Restore(Choice::Unnamed), no_backup: false };
+        let restore = Request::Act { id, kind: ActionKind::Restore(Choice::Unnamed), no_backup: false };
         let mut events = Vec::from_iter(self.chance(35).then(|| self.mishap()));
         events.extend(match self.below(22) {
             0..4 => vec![one(self.act(id))],
@@ -143,7 +143,7 @@ impl Step {
         Self::calm(Event::Requests(vec![request]), millis)
     }
 
-    pub fn act(id: Id, work: Work, millis: u64) -> Self {
-        Self::ask(Request::Act { id, work, no_backup: false }, millis)
+    pub fn act(id: Id, kind: ActionKind, millis: u64) -> Self {
+        Self::ask(Request::Act { id, kind, no_backup: false }, millis)
     }
 }

@@ -6,7 +6,7 @@ mod report;
 use rand::{RngExt, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
 use sutler_engine::{Removal, Switch};
 
-pub use self::actions::{Choice, CopyOrder, Work};
+pub use self::actions::{ActionKind, Choice, CopyOrder};
 use crate::{
     chaos::Faults,
     design::{Design, Edit, Mode, PLANS, Resource, SLOTS, address},
@@ -81,7 +81,7 @@ pub enum Request {
     Copy(CopyOrder),
     Act {
         id: Id,
-        work: Work,
+        kind: ActionKind,
         no_backup: bool,
     },
     Bind(Id, Id),

@@ -1,13 +1,14 @@
 //! What must hold of data and its backups.
 
-use super::{stored::Work, *};
+use super::{stored::ActionKind, *};
 
 /// An order and the start of a removal that are this close may miss each other.
 const RACE: Duration = Duration::from_secs(3);
 
 impl Ledger {
     pub(super) fn saved(&mut self, slug: String, id: String, rows: Rows) {
-        let is_before_restore = self.account(&slug).log.running().is_some_and(|it| matches!(it.work, Work::Restore(_)));
+        let is_before_restore =
+            self.account(&slug).log.running().is_some_and(|it| matches!(it.kind, ActionKind::Restore(_)));
         self.backups.insert(id, Backup { slug, rows, exists: true, is_before_restore });
     }
 
@@ -80,8 +81,9 @@ impl Ledger {
         let is_good = !self.backups[id].is_before_restore;
         ensure!(!is_good || left().any(|it| !it.is_before_restore), 5, "the last good backup of {slug} is removed");
         ensure!(account.held.as_deref() != Some(id), 5, "the held backup of {slug} is removed");
-        let is_source = |work: &Work| matches!(work, Work::Restore(it) | Work::Drill(it) if it.backup == id);
-        ensure!(account.log.running().is_none_or(|it| !is_source(&it.work)), 5, "{slug} needs the removed {id}");
+        let is_source =
+            |kind: &ActionKind| matches!(kind, ActionKind::Restore(it) | ActionKind::Drill(it) if it.backup == id);
+        ensure!(account.log.running().is_none_or(|it| !is_source(&it.kind)), 5, "{slug} needs the removed {id}");
         self.tally.note(if account.held.is_some() { "backup removed beside a held one" } else { "backup removed" });
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Follows the journal, and judges runs, backups and data as of each moment.
+//! Follows the event log, and judges runs, backups and data as of each moment.
 
 mod backups;
 mod recovery;
@@ -13,8 +13,8 @@ use self::stored::{Instance, Log, Source};
 use super::*;
 use crate::{
     design::{Care, JOB_TIMEOUT},
+    event_log::{Cause, Happening, Rows},
     jobs::Task,
-    journal::{Cause, Happening, Rows},
     replicas::TIMEOUT,
 };
 
@@ -164,7 +164,7 @@ impl Checker {
     /// Tenants then write to all that they can use.
     pub(super) fn check_journal(&mut self) -> Checked {
         let Some(care) = self.care() else { return Ok(()) };
-        for (at, happening) in self.replicas.journal.take() {
+        for (at, happening) in self.replicas.event_log.take() {
             self.ledger.take_in(&care, at, happening)?;
         }
         self.tally.add(&std::mem::take(&mut self.ledger.tally));

@@ -1,7 +1,7 @@
 //! What must hold of runs and their jobs.
 
 use super::{
-    stored::{Run, Work},
+    stored::{ActionKind, Run},
     *,
 };
 use crate::design::Own;
@@ -82,16 +82,18 @@ impl Ledger {
         let is_made = made.is_some_and(|it| watched.contents.contains(&it.rows)) && watched.done.contains(&Task::Dump);
         let holds = |rows: &Rows| watched.is_disturbed || &account.rows - &watched.written == rows - &watched.written;
         if run.has_succeeded == Some(true) {
-            let (is_true, what) = match &run.work {
-                Work::Backup if run.trigger == "schedule" => (is_made, "scheduled backup made"),
-                Work::Backup => (is_made, "backup made"),
-                Work::Restore(source) => (holds(&self.backups[&source.backup].rows), "backup loaded"),
-                Work::Drill(_) => (self.has_drilled(slug, run), "drill passed"),
-                Work::Action {} => (watched.done.iter().any(|it| matches!(it, Task::Own(_, 1))), "action succeeded"),
+            let (is_true, what) = match &run.kind {
+                ActionKind::Backup if run.trigger == "schedule" => (is_made, "scheduled backup made"),
+                ActionKind::Backup => (is_made, "backup made"),
+                ActionKind::Restore(source) => (holds(&self.backups[&source.backup].rows), "backup loaded"),
+                ActionKind::Drill(_) => (self.has_drilled(slug, run), "drill passed"),
+                ActionKind::Action {} => {
+                    (watched.done.iter().any(|it| matches!(it, Task::Own(_, 1))), "action succeeded")
+                }
             };
             ensure!(is_true, 2, "{slug} holds {:?} after {run:?}", self.accounts[slug].rows);
             let account = self.account(slug);
-            account.held.take_if(|_| matches!(run.work, Work::Restore(_)));
+            account.held.take_if(|_| matches!(run.kind, ActionKind::Restore(_)));
             account.has_missed_store &= !is_made;
             self.tally.note(what);
             return Ok(());
@@ -100,8 +102,8 @@ impl Ledger {
         ensure!(!run.description.is_empty(), 2, "{run:?} failed for no cause");
         let is_unchanged = holds(&watched.contents[0]);
         ensure!(is_unchanged || !says("nothing was changed"), 2, "the data of {slug} was changed by {run:?}");
-        match run.work {
-            Work::Restore(_) if run.trigger == "request" && !says("nothing was changed") => {
+        match run.kind {
+            ActionKind::Restore(_) if run.trigger == "request" && !says("nothing was changed") => {
                 ensure!(says("may now be incomplete"), 2, "{run:?} does not tell what has become of the data");
                 let named = self.backups.iter().find(|(id, it)| it.exists && says(&format!("backup {}", &id[..8])));
                 let is_safe = (named.is_some() && is_made) || run.requested_by.contains(WAIVER);
@@ -109,8 +111,10 @@ impl Ledger {
                 account.held = account.held.take().or(named.map(|(id, _)| id.clone()));
                 self.tally.note("restore failed halfway");
             }
-            Work::Backup => account.has_failed_final |= run.trigger.is_object() && run.trigger["consent"].is_null(),
-            Work::Action {} if says("cut off") => self.tally.note("action cut off"),
+            ActionKind::Backup => {
+                account.has_failed_final |= run.trigger.is_object() && run.trigger["consent"].is_null()
+            }
+            ActionKind::Action {} if says("cut off") => self.tally.note("action cut off"),
             _ => {}
         }
         Ok(())

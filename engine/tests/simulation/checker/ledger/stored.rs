@@ -37,7 +37,7 @@ pub struct Listed {
 #[serde(rename_all = "camelCase")]
 pub struct Run {
     pub number: u64,
-    pub work: Work,
+    pub kind: ActionKind,
     pub trigger: Value,
     pub requested_by: String,
     pub job: Option<Job>,
@@ -49,7 +49,7 @@ pub struct Run {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Work {
+pub enum ActionKind {
     Backup,
     Restore(Source),
     Drill(Source),

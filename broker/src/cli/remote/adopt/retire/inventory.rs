@@ -8,7 +8,7 @@ use kube::{api::ApiResource, core::GroupVersionKind, discovery, error::Discovery
 use reqwest::Method;
 use serde_json::Value;
 use sutler_crossplane::retire::{Instance, Name, Needs, Object, Role, further_kinds};
-use sutler_engine::{BindingView, InstanceFilter, InstanceRef, InstanceView, References, Standing};
+use sutler_engine::{BindingView, InstanceFilter, InstanceRef, InstanceView, PhaseName, References};
 use sutler_kube_provider::{
     CONCURRENT_REQUESTS,
     fields::{items, text},
@@ -88,7 +88,7 @@ pub async fn needs(client: &Client) -> Result<Needs> {
 }
 
 pub async fn instances(client: &Client) -> Result<Vec<Instance>> {
-    let trouble = |standing: Standing| (standing != Standing::Ready).then(|| standing.name().to_owned());
+    let trouble = |standing: PhaseName| (standing != PhaseName::Ready).then(|| standing.name().to_owned());
     let complete = async |view: InstanceView| {
         let reference = InstanceRef::new(&view.owner.platform, &view.id);
         let InstanceView { id, slug, standing, bindings, .. } = view;

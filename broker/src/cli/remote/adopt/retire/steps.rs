@@ -25,8 +25,8 @@ pub async fn carry_out(client: &Client, plan: &Plan, timeout: Duration) -> Resul
         let what = format!("{} {}", stage[0].verb(), count(stage.len(), "object"));
         activity.show(&format!("[{number}/{}] {what}", plan.stages.len()));
         let work = async |step: &Step| {
-            let work = Work::new(client, step, timeout);
-            work.run().await.with_context(|| format!("cannot {} {}", step.verb(), step.object))
+            let runner = StepRunner::new(client, step, timeout);
+            runner.run().await.with_context(|| format!("cannot {} {}", step.verb(), step.object))
         };
         let mut results = stream::iter(stage).map(&work).buffer_unordered(CONCURRENT_REQUESTS);
         while let Some(result) = results.next().await {
@@ -36,7 +36,7 @@ pub async fn carry_out(client: &Client, plan: &Plan, timeout: Duration) -> Resul
     Ok(())
 }
 
-struct Work<'a> {
+struct StepRunner<'a> {
     client: &'a Client,
     api: Api<DynamicObject>,
     step: &'a Step,
@@ -44,7 +44,7 @@ struct Work<'a> {
     start: Instant,
 }
 
-impl<'a> Work<'a> {
+impl<'a> StepRunner<'a> {
     fn new(client: &'a Client, step: &'a Step, timeout: Duration) -> Self {
         let it = &step.object;
         let kind = ApiResource { plural: it.plural.clone(), ..resource(&it.api_version, &it.kind) };
