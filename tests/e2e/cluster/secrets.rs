@@ -161,7 +161,7 @@ spec:
         metadata: {namespace: default}
         stringData: {all: "{{#each bindings}}{{this.resources.password.value}} {{this.params.note}} {{/each}}"}
   binding:
-    parameters: {properties: {note: {type: string}}}
+    parameters: {properties: {note: {type: string, default: ""}}}
     resources: {password: {password: {}}}
     credentials: {password: "{{binding.resources.password.value}}"}
 "#;
