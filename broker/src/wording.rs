@@ -2,7 +2,9 @@
 
 use jiff::Timestamp;
 use sutler_catalog::Retention;
-use sutler_engine::{BackupStatus, DueUpdate, Explanation, InstanceView};
+use sutler_engine::BackupStatus;
+
+pub const RESTARTS: &str = "This restarts the service, or takes effect only at its next start.";
 
 /// `1 plan`, `2 plans`.
 pub fn count(number: impl std::borrow::Borrow<usize>, noun: &str) -> String {
@@ -67,22 +69,4 @@ pub fn backup_facts(status: &BackupStatus) -> Vec<(&'static str, String)> {
         ("Last drill failed", status.drill_failure.clone()),
     ];
     facts.into_iter().filter_map(|(label, fact)| Some((label, fact?))).collect()
-}
-
-/// What `explain` and an instance's page both tell.
-pub fn facts(about: &Explanation) -> Vec<(&'static str, String)> {
-    let names = |instances: &[InstanceView]| {
-        (!instances.is_empty()).then(|| instances.iter().map(|it| it.name.as_str()).collect::<Vec<_>>().join(", "))
-    };
-    let due = about.due.as_ref().map(|DueUpdate { revision, version, not_before }| {
-        let what = version.as_ref().map_or(format!("revision {revision:.12}"), |version| format!("version {version}"));
-        format!("{what}, not before {not_before:.0}; `sutler upgrade` takes it now")
-    });
-    let facts = [
-        ("Uses", names(&about.uses)),
-        ("Used by", names(&about.used_by)),
-        ("Window", about.maintenance_window.clone()),
-        ("Due", due),
-    ];
-    facts.into_iter().filter_map(|(label, fact)| Some((label, fact?))).chain(backup_facts(&about.backups)).collect()
 }

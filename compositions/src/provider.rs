@@ -13,6 +13,7 @@ use serde_json::Value;
 
 pub use crate::error::{Error, Result};
 use crate::{
+    diff::Masking,
     host::Host,
     kind::Kind,
     logs::{LogQuery, Logs},
@@ -243,6 +244,7 @@ pub struct Applied<'a> {
 #[derive(Clone, Default)]
 pub struct Forecast {
     pub changes: Vec<InnerChange>,
+    pub masking: Masking,
     /// What it runs may take the change up only by starting again.
     pub needs_restart: bool,
     /// What is sure of `Observation::readable` after the change, beyond `Kind::predict`. It lets the engine check the

@@ -57,8 +57,14 @@ impl UsedInstances {
 }
 
 impl Call {
+    /// Of the using or the used instance, which have one owner.
+    fn name_of(&self, id: &str) -> String {
+        let found = self.planner.repository.instances.cached(&InstanceRef::new(&self.spec.platform, id).key());
+        found.map_or(id.into(), |it| it.display_name().into())
+    }
+
     fn caller(&self) -> Caller {
-        Caller::new(format!("instance {}", self.spec.user), Role::Platform(self.spec.platform.clone()))
+        Caller::new(format!("instance {}", self.name_of(&self.spec.user)), Role::Platform(self.spec.platform.clone()))
     }
 
     async fn bind(&self) -> Result<()> {
@@ -84,7 +90,8 @@ impl Call {
         }
         Ok(Deletion::Waiting(format!(
             "revoking its binding on '{}' {}",
-            self.spec.id, binding.common.operation.description
+            self.name_of(&self.spec.id),
+            binding.common.operation.description
         )))
     }
 }
@@ -96,10 +103,11 @@ impl Provider for UsedInstances {
     }
 
     async fn observe(&self, request: &Request, _: &dyn Host) -> Result<Observation> {
-        let (Call { spec, binding, .. }, mut memo) =
-            (self.open(request).await?, request.memo::<Option<Memo>>()?.unwrap_or_default());
-        let waiting = |cause: &str| Health::Waiting(format!("waiting for its binding on '{}' {cause}", spec.id));
-        let (state, health) = match (&binding, spec.active) {
+        let (call, mut memo) = (self.open(request).await?, request.memo::<Option<Memo>>()?.unwrap_or_default());
+        let Call { spec, binding, .. } = &call;
+        let waiting =
+            |cause: &str| Health::Waiting(format!("waiting for its binding on '{}' {cause}", call.name_of(&spec.id)));
+        let (state, health) = match (binding, spec.active) {
             (None, false) => (State::Current, Health::Ready),
             (None, true) => (State::Absent, waiting("")),
             (Some(binding), true) if let Some(answer) = binding.handed_out() => {
@@ -122,7 +130,10 @@ impl Provider for UsedInstances {
             // The next try makes another.
             Some((Phase::Failed, cause)) if call.spec.active => {
                 call.unbind().await?;
-                return Err(Error::permanent(format!("its binding on '{}' has failed: {cause}", call.spec.id)));
+                return Err(Error::permanent(format!(
+                    "its binding on '{}' has failed: {cause}",
+                    call.name_of(&call.spec.id)
+                )));
             }
             _ if !call.spec.active => drop(call.unbind().await?),
             _ => {}

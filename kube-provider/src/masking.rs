@@ -2,12 +2,9 @@
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
-use sutler_compositions::secrets::{MASK, Secrets};
+use sutler_compositions::secrets::{ANOTHER, MASK, Secrets};
 
 use crate::Ref;
-
-/// In the place of a masked value that differs from the one before.
-pub const ANOTHER: &str = "(another secret)";
 
 pub fn decode(value: &Value) -> Option<String> {
     String::from_utf8(STANDARD.decode(value.as_str()?).ok()?).ok()

@@ -126,7 +126,7 @@ mod tests {
 
     use super::*;
 
-    fn verdict(kind: &str, spec: Value, status: Value) -> &'static str {
+    fn readiness_of(kind: &str, spec: Value, status: Value) -> &'static str {
         let api_version = if kind == "Database" { "example.org/v1" } else { "v1" };
         let metadata = json!({"generation": 2});
         match of(
@@ -143,14 +143,14 @@ mod tests {
         let rolled = json!({"observedGeneration": 2, "replicas": 2, "updatedReplicas": 2, "readyReplicas": 2,
             "availableReplicas": 2, "currentRevision": "b", "updateRevision": "b"});
         for kind in ["Deployment", "StatefulSet"] {
-            assert_eq!(verdict(kind, json!({"replicas": 2}), rolled.clone()), "ready");
-            assert_eq!(verdict(kind, json!({"replicas": 0}), json!({})), "waiting");
+            assert_eq!(readiness_of(kind, json!({"replicas": 2}), rolled.clone()), "ready");
+            assert_eq!(readiness_of(kind, json!({"replicas": 0}), json!({})), "waiting");
             for (field, value) in
                 [("observedGeneration", 1), ("replicas", 3), ("updatedReplicas", 1), ("readyReplicas", 1)]
             {
                 let mut status = rolled.clone();
                 status[field] = value.into();
-                assert_eq!(verdict(kind, json!({"replicas": 2}), status), "waiting", "{kind} {field}");
+                assert_eq!(readiness_of(kind, json!({"replicas": 2}), status), "waiting", "{kind} {field}");
             }
         }
     }
@@ -180,7 +180,7 @@ mod tests {
             ("Database", json!({}), with("Ready", "True"), "ready"),
             ("Database", json!({}), with("Stalled", "True"), "failed"),
         ] {
-            assert_eq!(verdict(kind, spec, status.clone()), expected, "{kind} {status}");
+            assert_eq!(readiness_of(kind, spec, status.clone()), expected, "{kind} {status}");
         }
     }
 }

@@ -5,6 +5,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use sutler_compositions::{
+    diff::Masking,
     host::{Host, Runner},
     kind::Kind,
     provider::{Comparison, Deletion, Depth, Forecast, Health, Observation, Part, Provider, Request, Result, State},
@@ -152,7 +153,9 @@ impl Provider for Tofu {
         let spec = Spec::of(request)?;
         match comparison.depth {
             Depth::Guarded => Ok(Forecast::default()),
-            Depth::Live => self.changes(&spec, request, host).await.map(Forecast::from),
+            Depth::Live => {
+                Ok(Forecast { masking: Masking::Values, ..self.changes(&spec, request, host).await?.into() })
+            }
         }
     }
 

@@ -4,6 +4,7 @@ mod groups;
 mod jwt;
 mod limit;
 mod oidc;
+mod owners;
 mod platforms;
 
 use std::{fmt, path::PathBuf};

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use reqwest::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use sutler_engine::{Caller, Role};
+use sutler_engine::{Caller, Owner, Role};
 use tokio::sync::OnceCell;
 use url::{Url, form_urlencoded};
 
@@ -20,6 +20,7 @@ use super::{
     Denied,
     groups::{self, claim},
     jwt::{self, Verifier, trusted_url},
+    owners::OwnerRule,
     random_token,
 };
 
@@ -63,6 +64,10 @@ pub struct Options {
     #[arg(long, env = "SUTLER_OIDC_TEAMS", value_name = "GROUP=TEAM,...", value_delimiter = ',', value_parser = team)]
     #[arg(conflicts_with = "oidc_team_prefix")]
     oidc_teams: Vec<(String, String)>,
+    /// Lets a group read, back up, restore and run actions on a platform's instances, as in ns-*=kubernetes/*
+    #[arg(long, env = "SUTLER_OIDC_OWNERS", value_name = "GROUP=PLATFORM/ORGANIZATION[/SPACE],...")]
+    #[arg(value_delimiter = ',')]
+    oidc_owners: Vec<OwnerRule>,
 }
 
 fn team(text: &str) -> Result<(String, String)> {
@@ -70,16 +75,20 @@ fn team(text: &str) -> Result<(String, String)> {
     pair.filter(|(group, team)| !group.is_empty() && !team.is_empty()).context("write GROUP=TEAM")
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Person {
     pub name: String,
     pub teams: Vec<String>,
     pub is_operator: bool,
+    /// As in `Caller`.
+    #[serde(default)]
+    pub platform_owners: Vec<Owner>,
 }
 
 impl Person {
     pub fn caller(&self) -> Caller {
-        Caller::new(&self.name, if self.is_operator { Role::Operator } else { Role::Member(self.teams.clone()) })
+        let role = if self.is_operator { Role::Operator } else { Role::Member(self.teams.clone()) };
+        Caller { platform_owners: self.platform_owners.clone(), ..Caller::new(&self.name, role) }
     }
 }
 
@@ -222,7 +231,8 @@ impl Oidc {
                 form.extend(secret.map(|secret| ("client_secret", secret)));
             }
         }
-        let answer: Value = request.form(&form).send().await?.json().await?;
+        let answer = async { request.form(&form).send().await?.json::<Value>().await }.await;
+        let answer = answer.context("the identity provider gave no token; try again, or tell the operator")?;
         let token = answer["id_token"].as_str().with_context(|| refusal(&answer))?;
         let claims = verifier.verify(token).await.map_err(|denied| anyhow!("{denied}"))?;
         let claims = claims.context("the identity provider's token is not valid")?;
@@ -297,11 +307,14 @@ impl Options {
         let groups = groups.iter().filter_map(Value::as_str).filter(|group| !group.is_empty());
         let (operators, others): (Vec<_>, Vec<_>) =
             groups.partition(|group| Some(*group) == self.oidc_operator_group.as_deref());
+        let owners = others.iter().flat_map(|group| self.oidc_owners.iter().filter_map(|rule| rule.owner_for(group)));
+        let platform_owners = owners.collect::<BTreeSet<_>>().into_iter().collect();
         let teams: BTreeSet<_> = others.into_iter().filter_map(|group| self.team(group)).map(str::to_owned).collect();
         Some(Person {
             name: text(&self.oidc_username_claim).or(text("sub"))?.to_owned(),
             teams: teams.into_iter().collect(),
             is_operator: !operators.is_empty(),
+            platform_owners,
         })
     }
 

@@ -14,7 +14,7 @@ use super::{Fingerprint, jwt, limit::Bucket};
 use crate::environment::{secret, variable};
 
 /// Instances from the REST API and from claims are kept under these names.
-const RESERVED: [&str; 4] = [NATIVE_PLATFORM, CLAIM_PLATFORM, DRILL_PLATFORM, SPARE_PLATFORM];
+pub const RESERVED: [&str; 4] = [NATIVE_PLATFORM, CLAIM_PLATFORM, DRILL_PLATFORM, SPARE_PLATFORM];
 const BURST_SECONDS: f64 = 5.0;
 
 pub struct Platform {

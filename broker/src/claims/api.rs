@@ -36,7 +36,14 @@ impl ClaimApi for Cluster {
         let api = self.api(&key.kind, Some(&key.namespace));
         let Some(claim) = api.get_opt(&key.name).await.map_err(engine_error)? else { return Ok(None) };
         let resource = parse(key, &claim).map_err(|error| Error::Internal(Cause::of(error)))?;
-        let writer = Writer { client: self.client.clone(), api, salt: self.salt, key: key.clone(), claim };
+        let writer = Writer {
+            client: self.client.clone(),
+            api,
+            salt: self.salt,
+            public_url: self.public_url.clone(),
+            key: key.clone(),
+            claim,
+        };
         Ok(Some((resource, Box::new(writer))))
     }
 

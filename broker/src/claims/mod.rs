@@ -45,6 +45,7 @@ pub fn start(options: Options, home: &Home, app: &App) -> Result<()> {
         namespace: home.namespace.clone(),
         scopes: if named.is_empty() { vec![None] } else { named.iter().map(|it| Some((*it).to_owned())).collect() },
         salt: Salt(app.store.derive_key("claims")),
+        public_url: app.public_url.clone(),
         uid: OnceCell::new(),
     });
     tokio::spawn(app.draining.clone().run_until_cancelled_owned(async move {
@@ -68,6 +69,7 @@ struct Cluster {
     /// The namespaces that are served. `None` stands for all.
     scopes: Vec<Option<String>>,
     salt: Salt,
+    public_url: Option<String>,
     /// The UID of `kube-system`.
     uid: OnceCell<String>,
 }

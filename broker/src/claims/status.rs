@@ -1,5 +1,6 @@
 //! A claim's status and its events.
 
+use crate::portal::links;
 use jiff::Timestamp;
 use kube::{
     Resource,
@@ -7,7 +8,7 @@ use kube::{
     runtime::events::{Event, EventType, Recorder},
 };
 use serde_json::{Value, json};
-use sutler_engine::{ClaimCondition, ClaimStatus};
+use sutler_engine::{CLAIM_PLATFORM, ClaimCondition, ClaimStatus, InstanceRef};
 
 use super::{api_resource, writer::Writer};
 
@@ -55,12 +56,16 @@ impl Writer {
                 || (reason.is_warning() && earlier["observedGeneration"] != json!(generation));
             events.extend(is_new.then_some(condition));
         }
+        let page = || {
+            let instance = InstanceRef::new(CLAIM_PLATFORM, status.instance.as_ref()?);
+            links::dashboard(self.public_url.as_deref(), &instance)
+        };
         let change = json!({
             "observedGeneration": generation,
             "broker": status.broker,
             "instance": status.instance,
             "plan": status.plan,
-            "dashboardUrl": status.dashboard_url,
+            "dashboardUrl": status.dashboard_url.clone().or_else(page),
             "binding": status.secret_name.as_ref().map(|name| json!({"name": name})),
             "conditions": conditions,
         });

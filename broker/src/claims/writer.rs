@@ -16,6 +16,7 @@ pub struct Writer {
     pub client: Client,
     pub api: Api<DynamicObject>,
     pub salt: Salt,
+    pub public_url: Option<String>,
     pub key: ClaimKey,
     /// As last read or written.
     pub claim: DynamicObject,

@@ -7,7 +7,6 @@ use actix_web::{
     http::StatusCode,
     web::{Data, Payload},
 };
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use sutler_engine::{
@@ -18,9 +17,7 @@ use super::{
     Answer, Refusal, reply,
     request::{Call, Query, required},
 };
-use crate::app::App;
-
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+use crate::{app::App, portal::links};
 
 /// Of a provision or an update. A null counts as absent.
 #[derive(Deserialize)]
@@ -158,6 +155,5 @@ fn answer(receipt: &Receipt, polled: &Polled, done: StatusCode, dashboard_url: O
 }
 
 fn dashboard(app: &App, instance: &InstanceRef, own: Option<String>) -> Option<String> {
-    let id = utf8_percent_encode(&instance.id, ESCAPED);
-    own.or_else(|| app.public_url.as_ref().map(|base| format!("{base}/portal/instances/{}/{id}", instance.platform)))
+    own.or_else(|| links::dashboard(app.public_url.as_deref(), instance))
 }

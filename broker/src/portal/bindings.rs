@@ -1,7 +1,14 @@
 //! Making, reading, rotating and revoking bindings.
 
-use actix_web::{HttpRequest, HttpResponse, http::header::ContentDisposition, web::Path};
+use std::time::Duration;
+
+use actix_web::{
+    HttpRequest, HttpResponse,
+    http::header::{CacheControl, CacheDirective, ContentDisposition},
+    web::Path,
+};
 use askama::Template;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sutler_catalog::Schema;
 use sutler_engine::{BindRequest, BindingRef, BindingView, Error, InstanceRef, InstanceView, PhaseName};
@@ -13,7 +20,8 @@ use super::{
     instances::SECTION,
     links,
     page::{Answer, Failure, redirect},
-    session::{Fields, Submitted, Visitor},
+    seal::{Purpose, Sealed},
+    session::{self, Fields, Submitted, Visitor},
     words,
 };
 use crate::wording;
@@ -59,6 +67,7 @@ impl<'a> BindForm<'a> {
             None => free_name("app", &engine.queries.bindings(caller, reference).await?),
         };
         let it = engine.queries.instance(caller, reference).await?;
+        caller.must_own(&it.owner)?;
         let shared_secret = wording::shared_secret(&engine.queries.shared_credentials(caller, reference).await?);
         let id = answers.given("form").unwrap_or_else(new_form_id);
         Ok(Self { visitor, it, name, id, form: Form::new(schema), shared_secret })
@@ -118,14 +127,18 @@ impl Found<'_> {
     }
 }
 
-async fn find<'a>(visitor: &'a Visitor, reference: &BindingRef) -> Result<Found<'a>, Failure> {
+fn gone(reference: &BindingRef) -> HttpResponse {
+    redirect(&format!("{}?unbound", links::instance(&reference.instance)))
+}
+
+/// `None` if the instance is there, but the binding is not.
+async fn find<'a>(visitor: &'a Visitor, reference: &BindingRef) -> Result<Option<Found<'a>>, Failure> {
     let (engine, caller) = (&visitor.app.engine, &visitor.caller);
     let all = engine.queries.bindings(caller, &reference.instance).await?;
-    let binding = all.iter().find(|binding| binding.id == reference.id).cloned();
-    let binding = binding.ok_or_else(|| Failure::not_found(format!("there is no binding '{}'", reference.id)))?;
+    let Some(binding) = all.iter().find(|binding| binding.id == reference.id).cloned() else { return Ok(None) };
     let it = engine.queries.instance(caller, &reference.instance).await?;
     let shared_secret = wording::shared_secret(&engine.queries.shared_credentials(caller, &reference.instance).await?);
-    Ok(Found { visitor, it, binding, all, link: links::binding(reference), shared_secret })
+    Ok(Some(Found { visitor, it, binding, all, link: links::binding(reference), shared_secret }))
 }
 
 #[derive(Template)]
@@ -147,17 +160,40 @@ impl Details<'_> {
     }
 }
 
-pub async fn show(visitor: Visitor, path: BindingPath, request: HttpRequest) -> Answer {
-    let found = find(&visitor, &binding_of(path)).await?;
-    let predecessor = Fields::of_query(&request).given("after").filter(|id| found.all.iter().any(|old| old.id == *id));
-    Details { found, revealed: None, predecessor }.show()
+/// Asks the next page of one binding to show its credentials. That page is then no form's answer, which a browser
+/// could not go back to.
+#[derive(Serialize, Deserialize)]
+struct Reveal(BindingRef);
+
+impl Purpose for Reveal {
+    const NAME: &str = "sutler-reveal";
+    const LIFETIME: Duration = Duration::from_secs(30);
 }
 
-pub async fn reveal(path: BindingPath, Submitted(visitor, _): Submitted) -> Answer {
+pub async fn show(visitor: Visitor, path: BindingPath, request: HttpRequest) -> Answer {
+    let (app, reference) = (&visitor.app, binding_of(path));
+    let Some(found) = find(&visitor, &reference).await? else { return Ok(gone(&reference)) };
+    let predecessor = Fields::of_query(&request).given("after").filter(|id| found.all.iter().any(|old| old.id == *id));
+    if session::from_cookie::<Reveal>(app, &request).is_none_or(|asked| asked.value.0 != reference) {
+        return Details { found, revealed: None, predecessor }.show();
+    }
+    let read = match app.engine.queries.credentials(&visitor.caller, &reference).await {
+        // The page says why it has none.
+        Err(Error::NotFound(_) | Error::Forbidden(_)) => None,
+        read => Some(read?),
+    };
+    let mut response =
+        Details { found, revealed: read.map(|it| credentials::flatten(&it.answer)), predecessor }.show()?;
+    session::set(&mut response, &session::blank_cookie::<Reveal>(app, &request));
+    Ok(response)
+}
+
+pub async fn reveal(path: BindingPath, request: HttpRequest, Submitted(visitor, _): Submitted) -> Answer {
     let reference = binding_of(path);
-    let found = find(&visitor, &reference).await?;
-    let read = visitor.app.engine.queries.credentials(&visitor.caller, &reference).await?;
-    Details { found, revealed: Some(credentials::flatten(&read.answer)), predecessor: None }.show()
+    visitor.caller.must_own(&visitor.app.engine.queries.instance(&visitor.caller, &reference.instance).await?.owner)?;
+    let mut response = redirect(&links::binding(&reference));
+    session::set(&mut response, &session::cookie(&visitor.app, &request, &Sealed::new(Reveal(reference))));
+    Ok(response)
 }
 
 pub async fn download(path: BindingPath, Submitted(visitor, _): Submitted) -> Answer {
@@ -167,7 +203,9 @@ pub async fn download(path: BindingPath, Submitted(visitor, _): Submitted) -> An
     // Browsers drop the dot from a name that starts with one.
     let attachment = ContentDisposition::attachment(format!("{}.env", credentials::variable(&service).to_lowercase()));
     let file = credentials::dotenv(&service, &credentials::flatten(&read.answer));
-    Ok(HttpResponse::Ok().content_type("application/octet-stream").insert_header(attachment).body(file))
+    let mut response = HttpResponse::Ok();
+    response.insert_header(attachment).insert_header(CacheControl(vec![CacheDirective::NoStore]));
+    Ok(response.content_type("application/octet-stream").body(file))
 }
 
 pub async fn rotate(path: BindingPath, Submitted(visitor, answers): Submitted) -> Answer {
@@ -184,7 +222,9 @@ struct Revocation<'a> {
 }
 
 pub async fn ask_to_revoke(visitor: Visitor, path: BindingPath) -> Answer {
-    let found = find(&visitor, &binding_of(path)).await?;
+    let reference = binding_of(path);
+    let Some(found) = find(&visitor, &reference).await? else { return Ok(gone(&reference)) };
+    visitor.caller.must_own(&found.it.owner)?;
     visitor.page(SECTION, &format!("{} {}", found.removal(), found.binding.id)).show(&Revocation { found })
 }
 

@@ -1,4 +1,4 @@
-//! Changing an instance's plan or parameters: the form, its preview, and applying what was previewed.
+//! Changing an instance's plan, parameters, name, team or window: the form, its preview, and applying what was previewed.
 
 use std::time::Duration;
 
@@ -6,15 +6,15 @@ use actix_web::{HttpRequest, http::StatusCode, web::Path};
 use askama::Template;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use sutler_catalog::Plan;
-use sutler_compositions::diff::FieldChange;
-use sutler_engine::{ChangePlan, InstanceRef, InstanceView, UpdateRequest};
+use sutler_catalog::{MAINTENANCE_WINDOW, Plan, Violation, Window};
+use sutler_engine::{Error, InstanceRef, InstanceView, UpdateRequest};
 
 use super::{
+    differences::Differences,
     form::{Answers, Form},
     instances::SECTION,
     links,
-    marketplace::schema_of,
+    marketplace::{is_taken, schema_of},
     page::{Answer, Failure, redirect},
     seal::{Purpose, Sealed},
     session::{Fields, Submitted, Visitor},
@@ -29,6 +29,8 @@ struct Previewed {
     /// The id of the new plan, and the digest of its revision.
     plan: Option<(String, String)>,
     parameters: Map<String, Value>,
+    name: Option<String>,
+    team: Option<String>,
 }
 
 impl Purpose for Previewed {
@@ -39,7 +41,27 @@ impl Purpose for Previewed {
 impl Previewed {
     fn request(&self) -> UpdateRequest {
         let plan = self.plan.as_ref().map(|(id, _)| id.clone());
-        UpdateRequest { plan, parameters: self.parameters.clone(), ..UpdateRequest::default() }
+        let (parameters, name, team) = (self.parameters.clone(), self.name.clone(), self.team.clone());
+        UpdateRequest { plan, parameters, name, team, ..UpdateRequest::default() }
+    }
+}
+
+/// A field that is no part of the service's schema.
+struct Setting {
+    name: &'static str,
+    text: String,
+    /// What the page showed at first, which may be out of date by now.
+    was: String,
+}
+
+impl Setting {
+    fn new(name: &'static str, stored: &str, answers: &Fields) -> Self {
+        let was = answers.raw(&format!("was:{name}")).unwrap_or(stored).to_owned();
+        Self { name, text: answers.raw(name).unwrap_or(&was).to_owned(), was }
+    }
+
+    fn edited(&self) -> Option<String> {
+        (self.text.trim() != self.was.trim()).then(|| self.text.trim().to_owned())
     }
 }
 
@@ -54,6 +76,10 @@ struct ChangeForm<'a> {
     /// Absent if the plan stays.
     chosen: Option<Plan>,
     form: Form,
+    name: Setting,
+    team: Setting,
+    /// Absent if the service has a parameter of that name itself.
+    window: Option<Setting>,
 }
 
 impl<'a> ChangeForm<'a> {
@@ -61,6 +87,7 @@ impl<'a> ChangeForm<'a> {
         let engine = &visitor.app.engine;
         let it = engine.queries.instance(&visitor.caller, reference).await?;
         let choices = engine.queries.choices(&visitor.caller, reference).await?;
+        visitor.caller.must_own(&it.owner)?;
         let chosen = answers.given(if answers.raw("switch").is_some() { "switch" } else { "plan" }).map(|id| {
             let plan = choices.plans.iter().find(|plan| plan.id == id).cloned();
             plan.ok_or_else(|| {
@@ -69,10 +96,39 @@ impl<'a> ChangeForm<'a> {
         });
         let chosen = chosen.transpose()?;
         let schema = chosen.as_ref().map_or_else(|| Ok(choices.schema.clone()), schema_of)?;
-        let form =
-            Form::of_change(schema, choices.schema, Some(choices.parameters)).prepared(Answers::new(visitor, answers));
+        let is_own_parameter = schema.fields().iter().any(|field| field.path == [MAINTENANCE_WINDOW]);
+        let window = choices.reserved.get(MAINTENANCE_WINDOW).and_then(Value::as_str).unwrap_or_default();
+        let window = (!is_own_parameter).then(|| Setting::new("window", window, answers));
+        let (name, team) =
+            (Setting::new("name", &it.name, answers), Setting::new("team", &it.owner.organization, answers));
+        let form = Form::of_change(schema, choices.schema, Some(choices.parameters));
         let own_plan = engine.catalog().service(&it.service_id).and_then(|service| service.plan(&it.plan_id)).cloned();
-        Ok(Self { visitor, it, own_plan, plans: choices.plans, chosen, form })
+        Ok(Self { visitor, it, own_plan, plans: choices.plans, chosen, form, name, team, window })
+    }
+
+    fn settings(&self) -> Vec<&Setting> {
+        [&self.name, &self.team].into_iter().chain(&self.window).collect()
+    }
+
+    /// Refuses what is wrong with the name, so that it is told together with the parameters' faults.
+    fn check_name(&mut self) -> Result<(), Failure> {
+        let (name, team) = (self.name.text.trim(), self.team.text.trim());
+        if name.is_empty() {
+            self.form.refuse_name("it needs a name".into());
+        } else if self.name.edited().or(self.team.edited()).is_some()
+            && is_taken(self.visitor, team, name, &self.it.id)?
+        {
+            self.form.refuse_name(format!("team {team} has an instance of this name already"));
+        }
+        Ok(())
+    }
+
+    /// The merge patch for its window, which joins the list of edits.
+    fn read_window(&mut self) -> Option<(String, Value)> {
+        let (setting, text) = self.window.as_ref().and_then(|setting| Some((setting, setting.edited()?)))?;
+        let shown = |text: &str| if text.is_empty() { "default".to_owned() } else { text.to_owned() };
+        self.form.edits.push(("Maintenance window".into(), shown(&setting.was), shown(&text)));
+        Some((MAINTENANCE_WINDOW.into(), Some(text).filter(|text| !text.is_empty()).into()))
     }
 
     fn chosen_id(&self) -> &str {
@@ -85,14 +141,17 @@ impl<'a> ChangeForm<'a> {
 }
 
 pub async fn edit(visitor: Visitor, reference: Path<InstanceRef>, request: HttpRequest) -> Answer {
-    ChangeForm::new(&visitor, &reference, &Fields::of_query(&request)).await?.show()
+    let query = Fields::of_query(&request);
+    let mut page = ChangeForm::new(&visitor, &reference, &query).await?;
+    page.form.carry(Answers::new(&visitor, &query));
+    page.show()
 }
 
 #[derive(Template)]
 #[template(path = "preview.html")]
 struct Preview<'a> {
     asked: &'a ChangeForm<'a>,
-    outcome: &'a ChangePlan,
+    differences: Differences<'a>,
     objections: Vec<String>,
     /// Absent if nothing was asked for.
     sealed: Option<String>,
@@ -100,15 +159,32 @@ struct Preview<'a> {
 
 pub async fn preview(reference: Path<InstanceRef>, Submitted(visitor, answers): Submitted) -> Answer {
     let mut page = ChangeForm::new(&visitor, &reference, &answers).await?;
-    let Some(parameters) = page.form.read(Answers::new(&visitor, &answers)) else { return page.show() };
+    page.check_name()?;
+    if let Some(Err(message)) =
+        page.window.as_ref().and_then(Setting::edited).filter(|it| !it.is_empty()).map(|it| it.parse::<Window>())
+    {
+        page.form.refuse(Error::Parameters(vec![Violation { field: "Maintenance window".into(), message }]));
+    }
+    let Some(mut parameters) = page.form.read(Answers::new(&visitor, &answers)) else { return page.show() };
+    parameters.extend(page.read_window());
     let plan = page.chosen.as_ref().map(|plan| (plan.id.clone(), plan.digest.clone()));
-    let change = Previewed { after: page.it.last_operation.operation.clone(), plan, parameters };
+    let (after, name, team) = (page.it.last_operation.operation.clone(), page.name.edited(), page.team.edited());
+    let change = Previewed { after, plan, parameters, name, team };
     match visitor.app.engine.operations.preview_update(&visitor.caller, &reference, change.request()).await {
         Ok(outcome) => {
             // An update that changes nothing is how an order that failed is tried again.
-            let asks = change.plan.is_some() || !change.parameters.is_empty() || !page.it.established;
+            let asks = change.plan.is_some()
+                || change.name.is_some()
+                || change.team.is_some()
+                || !change.parameters.is_empty()
+                || !page.it.established;
             let sealed = asks.then(|| Sealed::new(change).close(&visitor.app.store));
-            let preview = Preview { asked: &page, objections: outcome.objections(&[]), outcome: &outcome, sealed };
+            let preview = Preview {
+                asked: &page,
+                objections: outcome.objections(&[]),
+                differences: Differences { plan: &outcome },
+                sealed,
+            };
             visitor.page(SECTION, &format!("Preview for {}", page.it.name)).show(&preview)
         }
         Err(error) => {
@@ -135,23 +211,4 @@ pub async fn apply(reference: Path<InstanceRef>, Submitted(visitor, answers): Su
         return Err(stale());
     }
     Ok(redirect(&links::to(&it)))
-}
-
-/// The lines that go and those that come, which are marked true. Lines that both sides start or end with are left out.
-fn lines(field: &FieldChange) -> Vec<(bool, String)> {
-    let texts = [&field.before, &field.after].map(|side| side.as_ref().map(words::plain));
-    let [before, after] =
-        texts.each_ref().map(|text| text.iter().flat_map(|text| text.split('\n')).collect::<Vec<_>>());
-    let (mut before, mut after) = (&before[..], &after[..]);
-    // Two masked secrets read the same, and must still be shown.
-    if before != after {
-        while !before.is_empty() && before.first() == after.first() {
-            (before, after) = (&before[1..], &after[1..]);
-        }
-        while !before.is_empty() && before.last() == after.last() {
-            (before, after) = (&before[..before.len() - 1], &after[..after.len() - 1]);
-        }
-    }
-    let marked = |is_new, lines: &[&str]| lines.iter().map(|line| (is_new, (*line).to_owned())).collect::<Vec<_>>();
-    [marked(false, before), marked(true, after)].concat()
 }

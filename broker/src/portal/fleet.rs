@@ -1,17 +1,15 @@
-//! The operator's pages.
+//! The operator's views of all instances: their numbers, drift, quotas and backups.
 
 use actix_web::HttpRequest;
 use askama::Template;
-use sutler_engine::{
-    AuditEntry, AuditFilter, Cohort, Drift, Error, InstanceFilter, InstanceView, PhaseName, QuotaUsage, Rollout,
-    RolloutState,
-};
+use sutler_engine::{BackupStatus, Cohort, Drift, InstanceFilter, InstanceView, PhaseName, QuotaUsage};
 
 use super::{
-    instances::{PAGE, STANDINGS},
+    instances::STANDINGS,
     links,
-    page::{Answer, redirect},
-    session::{Fields, Submitted, Visitor},
+    page::Answer,
+    pager::{PAGE, Pager, offset},
+    session::Visitor,
     words,
 };
 
@@ -29,22 +27,18 @@ impl Overview {
     }
 
     fn total(&self) -> usize {
-        self.cohorts.iter().map(size).sum()
+        self.cohorts.iter().map(|cohort| cohort.size).sum()
     }
 
     fn behind(&self) -> usize {
-        self.cohorts.iter().filter(|cohort| !cohort.is_current).map(size).sum()
+        self.cohorts.iter().filter(|cohort| !cohort.is_current).map(|cohort| cohort.size).sum()
     }
-}
-
-fn size(cohort: &Cohort) -> usize {
-    cohort.counts.values().sum()
 }
 
 fn members(cohort: &Cohort, state: &str) -> String {
     let revision = words::short(&cohort.revision);
     let filter = [("service", &*cohort.service), ("plan", &cohort.plan), ("revision", revision), ("state", state)];
-    links::with_query("/portal/instances", &filter)
+    links::with_query(links::INSTANCES, &filter)
 }
 
 pub async fn overview(visitor: Visitor) -> Answer {
@@ -58,10 +52,10 @@ struct Drifted {
     /// For each state that Sutler cannot mend by itself: how many are in it, and the newest.
     troubled: Vec<(&'static str, usize, Vec<InstanceView>)>,
     repaired: Vec<Drift>,
-    total: usize,
+    pager: Pager,
 }
 
-pub async fn drift(visitor: Visitor) -> Answer {
+pub async fn drift(visitor: Visitor, request: HttpRequest) -> Answer {
     let (engine, caller) = (&visitor.app.engine, &visitor.caller);
     caller.must_be_operator("see the fleet's drift")?;
     let mut troubled = Vec::new();
@@ -70,18 +64,22 @@ pub async fn drift(visitor: Visitor) -> Answer {
         let page = engine.queries.list(caller, &filter, None, Some(PAGE))?;
         troubled.extend((page.total > 0).then_some((standing.name(), page.total, page.instances)));
     }
-    let (repaired, total) = engine.queries.drift(caller, PAGE);
-    visitor.page("Drift", "Drift").show(&Drifted { troubled, repaired, total })
+    let (repaired, total) = engine.queries.drift(caller, offset(&request), PAGE);
+    let pager = Pager::by_offset(&request, total, "latest first");
+    visitor.page("Drift", "Drift").show(&Drifted { troubled, repaired, pager })
 }
 
 #[derive(Template)]
 #[template(path = "quotas.html")]
-struct Quotas<'a> {
+struct Quotas {
     rules: usize,
-    rows: &'a [QuotaUsage],
-    total: usize,
-    first: Option<String>,
-    next: Option<String>,
+    rows: Vec<QuotaUsage>,
+    pager: Pager,
+}
+
+fn counted(QuotaUsage { owner, rule, .. }: &QuotaUsage) -> String {
+    let owner = [("platform", &*owner.platform), ("team", &owner.organization), ("space", &owner.space)];
+    links::with_query(links::INSTANCES, &[&[("quota", &*rule.to_string())], &owner[..]].concat())
 }
 
 pub async fn quotas(visitor: Visitor, request: HttpRequest) -> Answer {
@@ -89,75 +87,22 @@ pub async fn quotas(visitor: Visitor, request: HttpRequest) -> Answer {
     let mut rows = visitor.app.engine.queries.quota_usage(&visitor.caller);
     let share = |row: &QuotaUsage| row.used as f64 / f64::from(row.limit);
     rows.sort_by(|a, b| share(b).total_cmp(&share(a)));
-    let start = Fields::of_query(&request).text("after").parse().unwrap_or(0).min(rows.len());
-    let end = rows.len().min(start + PAGE);
-    visitor.page("Quotas", "Quotas").show(&Quotas {
-        rules: visitor.app.engine.catalog().environment.quotas.len(),
-        rows: &rows[start..end],
-        total: rows.len(),
-        first: (start > 0).then(|| "/portal/quotas".to_owned()),
-        next: (end < rows.len()).then(|| format!("/portal/quotas?after={end}")),
-    })
+    let (rules, pager) =
+        (visitor.app.engine.catalog().environment.quotas.len(), Pager::of(&request, &mut rows, "fullest first"));
+    visitor.page("Quotas", "Quotas").show(&Quotas { rules, rows, pager })
 }
 
 #[derive(Template)]
-#[template(path = "rollouts.html")]
-struct Rollouts<'a> {
-    visitor: &'a Visitor,
-    rollouts: Vec<Rollout>,
-    is_busy: bool,
+#[template(path = "without_backup.html")]
+struct WithoutBackup {
+    rows: Vec<(InstanceView, BackupStatus)>,
+    pager: Pager,
 }
 
-impl Rollouts<'_> {
-    /// A cancellation names a service, and acts on its latest rollout.
-    fn is_latest(&self, rollout: &Rollout) -> bool {
-        self.rollouts.iter().all(|other| other.service != rollout.service || other.number <= rollout.number)
-    }
-}
-
-pub async fn rollouts(visitor: Visitor) -> Answer {
-    let mut rollouts = visitor.app.engine.rollouts.list(&visitor.caller, None).await?;
-    rollouts.sort_by_key(|rollout| !rollout.is_active());
-    rollouts.truncate(PAGE);
-    let is_busy = rollouts.iter().any(Rollout::is_active);
-    visitor.page("Rollouts", "Rollouts").busy(is_busy).show(&Rollouts { visitor: &visitor, rollouts, is_busy })
-}
-
-pub async fn cancel_rollout(Submitted(visitor, answers): Submitted) -> Answer {
-    let abort = answers.given("abort").is_some();
-    let number = answers.text("number").parse().unwrap_or_default();
-    match visitor.app.engine.rollouts.cancel(&visitor.caller, answers.text("service"), Some(number), abort).await {
-        // It has ended, perhaps by an earlier click, and the page says how.
-        Ok(_) | Err(Error::NotFound(_)) => Ok(redirect("/portal/rollouts")),
-        Err(error) => Err(error.into()),
-    }
-}
-
-#[derive(Template)]
-#[template(path = "audit.html")]
-struct Audit<'a> {
-    instance: &'a str,
-    entries: Vec<AuditEntry>,
-    first: Option<String>,
-    next: Option<String>,
-}
-
-pub async fn audit(visitor: Visitor, request: HttpRequest) -> Answer {
-    let query = Fields::of_query(&request);
-    let before = query.given("before").map(|time| time.parse()).transpose();
-    let before = before.map_err(|_| Error::Invalid("`before` must be a time".into()))?;
-    let filter = AuditFilter { instance: query.given("instance"), before, limit: Some(PAGE + 1), ..Default::default() };
-    let mut entries = visitor.app.engine.queries.audit_trail(&visitor.caller, &filter).await?;
-    let has_more = entries.len() > PAGE;
-    // The next page begins before the last moment of this one.
-    let last = entries.get(PAGE - 1).map(|entry| entry.at);
-    entries.retain(|entry| Some(entry.at) >= last);
-    let instance = query.text("instance");
-    let link = |before: &str| links::with_query("/portal/audit", &[("instance", instance), ("before", before)]);
-    let next = entries.last().filter(|_| has_more).map(|last| link(&last.at.to_string()));
-    visitor.page("Audit", "Audit trail").show(&Audit { instance, entries, first: before.map(|_| link("")), next })
-}
-
-fn outcome_and_cause(entry: &AuditEntry) -> (&str, &str) {
-    entry.outcome.parts()
+pub async fn backups(visitor: Visitor, request: HttpRequest) -> Answer {
+    visitor.caller.must_be_operator("see the fleet's backups")?;
+    let (rows, total) =
+        visitor.app.engine.queries.without_recent_backup(&visitor.caller, offset(&request), PAGE).await?;
+    let pager = Pager::by_offset(&request, total, "late and failed ones first");
+    visitor.page("Backups", "Backups").show(&WithoutBackup { rows, pager })
 }

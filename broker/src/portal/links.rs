@@ -2,12 +2,13 @@
 
 use actix_web::HttpRequest;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use sutler_engine::{BindingRef, InstanceRef, InstanceView};
+use sutler_engine::{BindingRef, InstanceRef, InstanceView, Named};
 use url::form_urlencoded;
 
 use crate::app::App;
 
 pub const HOME: &str = "/portal";
+pub const INSTANCES: &str = "/portal/instances";
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 fn segment(text: &str) -> impl std::fmt::Display {
@@ -39,6 +40,28 @@ pub fn instance_at(platform: &str, id: &str) -> String {
 
 pub fn instance(reference: &InstanceRef) -> String {
     instance_at(&reference.platform, &reference.id)
+}
+
+/// For a platform's users, where the service has no dashboard of its own.
+pub fn dashboard(public_url: Option<&str>, reference: &InstanceRef) -> Option<String> {
+    public_url.map(|origin| format!("{origin}{}", instance(reference)))
+}
+
+pub fn named(instance: &Named) -> String {
+    instance_at(&instance.platform, &instance.id)
+}
+
+pub fn copy(instance: &InstanceView, plan: &str, backup: &str) -> String {
+    let query = [("plan", plan), ("copy", &instance.id), ("backup", backup)];
+    with_query(&format!("{}/order", service(&instance.service)), &query)
+}
+
+pub fn children(parent: &InstanceView) -> String {
+    with_query(INSTANCES, &[("platform", &parent.owner.platform), ("parent", &parent.id)])
+}
+
+pub fn action(instance: &InstanceView, name: &str) -> String {
+    format!("{}/actions/{}", to(instance), segment(name))
 }
 
 pub fn to(instance: &InstanceView) -> String {

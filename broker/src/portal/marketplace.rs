@@ -3,8 +3,10 @@
 use actix_web::{HttpRequest, web::Path};
 use askama::Template;
 use serde_json::Map;
-use sutler_catalog::{Catalog, PARENT_REFERENCE, Plan, Schema, Service};
-use sutler_engine::{CreateRequest, Error, InstanceFilter, LARGEST_PAGE, NATIVE_PLATFORM};
+use sutler_catalog::{Catalog, PARENT_REFERENCE, Plan, RESTORE_BACKUP, RESTORE_FROM, Schema, Service};
+use sutler_engine::{
+    Choices, CreateRequest, Error, InstanceFilter, InstanceRef, InstanceView, LARGEST_PAGE, NATIVE_PLATFORM,
+};
 use uuid::Uuid;
 
 use super::{
@@ -47,6 +49,18 @@ pub fn schema_of(plan: &Plan) -> Result<Schema, Error> {
     Schema::new(&plan.revision.parameters).map_err(Error::internal)
 }
 
+/// Whether an instance of the team has this name, other than the one with `own_id`.
+pub fn is_taken(visitor: &Visitor, team: &str, name: &str, own_id: &str) -> Result<bool, Error> {
+    let filter = InstanceFilter {
+        platform: Some(NATIVE_PLATFORM.into()),
+        team: Some(team.into()),
+        search: Some(name.into()),
+        ..InstanceFilter::default()
+    };
+    let found = visitor.app.engine.queries.list(&visitor.caller, &filter, None, Some(LARGEST_PAGE))?;
+    Ok(found.instances.iter().any(|it| it.name == name && it.id != own_id))
+}
+
 /// What the plans' page and the order form share.
 struct OrderDraft<'a> {
     visitor: &'a Visitor,
@@ -70,18 +84,6 @@ impl<'a> OrderDraft<'a> {
 
     fn has_other_teams(&self) -> bool {
         self.visitor.person().is_operator || self.visitor.person().teams.len() > 1
-    }
-
-    /// Whether another instance of the team has it.
-    fn is_taken(&self, name: &str) -> Result<bool, Error> {
-        let filter = InstanceFilter {
-            platform: Some(NATIVE_PLATFORM.into()),
-            team: Some(self.team.clone()),
-            search: Some(name.into()),
-            ..InstanceFilter::default()
-        };
-        let found = self.visitor.app.engine.queries.list(&self.visitor.caller, &filter, None, Some(LARGEST_PAGE))?;
-        Ok(found.instances.iter().any(|it| it.name == name && it.id != self.id))
     }
 
     fn usual_name(&self) -> String {
@@ -121,15 +123,35 @@ struct OrderForm<'a> {
     form: Form,
     /// The service that must be ordered first.
     missing_parent: Option<&'a str>,
+    copy: Option<Original<'a>>,
+}
+
+/// The instance and the backup that an order is to be a copy of.
+struct Original<'a> {
+    it: InstanceView,
+    backup: &'a str,
 }
 
 impl<'a> OrderForm<'a> {
-    fn new(catalog: &'a Catalog, visitor: &'a Visitor, service: &str, answers: &'a Fields) -> Result<Self, Failure> {
+    async fn new(
+        catalog: &'a Catalog,
+        visitor: &'a Visitor,
+        service: &str,
+        answers: &'a Fields,
+    ) -> Result<Self, Failure> {
         let service = offered(catalog, visitor, service)?;
         let plan = service.plan(answers.text("plan"));
         let plan = plan.ok_or_else(|| Failure::not_found(format!("service {} has no such plan", service.name)))?;
-        let mut form = Form::new(schema_of(plan)?);
-        let draft = OrderDraft::new(visitor, service, answers);
+        let (mut form, mut draft) = (Form::new(schema_of(plan)?), OrderDraft::new(visitor, service, answers));
+        let mut copy = None;
+        if let Some(id) = answers.raw("copy") {
+            let (queries, original) = (&visitor.app.engine.queries, InstanceRef::new(NATIVE_PLATFORM, id));
+            let it = queries.instance(&visitor.caller, &original).await?;
+            let Choices { schema, parameters, .. } = queries.choices(&visitor.caller, &original).await?;
+            form = Form::like(schema_of(plan)?, schema, parameters);
+            draft.team.clone_from(&it.owner.organization);
+            copy = Some(Original { it, backup: answers.text("backup") });
+        }
         let mut missing_parent = None;
         if let Some(parent) = &plan.revision.parent
             && let Some(control) = form.controls().find(|it| it.field.path == [PARENT_REFERENCE])
@@ -145,7 +167,7 @@ impl<'a> OrderForm<'a> {
                 missing_parent = control.options.is_empty().then_some(parent.as_str());
             }
         }
-        Ok(Self { draft, plan, name: answers.text("name"), form, missing_parent })
+        Ok(Self { draft, plan, name: answers.text("name"), form, missing_parent, copy })
     }
 
     fn show(&self) -> Answer {
@@ -158,7 +180,7 @@ impl<'a> OrderForm<'a> {
 }
 
 pub async fn edit(visitor: Visitor, service: Path<String>, request: HttpRequest) -> Answer {
-    OrderForm::new(&visitor.app.engine.catalog(), &visitor, &service, &Fields::of_query(&request))?.show()
+    OrderForm::new(&visitor.app.engine.catalog(), &visitor, &service, &Fields::of_query(&request)).await?.show()
 }
 
 pub async fn order(service: Path<String>, Submitted(visitor, answers): Submitted) -> Answer {
@@ -167,13 +189,16 @@ pub async fn order(service: Path<String>, Submitted(visitor, answers): Submitted
         return Ok(redirect(&links::with_query(&format!("{}/order", links::service(&service)), &query)));
     }
     let catalog = visitor.app.engine.catalog();
-    let mut page = OrderForm::new(&catalog, &visitor, &service, &answers)?;
+    let mut page = OrderForm::new(&catalog, &visitor, &service, &answers).await?;
     if let Some(name) = answers.given("name")
-        && page.draft.is_taken(&name)?
+        && is_taken(&visitor, &page.draft.team, &name, &page.draft.id)?
     {
         page.form.refuse_name(format!("team {} has an instance of this name already", page.draft.team));
     }
-    let Some(parameters) = page.form.read(Answers::new(&visitor, &answers)) else { return page.show() };
+    let Some(mut parameters) = page.form.read(Answers::new(&visitor, &answers)) else { return page.show() };
+    if let Some(Original { it, backup }) = &page.copy {
+        parameters.extend([(RESTORE_FROM.into(), it.slug.as_str().into()), (RESTORE_BACKUP.into(), (*backup).into())]);
+    }
     let placed = async {
         let order = CreateRequest {
             id: page.draft.id.clone(),

@@ -27,11 +27,13 @@ const HEADERS: [(&str, &str); 4] = [
 ];
 
 /// Each with its address, and whether it is for operators only.
-const SECTIONS: [(&str, &str, bool); 7] = [
+const SECTIONS: [(&str, &str, bool); 9] = [
     ("Marketplace", links::HOME, false),
-    ("Instances", "/portal/instances", false),
+    ("Instances", links::INSTANCES, false),
+    ("Usage", "/portal/usage", false),
     ("Fleet", "/portal/fleet", true),
     ("Drift", "/portal/drift", true),
+    ("Backups", "/portal/backups", true),
     ("Quotas", "/portal/quotas", true),
     ("Rollouts", "/portal/rollouts", true),
     ("Audit", "/portal/audit", true),
@@ -166,12 +168,14 @@ pub async fn finish(
         }
         response = response.into_response(page);
     }
+    // Without a copy, a browser's Back button would find only an error. Such a page has no secret in the clear.
+    let is_form = response.request().method() == Method::POST && !response.status().is_redirection();
     let headers = response.headers_mut();
     for (name, value) in HEADERS {
         headers.insert(HeaderName::from_static(name), HeaderValue::from_static(value));
     }
     if !headers.contains_key(CACHE_CONTROL) {
-        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        headers.insert(CACHE_CONTROL, HeaderValue::from_static(if is_form { "private, no-cache" } else { "no-store" }));
     }
     Ok(response)
 }

@@ -8,6 +8,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sutler_store::Store;
 
+use crate::auth::Fingerprint;
+
 const SPENT: &str = "spent-";
 /// For replicas whose clocks differ.
 const SPENT_KEPT_LONGER: Duration = Duration::from_secs(3600);
@@ -55,7 +57,17 @@ impl<T: Purpose> Sealed<T> {
 
     /// True for exactly one call, on whichever replica.
     pub async fn spend(&self, store: &Store) -> sutler_engine::Result<bool> {
-        let is_first = store.put_blob(&self.mark(), b"spent").await?;
+        self.put_mark(store, "spent").await
+    }
+
+    /// True for the first `holder` only, however often that one asks.
+    pub async fn spend_for(&self, store: &Store, holder: &str) -> sutler_engine::Result<bool> {
+        let is_holder = |stored: Vec<u8>| Fingerprint::of(stored) == Fingerprint::of(holder);
+        Ok(self.put_mark(store, holder).await? || store.get_blob(&self.mark()).await?.is_some_and(is_holder))
+    }
+
+    async fn put_mark(&self, store: &Store, text: &str) -> sutler_engine::Result<bool> {
+        let is_first = store.put_blob(&self.mark(), text.as_bytes()).await?;
         if is_first {
             tokio::spawn(forget_expired(store.clone()));
         }

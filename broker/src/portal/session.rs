@@ -3,14 +3,15 @@
 use std::{collections::HashMap, time::Duration};
 
 use actix_web::{
-    FromRequest, HttpRequest,
+    FromRequest, HttpRequest, HttpResponse,
     cookie::{self, Cookie, SameSite},
     dev::Payload,
     http::StatusCode,
     web::{self, Data},
 };
 use futures::future::LocalBoxFuture;
-use sutler_engine::Caller;
+use serde::{Deserialize, Serialize};
+use sutler_engine::{Caller, Error};
 use url::{Url, form_urlencoded};
 
 use super::{
@@ -31,6 +32,14 @@ impl Purpose for Person {
     const LIFETIME: Duration = Duration::from_hours(8);
 }
 
+#[derive(Serialize, Deserialize)]
+struct Once;
+
+impl Purpose for Once {
+    const NAME: &str = "sutler-form";
+    const LIFETIME: Duration = Person::LIFETIME;
+}
+
 /// An empty cookie for one purpose. The prefix keeps other hosts of the domain from setting it.
 pub fn blank_cookie<T: Purpose>(app: &App, request: &HttpRequest) -> Cookie<'static> {
     let is_local =
@@ -41,11 +50,15 @@ pub fn blank_cookie<T: Purpose>(app: &App, request: &HttpRequest) -> Cookie<'sta
     cookie.max_age(cookie::time::Duration::ZERO).finish()
 }
 
-pub fn cookie<T: Purpose>(app: &App, request: &HttpRequest, value: T) -> Cookie<'static> {
+pub fn cookie<T: Purpose>(app: &App, request: &HttpRequest, sealed: &Sealed<T>) -> Cookie<'static> {
     let mut cookie = blank_cookie::<T>(app, request);
-    cookie.set_value(Sealed::new(value).close(&app.store));
+    cookie.set_value(sealed.close(&app.store));
     cookie.set_max_age(cookie::time::Duration::try_from(T::LIFETIME).ok());
     cookie
+}
+
+pub fn set(response: &mut HttpResponse, cookie: &Cookie) {
+    response.add_cookie(cookie).expect("a cookie of ours is a valid header");
 }
 
 pub fn from_cookie<T: Purpose>(app: &App, request: &HttpRequest) -> Option<Sealed<T>> {
@@ -78,6 +91,19 @@ impl Visitor {
     /// Goes in each form. Another site cannot read it.
     pub fn csrf(&self) -> &str {
         &self.session.id
+    }
+
+    /// Goes in a form whose request must not be made twice, as `once`.
+    pub fn new_form(&self) -> String {
+        Sealed::new(Once).close(&self.app.store)
+    }
+
+    /// False for the second click on such a form.
+    pub async fn is_first_click(&self, fields: &Fields) -> Result<bool, Error> {
+        let once = Sealed::<Once>::open(&self.app.store, fields.text("once"));
+        once.ok_or(Error::Invalid("this form is too old; reload its page and try again".into()))?
+            .spend(&self.app.store)
+            .await
     }
 }
 

@@ -4,9 +4,9 @@ use jiff::Timestamp;
 use serde_json::{Map, Value};
 use sutler_catalog::Plan;
 use sutler_compositions::provider::Action;
-use sutler_engine::{NATIVE_PLATFORM, Owner, PhaseName};
+use sutler_engine::{InstanceView, NATIVE_PLATFORM, OperationState, Owner, PhaseName};
 
-pub use crate::wording::{ago, count};
+pub use crate::wording::{ago, count, size};
 
 /// A cause, which starts in lower case and has no full stop, as a sentence.
 pub fn sentence(cause: &str) -> String {
@@ -33,6 +33,10 @@ pub fn short(digest: &str) -> &str {
 /// Text without quotes, and anything else as JSON.
 pub fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+pub fn owner_of(instance: &InstanceView) -> String {
+    owner(instance.named_owner.as_ref().unwrap_or(&instance.owner))
 }
 
 pub fn owner(owner: &Owner) -> String {
@@ -70,7 +74,7 @@ pub fn price_in_a_line(plan: &Plan) -> String {
     parts.collect::<Vec<_>>().join(", plus ")
 }
 
-fn money(currency: &str, sum: f64) -> String {
+pub fn money(currency: &str, sum: f64) -> String {
     let cents = format!("{sum:.2}");
     let sum = if sum.fract() != 0.0 && cents.parse() == Ok(sum) { cents } else { sum.to_string() };
     match currency.to_uppercase().as_str() {
@@ -88,6 +92,14 @@ pub fn web_address(text: Option<&str>) -> Option<&str> {
 
 pub fn is_under_way(standing: &PhaseName) -> bool {
     matches!(standing, PhaseName::Creating | PhaseName::Updating | PhaseName::Deleting)
+}
+
+pub fn outcome(state: &OperationState) -> &'static str {
+    match state {
+        OperationState::InProgress => "running",
+        OperationState::Succeeded => "succeeded",
+        OperationState::Failed => "failed",
+    }
 }
 
 pub fn verb(action: &Action) -> &'static str {

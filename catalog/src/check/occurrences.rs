@@ -75,7 +75,7 @@ pub(crate) fn of_composition<'a>(spec: &'a Node, report: &mut Report) -> Vec<Occ
     spec.get("backup").into_iter().for_each(|backup| finder.template(backup, on_demand));
     let version = spec.get("upgrade").and_then(|upgrade| upgrade.get("dataVersion"));
     version.into_iter().for_each(|version| finder.template(version, on_demand));
-    if let Body::Map(actions) = &spec.at(["actions"]).body {
+    if let Some(Body::Map(actions)) = spec.get("actions").map(|actions| &actions.body) {
         for (name, run) in actions.iter().filter_map(|(name, action)| Some((name, action.get("run")?))) {
             finder.template(run, Scope { action: Some(name), ..on_demand });
         }

@@ -41,7 +41,7 @@ pub(super) fn check<'a>(world: World<'a>, frame: &Frame<'a>, report: &mut Report
     }
     if frame.caller.is_none() {
         let node = frame.loaded.node;
-        let actions = node.at(["actions"]).children();
+        let actions = node.get("actions").map(|actions| actions.children()).unwrap_or_default();
         let steps = actions.iter().flat_map(|(name, action)| steps(action).into_iter().map(move |it| (Some(name), it)));
         for (action, step) in steps.chain(node.get("backup").map(|backup| (None, backup))) {
             let schema = action.and_then(|name| frame.loaded.action_schemas.get(name));

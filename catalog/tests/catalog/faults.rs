@@ -119,3 +119,15 @@ fn keep_deleted_adds_parameters_but_no_revision() {
     );
     load(&CACHE.replace("eviction: {type", "restore_from: {}\n      eviction: {type")).unwrap();
 }
+
+#[test]
+fn a_resource_may_be_named_like_a_part_of_an_action() {
+    let catalog = r#"
+{apiVersion: sutler.dev/v1, kind: Service, metadata: {name: a}, spec: {description: A, composition: a,
+ parameters: {properties: {note: {type: string, default: ""}}}, plans: [{name: p, description: P}]}}
+---
+{apiVersion: sutler.dev/v1, kind: Composition, metadata: {name: a}, spec: {resources: {
+ run: {object: {apiVersion: v1, kind: ConfigMap, metadata: {namespace: a}, data: {note: "{{params.note}}"}}}}}}
+"#;
+    assert_eq!(load(catalog).unwrap().services.len(), 1);
+}

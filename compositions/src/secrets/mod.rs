@@ -30,6 +30,8 @@ use self::{
 use crate::json;
 
 pub const MASK: &str = "(secret)";
+/// In the place of a secret that differs from the one before.
+pub const ANOTHER: &str = "(another secret)";
 
 #[derive(Clone, Default)]
 pub struct Secrets {
@@ -133,6 +135,37 @@ impl Secrets {
     /// Leaves that `mask_name` would change become [`MASK`].
     pub fn mask(&self, value: &Value) -> Value {
         rewrite(value, &|key| self.mask_name(key), &|leaf| if self.reveals(leaf) { MASK.into() } else { leaf.clone() })
+    }
+
+    /// Like `mask`, but a text keeps all but the words that hold a secret.
+    pub fn mask_words(&self, value: &Value) -> Value {
+        rewrite(value, &|key| self.mask_name(key), &|leaf| match leaf {
+            Value::String(text) => self.replace_words(text, &|_| MASK).into(),
+            _ => self.mask(leaf),
+        })
+    }
+
+    pub(crate) fn replace_words(&self, text: &str, with: &dyn Fn(&str) -> &'static str) -> String {
+        let words = self.words(text).into_iter().map(|range| (range.clone(), &text[range]));
+        substitute(text, words.collect(), &|word| with(word).into())
+    }
+
+    /// Where secrets are, each with the rest of its word. In encoded text, the letters next to one tell of it too.
+    pub(crate) fn words(&self, text: &str) -> Vec<Range<usize>> {
+        let is_letter = |letter: char| letter.is_ascii_alphanumeric() || "+/_-%".contains(letter);
+        let (mut found, mut words) = (self.revealing(text), Vec::<Range<usize>>::new());
+        found.sort_by_key(|range| range.start);
+        for range in found {
+            let done = words.last().map_or(0, |last| last.end);
+            if range.end > done {
+                let end = text.len() - text[range.end..].trim_start_matches(is_letter).len();
+                match words.last_mut().filter(|last| range.start <= last.end) {
+                    Some(last) => last.end = end,
+                    None => words.push(done + text[done..range.start].trim_end_matches(is_letter).len()..end),
+                }
+            }
+        }
+        words
     }
 
     /// Whether `mask` would change it.

@@ -219,3 +219,28 @@ fn a_secret_is_outermost_unless_it_is_only_inside_longer_ones() {
     assert_eq!(outermost(json!("first-secret second-secret")), ["first-secret second-secret"]);
     assert_eq!(outermost(json!(["first-secret second-secret", "a second-secret"])).len(), 2);
 }
+
+#[test]
+fn a_diff_shows_the_text_around_secrets_but_nothing_that_stands_opposite_one() {
+    let mut known = secrets("Xk29fjQ81mzPa7");
+    known.add("Lm40vcN62qsEd9");
+    let sides = |before: &str, after: &str| {
+        let field = diff::fields(&json!(before), &json!(after), &known).remove(0);
+        [field.before, field.after].map(|side| side.unwrap().as_str().unwrap().to_owned())
+    };
+    assert_eq!(
+        sides("pass Xk29fjQ81mzPa7\nsize 1\n", "pass Xk29fjQ81mzPa7\nsize 2\n"),
+        ["pass (secret)\nsize 1\n", "pass (secret)\nsize 2\n"]
+    );
+    assert_eq!(
+        sides("redis://u:Xk29fjQ81mzPa7@h:1", "redis://u:Lm40vcN62qsEd9@h:2"),
+        ["redis://u:(secret)@h:1", "redis://u:(another secret)@h:2"]
+    );
+    assert_eq!(
+        sides("port 1\npass forgotten\n", "port 1\npass Xk29fjQ81mzPa7\n"),
+        ["port 1\n(secret)\n", "port 1\n(another secret)\n"]
+    );
+    assert_eq!(sides("forgotten", "Xk29fjQ81mzPa7"), [MASK, MASK]);
+    let encoded = |start: &str| format!("auth: {}\n", STANDARD.encode(format!("{start}:Xk29fjQ81mzPa7:end")));
+    assert_eq!(sides(&encoded("a"), &encoded("bcd")), ["auth: (secret)=\n", "auth: (another secret)==\n"]);
+}

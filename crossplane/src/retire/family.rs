@@ -115,7 +115,7 @@ pub fn judge<'a>(request: &Request<'a>) -> Result<Vec<Family<'a>>, String> {
         let mut family =
             Family { name: name.to_owned(), members, is_chosen, outcome: Outcome::Left, reason: String::new() };
         if is_chosen {
-            let (outcome, reason) = verdict(&family, successors.get(name).copied(), request);
+            let (outcome, reason) = decide(&family, successors.get(name).copied(), request);
             family.settle(outcome, reason);
         }
         families.push(family);
@@ -128,7 +128,7 @@ pub fn judge<'a>(request: &Request<'a>) -> Result<Vec<Family<'a>>, String> {
     Ok(families)
 }
 
-fn verdict(family: &Family, successor: Option<Successor>, request: &Request) -> (Outcome, String) {
+fn decide(family: &Family, successor: Option<Successor>, request: &Request) -> (Outcome, String) {
     let roots: Vec<_> = family.members.iter().filter(|it| family.is_root(it)).collect();
     if let Some(object) = family.members.iter().find(|it| it.role == Role::Composite && it.is_sutlers()) {
         return (Outcome::Left, format!("Sutler manages {} through Crossplane", object.name));

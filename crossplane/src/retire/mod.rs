@@ -59,7 +59,7 @@ pub enum Outcome {
 }
 
 #[derive(Serialize)]
-pub struct Verdict {
+pub struct Decision {
     pub name: String,
     pub outcome: Outcome,
     pub reason: String,
@@ -79,7 +79,7 @@ pub struct Plan {
     /// Crossplane's and its providers' pods. The plan must not be carried out while there are any: a pass that has read
     /// a composite before its pause would make anew what is deleted.
     pub running: Vec<Name>,
-    pub composites: Vec<Verdict>,
+    pub composites: Vec<Decision>,
     /// How many further composites stay because `only` does not name them.
     pub others: usize,
     /// A stage begins when all steps of the one before have ended.
@@ -147,10 +147,10 @@ pub fn plan(request: &Request) -> Result<Plan, String> {
         composite: Some(family.name.clone()),
         reason,
     });
-    let verdict = |it: &Family| Verdict { name: it.name.clone(), outcome: it.outcome, reason: it.reason.clone() };
+    let decision = |it: &Family| Decision { name: it.name.clone(), outcome: it.outcome, reason: it.reason.clone() };
     Ok(Plan {
         running: request.objects.iter().filter(|it| is_controller(it)).map(|it| it.name.clone()).collect(),
-        composites: families.iter().filter(|family| family.is_chosen).map(verdict).collect(),
+        composites: families.iter().filter(|family| family.is_chosen).map(decision).collect(),
         others: families.iter().filter(|family| !family.is_chosen).count(),
         stages,
         kept: kept.chain(shared.kept).collect(),

@@ -53,7 +53,7 @@ trait Dialect: Sized + Send + 'static {
     async fn open(context: Context<'_>) -> Result<Self>;
     async fn find(&mut self, context: Context<'_>) -> Result<Option<Found>>;
     /// Refuses what cannot or must not be done on this server, and changes nothing. A preview shows the refusal.
-    async fn vet(&mut self, context: Context<'_>) -> Result<()>;
+    async fn check_supported(&mut self, context: Context<'_>) -> Result<()>;
     async fn has_database(&mut self, name: &str) -> Result<bool>;
     /// For `Provider::uids`, of an object that exists and is ours.
     async fn uids(&mut self, desired: &Desired) -> Result<Vec<String>>;
@@ -158,12 +158,12 @@ fn observation(desired: &Desired, state: State, memo: &Memo, recheck: Duration) 
     Observation { state, readable, memo: json!(memo), recheck: Some(recheck), ..Observation::default() }
 }
 
-async fn vet<D: Dialect>(session: &mut D, context: Context<'_>) -> Result<()> {
+async fn check_supported<D: Dialect>(session: &mut D, context: Context<'_>) -> Result<()> {
     let desired = context.desired;
     if matches!(desired.object, Object::User(_)) && desired.name == D::admin(desired) {
         return Err(Error::permanent(format!("{} is the administrator", desired.title())));
     }
-    session.vet(context).await
+    session.check_supported(context).await
 }
 
 /// Brings the object in line with the spec.
@@ -175,7 +175,7 @@ async fn make<D: Dialect>(
     host: &dyn Host,
 ) -> Result<()> {
     let Context { desired, request, .. } = context;
-    vet(session, context).await?;
+    check_supported(session, context).await?;
 
     // A stranger stays one until its adoption has put the mark on it.
     memo.intent = found.as_ref().is_none_or(|found| found.is_ours(desired, memo, request));
@@ -206,7 +206,7 @@ async fn check<D: Dialect>(session: &mut D, context: Context<'_>, memo: &Memo) -
     }
     let state = state_of(found.as_ref(), desired, memo, request)?;
     if !matches!(state, State::Current | State::Lost(_)) {
-        vet(session, context).await?;
+        check_supported(session, context).await?;
     }
     if let (State::Drifted(_), Some(home)) = (&state, desired.home())
         && !session.has_database(home).await?

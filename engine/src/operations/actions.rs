@@ -34,7 +34,7 @@ pub struct ActionRequest {
 }
 
 impl Operations {
-    /// For the instance's owner, and for the operator.
+    /// For whoever sees the instance.
     pub async fn run_action(
         &self,
         caller: &Caller,

@@ -129,7 +129,10 @@ impl Operations {
         if let Some(user) = &order.user {
             let user = self.repository.instances.fresh(&InstanceRef::new(&common.owner.platform, user).key()).await?;
             if user.is_none_or(|user| user.common.owner != common.owner) {
-                return Err(Error::Invalid(format!("its owner has no instance '{}' any more", instance.id)));
+                return Err(Error::Invalid(format!(
+                    "its owner has no instance '{}' any more",
+                    instance.display_name()
+                )));
             }
         }
         instance.must_take(request)?;

@@ -28,7 +28,7 @@ impl Operations {
         let read = self.repository.owned(caller, reference).await?;
         let claimed = self.repository.amend(&read, Room::Request, |instance| {
             if instance.claim.is_some() || !instance.phase().takes(Request::Claim) {
-                return Err(Error::Busy(format!("instance '{}' is not free to be claimed", instance.id)));
+                return Err(Error::Busy(format!("instance '{}' is not free to be claimed", instance.display_name())));
             }
             instance.claim = Some(claimant.clone());
             instance

@@ -109,7 +109,7 @@ impl Operations {
     pub async fn abort(&self, caller: &Caller, reference: &InstanceRef, operation: Option<&str>) -> Result<Receipt> {
         let repository = &self.repository;
         let answer = async {
-            let read = repository.visible(caller, reference).await?;
+            let read = repository.managed(caller, reference).await?;
             let rollback_time = repository.revisions.get(&read.spec.revision).await?.timeout;
             let aborted = repository.amend(&read, Room::Ending, |instance| {
                 instance.must_take(Request::Abort)?;
@@ -184,8 +184,8 @@ fn repair(instance: &mut Instance, bindings: &[Arc<Binding>], mut consent: Conse
     instance.must_take(Request::Repair)?;
     consent.repair_until.take_if(|_| !is_in(Phase::Lost, instance, bindings));
     if consent.repair_until.is_none() && consent.allow.is_empty() {
-        let (id, standing) = (&instance.id, instance.standing());
-        return Err(Error::Unsupported(format!("instance '{id}' has lost nothing: it is {standing}")));
+        let (name, standing) = (instance.display_name(), instance.standing());
+        return Err(Error::Unsupported(format!("instance '{name}' has lost nothing: it is {standing}")));
     }
     instance.add_consent(consent);
     Ok(())

@@ -3,9 +3,9 @@
 use super::Operations;
 use crate::queries::Receipt;
 use crate::records::{
-    AuditAction, Caller, Control, Instance, InstanceRef, Operation, Removal, Request, Role, Subject, Task,
+    AuditAction, Caller, Control, Dependant, Instance, InstanceRef, Operation, Removal, Request, Role, Subject, Task,
 };
-use crate::repository::{Room, remove_dependant};
+use crate::repository::{Repository, Room, remove_dependant};
 use crate::support::{Error, Result};
 
 impl Operations {
@@ -69,10 +69,10 @@ impl Operations {
             if instance.deletion.is_some() && !purges {
                 return Err(Error::Unsupported(format!(
                     "instance '{}' is deleted already; only a purge is left",
-                    instance.id
+                    instance.display_name()
                 )));
             }
-            must_be_childless(instance, caller, purges)?;
+            must_be_childless(repository, instance, caller, purges)?;
             if !users.is_empty() {
                 let names: Vec<_> = users.iter().map(|user| user.display_name()).collect();
                 return Err(Error::InUse(format!(
@@ -98,16 +98,24 @@ impl Operations {
     }
 }
 
-fn must_be_childless(instance: &Instance, caller: &Caller, counts_deleted: bool) -> Result<()> {
-    let children = || instance.children.values().filter(|child| counts_deleted || !child.is_deleted);
+fn must_be_childless(
+    repository: &Repository,
+    instance: &Instance,
+    caller: &Caller,
+    counts_deleted: bool,
+) -> Result<()> {
+    let children = || instance.children.iter().filter(|(_, child)| counts_deleted || !child.is_deleted);
     if children().next().is_none() {
         return Ok(());
     }
     // The children of a shared parent may be strangers to its owner.
-    let (named, strangers): (Vec<_>, Vec<_>) = children().partition(|child| {
+    let (named, strangers): (Vec<_>, Vec<_>) = children().partition(|(_, child)| {
         child.owner.as_ref().is_none_or(|owner| *owner == instance.common.owner) || caller.role == Role::Operator
     });
-    let mut names: Vec<_> = named.into_iter().map(|child| child.id.clone()).collect();
+    let name = |(key, child): (&String, &Dependant)| {
+        repository.instances.cached(key).map_or(child.id.clone(), |it| it.display_name().to_owned())
+    };
+    let mut names: Vec<_> = named.into_iter().map(name).collect();
     names.sort();
     if !strangers.is_empty() {
         names.push(format!("{} of other tenants", strangers.len()));

@@ -51,7 +51,7 @@ impl Operations {
         plan: &Plan,
         deleted: &InstanceRef,
     ) -> Result<Instance> {
-        let deleted = self.repository.visible(caller, deleted).await?;
+        let deleted = self.repository.managed(caller, deleted).await?;
         let old = deleted.spec.reserved.keys().map(|name| (name.clone(), Value::Null));
         let parameters = old.chain(order.parameters.clone()).collect();
         let request = UpdateRequest {
@@ -79,8 +79,10 @@ impl Operations {
         if let Some(parent) = &deleted.parent {
             let found = self.repository.instances.fresh(&parent.key()).await?;
             if let Some(parent) = found.as_ref().filter(|parent| parent.deletion.is_some()) {
-                let id = parent.identity(&parent.spec).id;
-                return Err(Error::Unsupported(format!("its parent '{id}' is deleted too, and must come back first")));
+                let name = parent.name_for(&deleted.common.owner);
+                return Err(Error::Unsupported(format!(
+                    "its parent '{name}' is deleted too, and must come back first"
+                )));
             }
             // The parent may have come back under another id.
             if found.is_none_or(|parent| {

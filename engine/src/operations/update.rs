@@ -66,7 +66,7 @@ impl Operations {
     /// Tries a failed order again, under its plan as the catalog has it now. For its owner or the operator.
     pub async fn retry(&self, caller: &Caller, reference: &InstanceRef) -> Result<Receipt> {
         let answer = async {
-            let instance = self.repository.visible(caller, reference).await?;
+            let instance = self.repository.managed(caller, reference).await?;
             instance.must_take(Request::Retry)?;
             self.request_update(caller, &instance, &UpdateRequest::default()).await
         };
@@ -99,7 +99,7 @@ impl Operations {
         reference: &InstanceRef,
         request: UpdateRequest,
     ) -> Result<ChangePlan> {
-        let instance = self.repository.visible(caller, reference).await?;
+        let instance = self.repository.managed(caller, reference).await?;
         let moved = self.moved(caller, &instance, &request).await?;
         let changed = moved.as_ref().unwrap_or(&instance);
         let (target, _) = self.target(&self.repository.catalog(), changed, &request).await?;
@@ -235,7 +235,9 @@ impl Operations {
             let is_transferred = moved.is_some_and(|moved| moved.common.owner != read.common.owner);
             if let Some(moved) = moved {
                 // What was checked and reserved is for the dependants that there were.
-                let is_same_family = instance.children == read.children && instance.bindings == read.bindings;
+                let is_same_family = instance.children == read.children
+                    && instance.bindings == read.bindings
+                    && instance.uses_below == read.uses_below;
                 if instance.former_owner.is_some() || (is_transferred && !is_same_family) {
                     return Err(instance.busy());
                 }

@@ -319,7 +319,7 @@ impl Inspection<'_> {
 
 fn compare(inner: &InnerChange, walk: &Walk) -> InnerDiff {
     let fields = match inner.action {
-        Action::Update => diff::fields(&inner.before, &inner.after, walk.secrets()),
+        Action::Update => diff::masked_fields(&inner.before, &inner.after, walk.secrets(), diff::Masking::Values),
         _ => Vec::new(),
     };
     InnerDiff {

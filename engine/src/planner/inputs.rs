@@ -152,11 +152,12 @@ impl Planner {
         let Some(reference) = &child.parent else { return Ok(None) };
         let parent = self.repository.instances.find(&reference.key()).await?;
         let parent = parent.ok_or_else(|| Error::permanent(format!("its parent '{}' is gone", reference.id)))?;
-        let not_ready = || Error::transient(format!("waiting for its parent '{}'", parent.id));
+        let name = parent.name_for(&child.common.owner);
+        let not_ready = || Error::transient(format!("waiting for its parent '{name}'"));
         match (parent.common.is_provisioned(), parent.common.operation.is_running()) {
             (true, _) => {}
             (false, true) => return Err(not_ready()),
-            (false, false) => return Err(Error::permanent(format!("its parent '{}' has failed", parent.id))),
+            (false, false) => return Err(Error::permanent(format!("its parent '{name}' has failed"))),
         }
         if parent.loading.is_some() && parent.deletion.is_none() {
             return Err(not_ready());

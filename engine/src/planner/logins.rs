@@ -2,9 +2,9 @@
 //! yet it takes today's password to delete it.
 
 use serde_json::{Value, json};
-use sutler_compositions::{expr, json, provider::Error, secrets::Secrets, walk::Inputs};
+use sutler_compositions::{json, provider::Error, secrets::Secrets, walk::Inputs};
 
-use super::Planner;
+use super::{Planner, renewal::renew};
 use crate::records::{Common, Entries, Entry, Login, LoginSource, Placed, Subject};
 
 /// The secret values that a walk's resources can read, by source.
@@ -80,13 +80,13 @@ impl Planner {
 
     /// One of its logins has another value now, or cannot be read for the moment.
     pub async fn may_have_stale_login(&self, entry: &Entry, subject: &Subject) -> bool {
-        let (current, is_in_doubt) = self.renew_logins(entry, subject).await;
-        is_in_doubt || current.logins != entry.logins
+        let (current, is_unreadable) = self.renew_logins(entry, subject).await;
+        is_unreadable || current.logins != entry.logins
     }
 
     async fn renew_logins(&self, entry: &Entry, subject: &Subject) -> (Entry, bool) {
-        let (mut current, mut is_in_doubt) = (entry.clone(), false);
-        let mut doubt = |error: &Error| is_in_doubt |= !error.permanent;
+        let (mut current, mut is_unreadable) = (entry.clone(), false);
+        let mut note_failure = |error: &Error| is_unreadable |= !error.permanent;
         for (place, Login { source, value: old }) in entry.logins.iter().enumerate() {
             let (values, pointer): (_, &str) = match source {
                 LoginSource::Password { address } => {
@@ -94,11 +94,16 @@ impl Planner {
                     (instance.and_then(|it| it.rotating_password(address)?.readable.clone()), "/value")
                 }
                 LoginSource::Secret { name, pointer } => {
-                    (self.read_secret(name).await.inspect_err(&mut doubt).ok().map(|it| json!(it)), pointer)
+                    (self.read_secret(name).await.inspect_err(&mut note_failure).ok().map(|it| json!(it)), pointer)
                 }
                 LoginSource::Parent { pointer } => match self.repository.instances.cached(&subject.instance().key()) {
                     Some(instance) => (
-                        self.parent_view(&instance).await.inspect_err(&mut doubt).ok().flatten().map(|it| it.scope),
+                        self.parent_view(&instance)
+                            .await
+                            .inspect_err(&mut note_failure)
+                            .ok()
+                            .flatten()
+                            .map(|it| it.scope),
                         pointer,
                     ),
                     None => continue,
@@ -113,8 +118,7 @@ impl Planner {
             let new = values.as_ref().and_then(|values| values.pointer(pointer)?.as_str());
             let Some(new) = new.filter(|new| new != old) else { continue };
             let mut next = current.clone();
-            let pairs: Vec<_> = forms(old).into_iter().zip(forms(new)).collect();
-            replace(&mut next.spec, &pairs);
+            renew(&mut next.spec, pointer, old, new);
             if next.cluster == Placed::Produced(old.clone()) {
                 next.cluster = Placed::Produced(new.into());
             }
@@ -125,41 +129,6 @@ impl Planner {
                 current = next;
             }
         }
-        (current, is_in_doubt)
-    }
-}
-
-/// As it is, in a URL, and in a Kubernetes Secret.
-fn forms(login: &str) -> Vec<String> {
-    let forms = expr::evaluate(&json!(["{{item}}", "{{urlencode item}}", "{{b64enc item}}"]), &json!({"item": login}));
-    forms.ok().and_then(|forms| serde_json::from_value(forms).ok()).unwrap_or_default()
-}
-
-fn replace(value: &mut Value, pairs: &[(String, String)]) {
-    match value {
-        Value::String(text) => {
-            // Where the plain and the URL form are the same, only a URL takes the latter.
-            let mut fitting = pairs.iter().filter(|(old, _)| text.contains(old));
-            let pair = if text.contains("://") { fitting.next_back() } else { fitting.next() };
-            if let Some((old, new)) = pair {
-                *text = text.replace(old, new);
-            }
-        }
-        Value::Array(items) => items.iter_mut().for_each(|item| replace(item, pairs)),
-        Value::Object(map) => map.values_mut().for_each(|item| replace(item, pairs)),
-        _ => {}
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_login_is_replaced_in_the_form_that_it_had() {
-        let pairs: Vec<_> = forms("first").into_iter().zip(forms("a/b")).collect();
-        let mut spec = json!({"password": "first", "list": ["pg://u:first@h"], "data": "Zmlyc3Q=", "other": 1});
-        replace(&mut spec, &pairs);
-        assert_eq!(spec, json!({"password": "a/b", "list": ["pg://u:a%2Fb@h"], "data": "YS9i", "other": 1}));
+        (current, is_unreadable)
     }
 }

@@ -15,6 +15,7 @@ mod overlap;
 mod password;
 mod plan;
 mod redactor;
+mod renewal;
 mod replay;
 mod reshaped;
 mod resources;

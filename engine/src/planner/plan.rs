@@ -25,8 +25,8 @@ pub struct ChangePlan {
     /// The actions of the target's `upgrade` are to run.
     #[serde(skip)]
     pub has_upgrade: bool,
-    /// As in `Forecast`, for any resource.
-    #[serde(skip)]
+    /// Pods or a process take the change up only by starting again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_restart: bool,
     /// A setting differs that may count only when its resource is made.
     #[serde(skip)]

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 use sutler_compositions::{
+    diff::Masking,
     diff::{self, FieldChange},
     kind::Kind,
     model::{Policy, USES},
@@ -100,7 +101,14 @@ impl Change<'_> {
                     Ok(forecast) => {
                         new.add_secrets(&forecast.secrets);
                         plan.needs_restart |= forecast.needs_restart;
-                        add_inner(&mut change, forecast.changes, &matched, &gate, is_sure, new.secrets());
+                        add_inner(
+                            &mut change,
+                            (forecast.changes, forecast.masking),
+                            &matched,
+                            &gate,
+                            is_sure,
+                            new.secrets(),
+                        );
                         sure = forecast.readable.filter(|_| desired.later.is_empty());
                     }
                     Err(error) => match format!("{address}: {}", new.secrets().scrub(&error.message)) {
@@ -284,7 +292,7 @@ fn likely_entry(desired: &DesiredResource, matched: &Matched, unredacted: Option
 
 fn add_inner(
     change: &mut ResourceChange,
-    inner: Vec<InnerChange>,
+    (inner, masking): (Vec<InnerChange>, Masking),
     matched: &Matched,
     gate: &Gate,
     is_sure: bool,
@@ -304,7 +312,7 @@ fn add_inner(
         destructive: harm.is_some() && drops_data(&inner),
         fields: match inner.action {
             Action::Delete => Vec::new(),
-            _ => diff::fields(&shown(inner.before), &shown(inner.after), secrets),
+            _ => diff::masked_fields(&shown(inner.before), &shown(inner.after), secrets, masking),
         },
     }));
     change.add_harm(harm);

@@ -7,9 +7,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sutler_catalog::{Backups, Catalog, Retention, Revision};
 
-use super::Queries;
+use super::{InstanceView, Queries};
 use crate::records::{
-    ActionLog, Backup, BackupList, BackupReason, Caller, DataInDoubt, Instance, Named, Owner, retention_span, short_id,
+    ActionLog, Backup, BackupList, BackupReason, Caller, DataInDoubt, Instance, InstanceFilter, Named, Owner,
+    retention_span, short_id,
 };
 use crate::support::{Error, Result, later};
 
@@ -97,6 +98,30 @@ impl Queries {
             Ok(_) => {}
         }
         status
+    }
+
+    /// The live instances whose backup is late or has failed, and then those that are not backed up at all. Among
+    /// each, the one with the oldest backup comes first. Gives `limit` of them, and how many there are.
+    pub async fn without_recent_backup(
+        &self,
+        caller: &Caller,
+        offset: usize,
+        limit: usize,
+    ) -> Result<(Vec<(InstanceView, BackupStatus)>, usize)> {
+        let (catalog, mut found) = (self.repository.catalog(), Vec::new());
+        let instances = self.select(caller, &InstanceFilter::default());
+        for instance in instances.iter().filter(|it| it.is_established() && !it.is_internal()) {
+            let loaded = self.repository.revisions.get(&instance.spec.revision).await?;
+            let status = self.backup_status(&catalog, instance, &loaded.revision);
+            if status.late || status.failure.is_some() || status.not_backed_up.is_some() {
+                let rank = (status.not_backed_up.is_some(), status.latest.as_ref().map(|it| it.at));
+                found.push(((rank, instance.common.created_at), instance, status));
+            }
+        }
+        found.sort_unstable_by_key(|(rank, ..)| *rank);
+        let total = found.len();
+        let shown = found.into_iter().skip(offset).take(limit);
+        Ok((shown.map(|(_, instance, status)| (InstanceView::from(&**instance), status)).collect(), total))
     }
 
     /// Of the live instance that has this name or id, or else of a deleted or purged one.

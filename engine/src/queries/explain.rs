@@ -10,8 +10,8 @@ use super::{
     view::{BindingView, InstanceView},
 };
 use crate::records::{
-    Caller, Common, Entry, History, Instance, InstanceRef, OperationState, Phase, Placed, Request, RolloutState,
-    secrets_of,
+    Caller, Common, Dependant, Entry, History, Instance, InstanceRef, OperationState, Phase, Placed, Request,
+    RolloutState, secrets_of,
 };
 use crate::support::Result;
 
@@ -49,6 +49,9 @@ pub struct Explanation {
     pub parent: Option<InstanceView>,
     /// Those that the caller may see.
     pub children: Vec<InstanceView>,
+    /// How many live children it has that the caller may not see.
+    #[serde(default)]
+    pub other_children: usize,
     /// Its own events and its bindings', oldest first.
     pub timeline: Vec<Event>,
 }
@@ -133,6 +136,7 @@ impl Queries {
         };
         let mut children: Vec<_> = instance.children.keys().filter_map(relative).collect();
         children.sort_by_key(|child| child.created_at);
+        let is_a_strangers = |it: &&Dependant| !it.is_deleted && it.owner.as_ref().is_some_and(|it| !caller.sees(it));
         let catalog = self.repository.catalog();
         let plan = instance.spec.plan_in(&catalog);
         let loaded = self.repository.revisions.get(&instance.spec.revision).await?;
@@ -164,6 +168,7 @@ impl Queries {
                 .map(|it| BindingExplanation { binding: BindingView::from(&**it), resources: resources_of(&it.common) })
                 .collect(),
             parent: instance.parent.as_ref().and_then(|parent| relative(&parent.key())),
+            other_children: instance.children.values().filter(is_a_strangers).count(),
             children,
             timeline,
         };

@@ -4,9 +4,11 @@ use std::{cmp::Reverse, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use sutler_catalog::Catalog;
 
 use super::{Queries, view::InstanceView};
-use crate::records::{Caller, Instance, InstanceFilter, InstanceRef, NATIVE_PLATFORM, Term};
+use crate::records::{Caller, Instance, InstanceFilter, InstanceRef, NATIVE_PLATFORM, Owner, Term};
+use crate::repository::counted_for;
 use crate::support::{Error, Result};
 
 pub const DEFAULT_PAGE: usize = 100;
@@ -20,10 +22,64 @@ pub struct InstancePage {
     pub total: usize,
     /// Pass it as `after` to get the next page. Absent on the last.
     pub next: Option<String>,
+    /// How many are on earlier pages.
+    #[serde(default)]
+    pub offset: usize,
+    /// Pass it as `after` to get the page before. Absent if that is the first, or there is none.
+    #[serde(default)]
+    pub previous: Option<String>,
 }
 
-fn position(instance: &Instance) -> (i128, &str) {
+/// Instances that another query counts, and that no filter describes.
+#[derive(Clone, Debug)]
+pub enum Subset {
+    Outdated,
+    /// Those of one row of `Queries::quota_usage`.
+    Quota {
+        rule: usize,
+        owner: Owner,
+    },
+    ChildrenOf(InstanceRef),
+}
+
+impl Subset {
+    fn admits(&self, instance: &Instance, catalog: &Catalog) -> bool {
+        match self {
+            Self::Outdated => instance.deletion.is_none() && instance.is_outdated(catalog),
+            Self::Quota { rule, owner } => {
+                let rule = catalog.environment.quotas.get(*rule);
+                rule.and_then(|rule| counted_for(rule, instance)).as_ref() == Some(owner)
+            }
+            Self::ChildrenOf(parent) => instance.parent.as_ref() == Some(parent),
+        }
+    }
+}
+
+type Position<'a> = (i128, &'a str);
+
+fn position(instance: &Instance) -> Position<'_> {
     (instance.common.created_at.as_nanosecond(), &instance.common.slug)
+}
+
+fn page(selected: &[Arc<Instance>], last: Option<Position>, limit: usize) -> InstancePage {
+    // Side by side in memory, so that sorting does not have to visit the records.
+    let rows = selected.iter().map(|instance| (position(instance), &**instance));
+    let (mut rows, mut earlier): (Vec<_>, Vec<_>) =
+        rows.partition(|(position, _)| last.is_none_or(|last| *position < last));
+    let has_more = rows.len() > limit;
+    if has_more {
+        rows.select_nth_unstable_by_key(limit, |(position, _)| Reverse(*position));
+        rows.truncate(limit);
+    }
+    rows.sort_unstable_by_key(|(position, _)| Reverse(*position));
+    let cursor = |((time, slug), _): &(Position, &Instance)| format!("{time}.{slug}");
+    InstancePage {
+        next: rows.last().filter(|_| has_more).map(cursor),
+        previous: (earlier.len() > limit).then(|| cursor(earlier.select_nth_unstable_by_key(limit, |it| it.0).1)),
+        offset: earlier.len(),
+        instances: rows.into_iter().map(|(_, instance)| InstanceView::from(instance)).collect(),
+        total: selected.len(),
+    }
 }
 
 impl Queries {
@@ -42,13 +98,24 @@ impl Queries {
 
     /// All that the caller may see, newest first, from memory.
     pub fn instances(&self, caller: &Caller) -> Vec<InstanceView> {
-        self.page(caller, &InstanceFilter::default(), None, usize::MAX).instances
+        page(&self.select(caller, &InstanceFilter::default()), None, usize::MAX).instances
     }
 
     /// From memory. A page goes on where the last ended, whatever was made or deleted meanwhile.
     pub fn list(
         &self,
         caller: &Caller,
+        filter: &InstanceFilter,
+        after: Option<&str>,
+        limit: Option<usize>,
+    ) -> Result<InstancePage> {
+        self.list_within(caller, None, filter, after, limit)
+    }
+
+    pub fn list_within(
+        &self,
+        caller: &Caller,
+        subset: Option<&Subset>,
         filter: &InstanceFilter,
         after: Option<&str>,
         limit: Option<usize>,
@@ -61,25 +128,9 @@ impl Queries {
             let last = after.split_once('.').and_then(|(time, slug)| Some((time.parse().ok()?, slug)));
             last.ok_or_else(|| Error::Invalid("after must be the `next` of an earlier page".into()))
         });
-        Ok(self.page(caller, filter, last.transpose()?, limit))
-    }
-
-    fn page(&self, caller: &Caller, filter: &InstanceFilter, last: Option<(i128, &str)>, limit: usize) -> InstancePage {
-        let selected = self.select(caller, filter);
-        // Side by side in memory, so that sorting does not have to visit the records.
-        let mut rows: Vec<_> = selected.iter().map(|instance| (position(instance), &**instance)).collect();
-        rows.retain(|(position, _)| last.is_none_or(|last| *position < last));
-        let has_more = rows.len() > limit;
-        if has_more {
-            rows.select_nth_unstable_by_key(limit, |(position, _)| Reverse(*position));
-            rows.truncate(limit);
-        }
-        rows.sort_unstable_by_key(|(position, _)| Reverse(*position));
-        InstancePage {
-            next: rows.last().filter(|_| has_more).map(|((time, slug), _)| format!("{time}.{slug}")),
-            instances: rows.into_iter().map(|(_, instance)| InstanceView::from(instance)).collect(),
-            total: selected.len(),
-        }
+        let (catalog, mut selected) = (self.repository.catalog(), self.select(caller, filter));
+        selected.retain(|instance| subset.is_none_or(|subset| subset.admits(instance, &catalog)));
+        Ok(page(&selected, last.transpose()?, limit))
     }
 
     /// The instance that a person means by a name or an id. A platform and an id together are never ambiguous.

@@ -9,8 +9,8 @@ use serde_json::{Map, Value};
 use sutler_catalog::{Plan, Schema};
 
 use super::{Queries, view::InstanceView};
-use crate::records::{Caller, EventKind, InstanceFilter, InstanceRef, Owner, Phase, PhaseName, Request};
-use crate::repository::{counted_for, may_be_parent};
+use crate::records::{Caller, EventKind, Instance, InstanceFilter, InstanceRef, Owner, Phase, PhaseName, Request};
+use crate::repository::{account, counted_for, may_be_parent};
 use crate::support::Result;
 
 /// The instances of one revision of one plan.
@@ -22,6 +22,9 @@ pub struct Cohort {
     pub version: Option<String>,
     /// The catalog has this revision of the plan.
     pub is_current: bool,
+    /// Without the deleted ones.
+    pub size: usize,
+    /// How many a list finds by each. One that is paused and lost is found by both.
     pub counts: BTreeMap<PhaseName, usize>,
 }
 
@@ -43,6 +46,8 @@ pub struct Choices {
     pub schema: Schema,
     /// As given, with the secret ones, which must not be shown.
     pub parameters: Map<String, Value>,
+    /// Those of Sutler's own that were given.
+    pub reserved: Map<String, Value>,
     /// Absent if it cannot be bound.
     pub binding_schema: Option<Schema>,
 }
@@ -52,6 +57,12 @@ pub struct Choices {
 pub struct QuotaUsage {
     /// Its `space` is empty where the rule counts whole organizations.
     pub owner: Owner,
+    /// The same with the names that its platform has given, in the place of ids.
+    #[serde(default, rename = "namedOwner", skip_serializing_if = "Option::is_none")]
+    pub named_owner: Option<Owner>,
+    /// The rule's place in the Environment's `quotas`, from 0.
+    #[serde(default)]
+    pub rule: usize,
     pub service: Option<String>,
     pub plan: Option<String>,
     pub used: usize,
@@ -63,12 +74,14 @@ impl Queries {
     pub fn quota_usage(&self, caller: &Caller) -> Vec<QuotaUsage> {
         let instances = self.select(caller, &InstanceFilter::default());
         let mut rows = Vec::new();
-        for rule in &self.repository.catalog().environment.quotas {
-            let mut used: BTreeMap<Owner, usize> = BTreeMap::new();
-            for account in instances.iter().filter_map(|instance| counted_for(rule, instance)) {
-                *used.entry(account).or_default() += 1;
+        for (place, rule) in self.repository.catalog().environment.quotas.iter().enumerate() {
+            let mut used: BTreeMap<Owner, (usize, &Instance)> = BTreeMap::new();
+            for instance in &instances {
+                counted_for(rule, instance).into_iter().for_each(|it| used.entry(it).or_insert((0, instance)).0 += 1);
             }
-            rows.extend(used.into_iter().map(|(owner, used)| QuotaUsage {
+            rows.extend(used.into_iter().map(|(owner, (used, example))| QuotaUsage {
+                named_owner: example.named_owner().map(|named| account(rule, &named)),
+                rule: place,
                 owner,
                 service: rule.service.clone(),
                 plan: rule.plan.clone(),
@@ -81,28 +94,27 @@ impl Queries {
 
     /// Sorted by service and plan. From memory.
     pub fn cohorts(&self, caller: &Caller) -> Vec<Cohort> {
-        let (catalog, instances) = (self.repository.catalog(), self.select(caller, &InstanceFilter::default()));
-        let mut cohorts = BTreeMap::new();
-        for instance in &instances {
+        let instances = self.select_with_deleted(caller, &InstanceFilter::default());
+        let (catalog, mut cohorts) = (self.repository.catalog(), BTreeMap::new());
+        for instance in instances.iter().filter(|it| it.deletion.is_none() || !it.awaits_resources()) {
             let spec = &instance.spec;
-            let cohort = cohorts.entry((&spec.service, &spec.plan, &spec.revision)).or_insert_with(|| {
-                let plan = spec.plan_in(&catalog);
-                Cohort {
-                    service: spec.service.clone(),
-                    plan: spec.plan.clone(),
-                    revision: spec.revision.clone(),
-                    version: spec.version.clone(),
-                    is_current: plan.is_some_and(|plan| plan.digest == spec.revision),
-                    counts: BTreeMap::new(),
-                }
+            let cohort = cohorts.entry((&spec.service, &spec.plan, &spec.revision)).or_insert_with(|| Cohort {
+                service: spec.service.clone(),
+                plan: spec.plan.clone(),
+                revision: spec.revision.clone(),
+                version: spec.version.clone(),
+                is_current: !instance.is_outdated(&catalog),
+                size: 0,
+                counts: BTreeMap::new(),
             });
-            *cohort.counts.entry(instance.worst_standing()).or_default() += 1;
+            cohort.size += usize::from(instance.deletion.is_none());
+            instance.standings().into_iter().for_each(|it| *cohort.counts.entry(it).or_default() += 1);
         }
         cohorts.into_values().collect()
     }
 
-    /// The `limit` instances that were repaired last, and how many there are in all. From memory.
-    pub fn drift(&self, caller: &Caller, limit: usize) -> (Vec<Drift>, usize) {
+    /// Some of the instances that were repaired, latest first, and how many there are in all. From memory.
+    pub fn drift(&self, caller: &Caller, offset: usize, limit: usize) -> (Vec<Drift>, usize) {
         let instances = self.select(caller, &InstanceFilter::default());
         let mut found = Vec::new();
         for instance in &instances {
@@ -116,7 +128,7 @@ impl Queries {
         }
         found.sort_unstable_by_key(|(at, ..)| Reverse(*at));
         let total = found.len();
-        let newest = found.into_iter().take(limit).map(|(last_at, last, repairs, instance)| Drift {
+        let newest = found.into_iter().skip(offset).take(limit).map(|(last_at, last, repairs, instance)| Drift {
             instance: InstanceView::from(&**instance),
             repairs,
             last_at,
@@ -132,6 +144,7 @@ impl Queries {
             plans: instance.spec.next_plans(&self.repository.catalog()).into_iter().cloned().collect(),
             schema: loaded.schema.clone(),
             parameters: instance.requested_spec().params.clone(),
+            reserved: instance.requested_spec().reserved.clone(),
             binding_schema: loaded.revision.binding().map(|_| loaded.binding_schema.clone()),
         })
     }

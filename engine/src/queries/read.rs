@@ -79,7 +79,7 @@ impl Queries {
     pub async fn endpoints(&self, caller: &Caller, reference: &InstanceRef) -> Result<Value> {
         let instance = self.repository.visible(caller, reference).await?;
         if !instance.is_established() || instance.deletion.is_some() || instance.common.is_removing() {
-            return Err(Error::Busy(format!("instance '{}' is not ready", instance.id)));
+            return Err(Error::Busy(format!("instance '{}' is not ready", instance.display_name())));
         }
         let loaded = self.repository.revisions.get(&instance.spec.revision).await?;
         let walk = self

@@ -33,6 +33,9 @@ pub struct InstanceView {
     pub name: String,
     pub slug: String,
     pub owner: Owner,
+    /// The same with the names that its platform has given, in the place of ids.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub named_owner: Option<Owner>,
     pub service_id: String,
     pub service: String,
     pub plan_id: String,
@@ -142,6 +145,7 @@ impl From<&Instance> for InstanceView {
             name: instance.display_name().to_owned(),
             slug: common.slug.clone(),
             owner: common.owner.clone(),
+            named_owner: instance.named_owner(),
             service_id: spec.service_id.clone(),
             service: spec.service.clone(),
             plan_id: spec.plan_id.clone(),

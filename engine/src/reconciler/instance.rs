@@ -81,7 +81,7 @@ impl Reconciler {
     fn parent_trouble(&self, child: &Instance) -> Option<String> {
         let parent = self.repository.parent_of(child)?;
         let standing = Some(parent.active_phase().standing()).filter(|it| it.is_trouble() || parent.is_disrupted())?;
-        let trouble = format!("its parent '{}' is {standing}", parent.id);
+        let trouble = format!("its parent '{}' is {standing}", parent.name_for(&child.common.owner));
         let is_own = parent.common.owner == child.common.owner;
         Some(if is_own { format!("{trouble}: {}", parent.root_cause()) } else { trouble })
     }

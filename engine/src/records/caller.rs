@@ -16,6 +16,9 @@ pub struct Caller {
     pub role: Role,
     /// Ids or names of the services that it may order. Absent means all.
     pub services: Option<Vec<String>>,
+    /// Owners on other platforms whose instances it may read, back up, restore and run actions on. An empty `space`
+    /// stands for all of the organization's.
+    pub platform_owners: Vec<Owner>,
     /// The end user, as a platform reports it.
     pub on_behalf_of: Option<String>,
     pub request_id: Option<String>,
@@ -35,7 +38,14 @@ pub enum Role {
 
 impl Caller {
     pub fn new(name: impl Into<String>, role: Role) -> Self {
-        Self { name: name.into(), role, services: None, on_behalf_of: None, request_id: None }
+        Self {
+            name: name.into(),
+            role,
+            services: None,
+            platform_owners: Vec::new(),
+            on_behalf_of: None,
+            request_id: None,
+        }
     }
 
     /// For what nobody has asked for.
@@ -52,7 +62,17 @@ impl Caller {
         self.services.as_ref().is_none_or(|offered| offered.contains(&service.id) || offered.contains(&service.name))
     }
 
+    /// Whether it may read what `owner` has, back it up, restore it and run its actions.
     pub fn sees(&self, owner: &Owner) -> bool {
+        let covers = |it: &Owner| {
+            (&it.platform, &it.organization) == (&owner.platform, &owner.organization)
+                && (it.space.is_empty() || it.space == owner.space)
+        };
+        self.manages(owner) || self.platform_owners.iter().any(covers)
+    }
+
+    /// Whether it may preview, abort, retry and upgrade what `owner` has.
+    pub fn manages(&self, owner: &Owner) -> bool {
         self.role == Role::Operator || self.owns(owner)
     }
 
@@ -89,14 +109,14 @@ impl Caller {
         }
     }
 
-    pub(crate) fn must_own(&self, owner: &Owner) -> Result<()> {
-        match (self.owns(owner), &self.role) {
+    pub fn must_own(&self, owner: &Owner) -> Result<()> {
+        match (self.owns(owner), self.sees(owner)) {
             (true, _) => Ok(()),
-            (false, Role::Operator) => Err(Error::Forbidden(format!(
+            (false, true) => Err(Error::Forbidden(format!(
                 "this belongs to the platform '{}', so it must be done there",
                 owner.platform
             ))),
-            (false, _) => Err(Error::Forbidden(format!("{} may not act for '{}'", self.name, owner.organization))),
+            (false, false) => Err(Error::Forbidden(format!("{} may not act for '{}'", self.name, owner.organization))),
         }
     }
 

@@ -21,7 +21,7 @@ pub struct InstanceFilter {
     pub standing: Option<PhaseName>,
     /// The start of a revision's digest.
     pub revision: Option<String>,
-    /// A part of its name, id or team, in either case.
+    /// A part of its name, id or team, or of the name of its organization or space, in either case.
     pub search: Option<String>,
     pub claim: Option<ClaimState>,
 }
@@ -47,10 +47,7 @@ impl InstanceFilter {
             && matches(&self.space, [&owner.space])
             && matches(&self.service, [&spec.service, &spec.service_id])
             && matches(&self.plan, [&spec.plan, &spec.plan_id])
-            && self.standing.is_none_or(|it| {
-                [instance.standing(), instance.worst_standing()].contains(&it)
-                    || (it == PhaseName::Deleted && instance.deletion.is_some())
-            })
+            && self.standing.is_none_or(|it| instance.standings().contains(&it))
             && self.claim.is_none_or(|state| match state {
                 ClaimState::Claimed => instance.claim.is_some(),
                 ClaimState::Unclaimed => instance.is_unclaimed(),
@@ -58,7 +55,8 @@ impl InstanceFilter {
             && self.revision.as_ref().is_none_or(|start| spec.revision.starts_with(start))
             && self.search.as_deref().map(str::to_lowercase).is_none_or(|part| {
                 [instance.display_name(), &instance.id, &owner.organization]
-                    .iter()
+                    .into_iter()
+                    .chain(instance.owner_names().into_iter().flatten())
                     .any(|it| it.to_lowercase().contains(&part))
             })
     }

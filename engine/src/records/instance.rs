@@ -1,6 +1,6 @@
 //! The record of an instance.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -83,6 +83,9 @@ pub(crate) struct Instance {
     /// Until its bindings and children have followed it to its new owner.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub former_owner: Option<Owner>,
+    /// Counts the times that one of its descendants has begun to use an instance, or to be used.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub uses_below: u32,
     /// What its platform's context last said of its owner. A rollback takes the context back, but not the owner.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub owner_in_context: Value,
@@ -93,6 +96,10 @@ pub(crate) struct Instance {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub former_secrets: Vec<String>,
     pub common: Common,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 /// The operator's switch.
@@ -215,6 +222,7 @@ impl Instance {
             is_upgrading: false,
             account_since: None,
             former_owner: None,
+            uses_below: 0,
             needs_update: false,
             former_secrets: Vec::new(),
             owner_in_context: Value::Null,
@@ -238,6 +246,27 @@ impl Instance {
     /// The platform's latest name for it.
     pub fn display_name(&self) -> &str {
         self.requested_spec().context["instance_name"].as_str().unwrap_or(&self.name)
+    }
+
+    /// What a dependant of this owner may call it. The name of a shared parent is its own owner's business.
+    pub fn name_for(&self, owner: &Owner) -> &str {
+        if self.common.owner == *owner { self.display_name() } else { &self.id }
+    }
+
+    /// The platform's latest names for its organization and space, where it has given any.
+    pub fn owner_names(&self) -> [Option<&str>; 2] {
+        let context = &self.requested_spec().context;
+        [context["organization_name"].as_str(), context["space_name"].as_str().or(context["namespace"].as_str())]
+    }
+
+    /// Its owner, with those names in the place of ids. `None` if there are none.
+    pub fn named_owner(&self) -> Option<Owner> {
+        let ([organization, space], owner) = (self.owner_names(), &self.common.owner);
+        organization.or(space)?;
+        let (organization, space) = (organization.unwrap_or(&owner.organization), space.unwrap_or(&owner.space));
+        // A claim's namespace is its organization.
+        let space = if owner.platform == CLAIM_PLATFORM { "" } else { space };
+        Some(Owner { platform: owner.platform.clone(), organization: organization.into(), space: space.into() })
     }
 
     /// As its owner knows it.
@@ -326,6 +355,17 @@ impl Instance {
         let is_down =
             |entry: &Entry| entry.committed.is_some() && !entry.pending_deletion && entry.health != Health::Ready;
         self.common.phase() == Phase::Updating && self.common.status.resources.values().any(is_down)
+    }
+
+    /// Each that a filter finds it by.
+    pub fn standings(&self) -> BTreeSet<PhaseName> {
+        let deleted = self.deletion.as_ref().map(|_| PhaseName::Deleted);
+        [self.standing(), self.worst_standing()].into_iter().chain(deleted).collect()
+    }
+
+    /// The catalog has another revision of its plan, or has the plan no more.
+    pub fn is_outdated(&self, catalog: &Catalog) -> bool {
+        self.spec.plan_in(catalog).is_none_or(|plan| plan.digest != self.spec.revision)
     }
 
     /// For counts and alerts. Pausing an instance does not end its trouble.

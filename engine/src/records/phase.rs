@@ -173,33 +173,31 @@ impl Instance {
 
     /// Call it inside the swap that stores the request, so that it holds under races.
     pub fn must_take(&self, request: Request) -> Result<()> {
-        let (id, phase) = (&self.id, self.phase());
+        let (name, phase) = (self.display_name(), self.phase());
         Err(match (phase, request) {
             _ if self.is_spare() && !request.leaves_unused() => {
-                Error::Unsupported(format!("instance '{id}' is a spare, which stays unused until it is ordered"))
+                Error::Unsupported(format!("instance '{name}' is a spare, which stays unused until it is ordered"))
             }
             _ if phase.takes(request) => return Ok(()),
-            (Phase::HandedOver, _) => Error::Busy(format!("instance '{id}' was handed over to another broker")),
+            (Phase::HandedOver, _) => Error::Busy(format!("instance '{name}' was handed over to another broker")),
             (Phase::Paused | Phase::AdoptionPaused, _) => {
-                Error::Busy(format!("instance '{id}' is paused by the operator"))
+                Error::Busy(format!("instance '{name}' is paused by the operator"))
             }
-            (Phase::Deleted | Phase::PurgeRefused, _) => {
-                Error::Unsupported(format!("instance '{}' is deleted", self.identity(&self.spec).id))
-            }
+            (Phase::Deleted | Phase::PurgeRefused, _) => Error::Unsupported(format!("instance '{name}' is deleted")),
             (Phase::Leaving, _) if self.deletion.is_some() => {
-                Error::Busy(format!("instance '{}' is being brought back", self.identity(&self.spec).id))
+                Error::Busy(format!("instance '{name}' is being brought back"))
             }
             (Phase::Arriving | Phase::Leaving | Phase::Deleting, Request::Undelete) => self.busy(),
-            (_, Request::Undelete) => Error::Unsupported(format!("instance '{id}' is not deleted")),
-            (_, Request::Abort) => Error::Unsupported(format!("instance '{id}' has no order or update under way")),
+            (_, Request::Undelete) => Error::Unsupported(format!("instance '{name}' is not deleted")),
+            (_, Request::Abort) => Error::Unsupported(format!("instance '{name}' has no order or update under way")),
             (Phase::Adopting | Phase::AdoptionFailed, Request::Update | Request::Retry) => {
-                Error::Busy(format!("instance '{id}' waits for the operator to finish adopting it"))
+                Error::Busy(format!("instance '{name}' waits for the operator to finish adopting it"))
             }
             (Phase::Lost, Request::Act) => {
-                Error::Unsupported(format!("instance '{id}' has lost its data; the operator must repair it first"))
+                Error::Unsupported(format!("instance '{name}' has lost its data; the operator must repair it first"))
             }
             (Phase::Ready | Phase::Degraded | Phase::Lost, _) => {
-                Error::Unsupported(format!("the order of instance '{id}' has not failed: it is {}", phase.standing()))
+                Error::Unsupported(format!("the order of instance '{name}' has not failed: it is {}", phase.standing()))
             }
             (Phase::Failed | Phase::RestoreFailed | Phase::AdoptionFailed, _) => Error::Unsupported(self.never_ready()),
             _ => self.busy(),
@@ -207,11 +205,15 @@ impl Instance {
     }
 
     pub fn busy(&self) -> Error {
-        Error::Busy(format!("instance '{}' is busy with a request to {}", self.id, self.common.operation.kind()))
+        Error::Busy(format!(
+            "instance '{}' is busy with a request to {}",
+            self.display_name(),
+            self.common.operation.kind()
+        ))
     }
 
     pub fn never_ready(&self) -> String {
-        format!("instance '{}' could not be created: {}", self.id, self.root_cause())
+        format!("instance '{}' could not be created: {}", self.display_name(), self.root_cause())
     }
 
     /// In one line. Empty when all is well.

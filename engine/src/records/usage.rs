@@ -47,11 +47,19 @@ impl Period {
 
 impl Instance {
     /// From its first being ready until its delete is asked for. One whose delete was refused is still there to use.
-    pub fn account(&self) -> Option<Account> {
+    pub fn is_in_use(&self) -> bool {
         let is_going = self.deletion.is_some() || self.common.phase() == Phase::Deleting;
-        let counts = self.is_established() && !is_going && !self.is_internal() && self.control != Control::HandedOver;
+        self.is_established() && !is_going && !self.is_internal() && self.control != Control::HandedOver
+    }
+
+    /// When the period that is running began.
+    pub fn period_start(&self) -> Timestamp {
+        self.account_since.unwrap_or(self.common.created_at)
+    }
+
+    pub fn account(&self) -> Option<Account> {
         let (owner, spec) = (&self.common.owner, &self.spec);
-        counts.then(|| Account {
+        self.is_in_use().then(|| Account {
             owner: owner.clone(),
             service_id: spec.service_id.clone(),
             service: spec.service.clone(),
@@ -62,7 +70,7 @@ impl Instance {
 
     /// The one that is running, as if it ended now.
     pub fn period(&self, now: Timestamp) -> Option<Period> {
-        let from = self.account_since.unwrap_or(self.common.created_at);
+        let from = self.period_start();
         Some(Period { slug: self.common.slug.clone(), account: self.account()?, from, until: now.max(from) })
     }
 }

@@ -52,8 +52,23 @@ impl Repository {
             }
             add(instance, |instance| &mut instance.bindings, (binding.key(), binding.as_dependant()), MOST_BINDINGS)
         });
-        let noted = noted.await.and_then(|found| found.map(drop).ok_or_else(|| binding.instance.not_found()));
-        conclude(&self.bindings, &binding, noted).await
+        let noted = async {
+            noted.await?.ok_or_else(|| binding.instance.not_found())?;
+            let user = binding.user.as_ref().map(|id| InstanceRef::new(&binding.instance.platform, id));
+            for side in user.iter().flat_map(|user| [user, &binding.instance]) {
+                self.must_stay_with(side, &binding.common.owner).await?;
+            }
+            Ok(())
+        };
+        let admitted = conclude(&self.bindings, &binding, noted.await).await;
+        if binding.user.is_some() && admitted.as_ref().is_err_and(|error| !error.is_fault()) {
+            let stays =
+                self.bindings.fresh(&binding.key()).await?.is_some_and(|it| it.common.slug == binding.common.slug);
+            if !stays {
+                self.release_binding(&key, &binding.key(), &binding.as_dependant()).await?;
+            }
+        }
+        admitted
     }
 
     async fn join_parent(&self, child: &Instance) -> Result<()> {
@@ -185,10 +200,13 @@ fn add(
     instance.must_take(Request::AddDependant)?;
     // A pause hides a delete from the table of requests, and the delete goes on at the resume.
     if instance.common.is_removing() || (instance.deletion.is_some() && !dependant.is_deleted) {
-        return Err(Error::Busy(format!("instance '{}' is being deleted", instance.id)));
+        return Err(Error::Busy(format!("instance '{}' is being deleted", instance.display_name())));
     }
     if list(instance).len() >= most {
-        return Err(Error::QuotaExceeded(format!("instance '{}' has reached its limit of {most}", instance.id)));
+        return Err(Error::QuotaExceeded(format!(
+            "instance '{}' has reached its limit of {most}",
+            instance.display_name()
+        )));
     }
     list(instance).insert(key, dependant);
     Ok(())

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{Repository, Room};
-use crate::records::{Instance, Owner};
-use crate::support::Result;
+use crate::records::{Instance, InstanceRef, Owner};
+use crate::support::{Error, Result};
 
 impl Repository {
     /// Its children at any depth that have this owner, deleted ones too, each after its parent.
@@ -31,6 +31,31 @@ impl Repository {
             next = parent.parent.clone();
         }
         Ok(false)
+    }
+
+    /// For each side of a new binding for `uses`, once that is noted. A transfer looks at its descendants and then swaps
+    /// only its own record. So this changes each record that could take the instance along, and one of the two loses.
+    pub(super) async fn must_stay_with(&self, reference: &InstanceRef, owner: &Owner) -> Result<()> {
+        let moves = || Error::Busy("one of the two instances is being transferred".into());
+        let read = async || {
+            self.instances.fresh(&reference.key()).await?.filter(|it| it.common.owner == *owner).ok_or_else(moves)
+        };
+        let mut next = read().await?.parent.clone();
+        let has_parent = next.is_some();
+        while let Some(parent) = next {
+            let key = parent.key();
+            let noted = self.instances.update(&key, Room::Ending, |parent| {
+                if parent.former_owner.as_ref() == Some(owner) {
+                    return Err(moves());
+                } else if parent.common.owner == *owner {
+                    parent.uses_below = parent.uses_below.wrapping_add(1);
+                }
+                Ok(())
+            });
+            next = noted.await?.and_then(|(parent, ())| parent.parent.clone());
+        }
+        // A transfer may have ended meanwhile.
+        if has_parent { read().await.map(drop) } else { Ok(()) }
     }
 
     /// Gives its bindings its owner, and tells its parent.

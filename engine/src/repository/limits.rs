@@ -50,7 +50,7 @@ pub(crate) fn counted_for(rule: &Quota, instance: &Instance) -> Option<Owner> {
         .then(|| account(rule, &instance.common.owner))
 }
 
-fn account(rule: &Quota, owner: &Owner) -> Owner {
+pub(crate) fn account(rule: &Quota, owner: &Owner) -> Owner {
     match rule.per {
         QuotaScope::Organization => Owner { space: String::new(), ..owner.clone() },
         QuotaScope::Space => owner.clone(),

@@ -27,7 +27,7 @@ use self::{audit::AuditLog, revisions::RevisionStore};
 pub(crate) use self::{
     collection::{Collection, Listed, Room, Write},
     dependants::{ADMISSION_TIME, may_be_parent, overtaken, remove_dependant},
-    limits::counted_for,
+    limits::{account, counted_for},
     revisions::{LoadedRevision, folder_blob, pin_blob, pin_owner, revision_key},
 };
 use crate::records::{
@@ -116,6 +116,15 @@ impl Repository {
     pub async fn owned(&self, caller: &Caller, reference: &InstanceRef) -> Result<Arc<Instance>> {
         let instance = self.visible(caller, reference).await?;
         caller.must_own(&instance.common.owner)?;
+        Ok(instance)
+    }
+
+    /// For its owner or the operator.
+    pub async fn managed(&self, caller: &Caller, reference: &InstanceRef) -> Result<Arc<Instance>> {
+        let instance = self.visible(caller, reference).await?;
+        if !caller.manages(&instance.common.owner) {
+            caller.must_own(&instance.common.owner)?;
+        }
         Ok(instance)
     }
 

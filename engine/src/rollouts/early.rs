@@ -16,7 +16,7 @@ impl Rollouts {
     /// For its owner or the operator. It may do what the operator has allowed the rollout.
     pub async fn take_early(&self, caller: &Caller, reference: &InstanceRef) -> Result<Receipt> {
         let answer = async {
-            let instance = self.repository.visible(caller, reference).await?;
+            let instance = self.repository.managed(caller, reference).await?;
             let mut history = self.history(&instance.spec.service_id).await?;
             let run = history.running().ok_or_else(|| nothing_due(&instance))?;
             self.begin_move(run, caller, &instance).await

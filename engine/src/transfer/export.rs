@@ -129,7 +129,10 @@ impl Transfers {
                 self.must_be_at_rest(instance)?;
                 // A child that has come since would stay behind without its parent.
                 if instance.children.keys().any(|key| !read.children.contains_key(key)) {
-                    return Err(Error::Busy(format!("instance '{}' has just got a child; try again", instance.id)));
+                    return Err(Error::Busy(format!(
+                        "instance '{}' has just got a child; try again",
+                        instance.display_name()
+                    )));
                 }
                 instance.control = Control::HandedOver;
                 instance.hand_overs += 1;

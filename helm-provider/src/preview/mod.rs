@@ -5,6 +5,7 @@ mod redacted;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 use sutler_compositions::{
+    diff::Masking,
     host::Host,
     later::stand_in,
     provider::{Action, Comparison, Depth, Error, Forecast, InnerChange, Request, Result},
@@ -109,6 +110,7 @@ impl Release<'_> {
         }
         Ok(Forecast {
             changes: finish(changes, crds, review),
+            masking: Masking::Words,
             needs_restart: needs_restart(&review.previous, &review.objects),
             readable: Some(json!({"objects": by_kind(readable)})),
             secrets,
@@ -153,6 +155,7 @@ impl Release<'_> {
         Ok(Forecast {
             needs_restart: needs_restart(&renders.before, &renders.after),
             changes: finish(changes, &crds, &review),
+            masking: Masking::Words,
             readable: Some(readable),
             secrets: renders.placeholders,
         })

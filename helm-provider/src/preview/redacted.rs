@@ -4,7 +4,7 @@
 use serde_json::Value;
 use sutler_compositions::{
     provider::{Comparison, InnerChange, Result},
-    secrets::{MASK, Placeholders},
+    secrets::{ANOTHER, MASK, Placeholders},
 };
 use sutler_kube_provider::{Loss, Ref, fields::differences, masking};
 
@@ -107,7 +107,7 @@ fn align(shown: &mut Value, shown_before: &Value, real: &Value, real_before: &Va
             let items = list.iter_mut().enumerate();
             items.for_each(|(index, it)| align(it, &shown_before[index], &real[index], &real_before[index]));
         }
-        _ if shown == shown_before && real != real_before => *shown = masking::ANOTHER.into(),
+        _ if shown == shown_before && real != real_before => *shown = ANOTHER.into(),
         _ => {}
     }
 }
@@ -166,7 +166,7 @@ mod tests {
         let mut change = super::super::change(String::new(), Action::Update, before, after);
         renders.redact(&Ref::of(&change.after), &mut change);
         assert_eq!(change.before["data"], json!({"url": "a?pw=X", "hash": "x", "random": "1", "pin": MASK}));
-        let after = json!({"url": "b?pw=X", "hash": masking::ANOTHER, "random": "1", "pin": MASK, "found": MASK});
+        let after = json!({"url": "b?pw=X", "hash": ANOTHER, "random": "1", "pin": MASK, "found": MASK});
         assert_eq!(change.after["data"], after);
     }
 }

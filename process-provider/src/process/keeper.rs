@@ -27,6 +27,8 @@ const FOLDER_CHECK: Duration = Duration::from_secs(2);
 pub struct Keeper {
     pub digest: String,
     health: Arc<Mutex<Health>>,
+    /// How the program last ended after it had been ready, until the engine has taken note.
+    crash: Arc<Mutex<Option<String>>>,
     /// The task holds the receiver until the program has ended.
     stop: watch::Sender<bool>,
     /// True from a request to restart until the next start.
@@ -41,14 +43,32 @@ impl Keeper {
         });
         let health = Arc::new(Mutex::new(health));
         let (stop, stopped) = watch::channel(false);
-        let restart = watch::Sender::new(false);
-        let task = Task { supervisor, folder, spec, health: health.clone(), restart: restart.clone(), wake: waker };
+        let (restart, crash) = (watch::Sender::new(false), Arc::<Mutex<_>>::default());
+        let task = Task {
+            supervisor,
+            folder,
+            spec,
+            health: health.clone(),
+            crash: crash.clone(),
+            restart: restart.clone(),
+            wake: waker,
+        };
         tokio::spawn(task.keep(stopped));
-        Self { digest, health, stop, restart }
+        Self { digest, health, crash, stop, restart }
     }
 
     pub fn health(&self) -> Health {
         if *self.restart.borrow() { restarting() } else { self.health.lock().clone() }
+    }
+
+    /// How it had ended, if it is ready again.
+    pub fn overcome_crash(&self) -> Option<String> {
+        self.crash.lock().clone().filter(|_| self.health() == Health::Ready)
+    }
+
+    /// False if there was none.
+    pub fn forget_crash(&self) -> bool {
+        self.crash.lock().take().is_some()
     }
 
     pub fn restart(&self) {
@@ -75,6 +95,7 @@ struct Task {
     folder: Folder,
     spec: Spec,
     health: Arc<Mutex<Health>>,
+    crash: Arc<Mutex<Option<String>>>,
     restart: watch::Sender<bool>,
     wake: Waker,
 }
@@ -139,6 +160,9 @@ impl Task {
             return Ok(None);
         };
         let cause = finished.ending.to_error(&self.spec.command[0].to_string()).message;
+        if *self.health.lock() == Health::Ready {
+            *self.crash.lock() = Some(cause.clone());
+        }
         Ok(Some(match last_lines(&finished.stderr) {
             output if output.is_empty() => cause,
             output => format!("{cause}: {output}"),

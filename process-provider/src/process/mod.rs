@@ -111,7 +111,11 @@ impl Provider for Processes {
         let idle = Health::Waiting("not started yet".into());
         let (state, health) = match self.keeper(request).filter(|keeper| !keeper.is_stopped()) {
             _ if memo.used && folder.is_gone() => (State::Lost(loss(&folder)), Health::Failed(loss(&folder))),
-            Some(keeper) if keeper.digest == digest::of_json(&request.spec) => (State::Current, keeper.health()),
+            Some(keeper) if keeper.digest == digest::of_json(&request.spec) => {
+                let drift =
+                    keeper.overcome_crash().map(|cause| State::Drifted(format!("{cause}, and was started again")));
+                (drift.unwrap_or(State::Current), keeper.health())
+            }
             _ if memo.used || !folder.is_gone() => (State::Outdated, idle),
             _ => (State::Absent, idle),
         };
@@ -123,6 +127,12 @@ impl Provider for Processes {
         if before.used && folder.is_gone() && !request.permits.repair {
             return Err(Error::permanent(loss(&folder)));
         }
+        let digest = digest::of_json(&request.spec);
+        // Its keeper has mended that drift already.
+        let is_kept = |keeper: &Arc<Keeper>| keeper.digest == digest && !keeper.is_stopped() && !folder.is_gone();
+        if let Some(keeper) = self.keeper(request).filter(is_kept).filter(|keeper| keeper.forget_crash()) {
+            return Ok(observation(State::Current, keeper.health(), &folder, &before));
+        }
         self.stop(request).await;
         create_private_dir(&folder.path).map_err(|error| disk_error(&folder, error))?;
         for stale in before.files.iter().filter(|name| !spec.files.contains_key(*name)) {
@@ -133,7 +143,6 @@ impl Provider for Processes {
         if json!(memo) != request.memo {
             host.checkpoint(json!(memo)).await?;
         }
-        let digest = digest::of_json(&request.spec);
         let keeper = Keeper::start(self.supervisor.clone(), folder.clone(), spec, digest, host.waker());
         let health = keeper.health();
         self.keepers.lock().insert(request.name.clone(), Arc::new(keeper));

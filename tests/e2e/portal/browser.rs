@@ -83,7 +83,7 @@ impl Browser {
             _home: home,
         };
         eventually("the driver answers", || browser.send(Method::GET, "status", Value::Null)).await;
-        let wanted = json!({"goog:chromeOptions": options, "goog:loggingPrefs": {"browser": "SEVERE"}});
+        let wanted = json!({"goog:chromeOptions": options, "goog:loggingPrefs": {"browser": "SEVERE"}, "acceptInsecureCerts": true});
         let session = browser.post("session", json!({"capabilities": {"alwaysMatch": wanted}})).await;
         browser.session += &format!("/session/{}", session["sessionId"].as_str().unwrap());
         browser
@@ -116,6 +116,21 @@ impl Browser {
 
     pub async fn open(&self, url: &str) {
         self.post("url", json!({"url": url})).await;
+    }
+
+    pub async fn back(&self) {
+        self.post("back", json!({})).await;
+    }
+
+    /// Opens another tab, and gives the handle of the one that it has left.
+    pub async fn new_tab(&self) -> Value {
+        let left = self.send(Method::GET, "window", Value::Null).await.unwrap();
+        self.switch_to(&self.post("window/new", json!({"type": "tab"})).await["handle"]).await;
+        left
+    }
+
+    pub async fn switch_to(&self, tab: &Value) {
+        self.post("window", json!({"handle": tab})).await;
     }
 
     pub async fn url(&self) -> String {
@@ -173,6 +188,24 @@ impl Browser {
         self.act(&format!(r#"{}/option[starts-with(., "{option}")]"#, Self::field(label)), "click", json!({})).await;
     }
 
+    /// The checkbox whose label starts so.
+    pub async fn tick(&self, label: &str) {
+        self.act(&format!(r#"//label[starts-with(normalize-space(), "{label}")]/input"#), "click", json!({})).await;
+    }
+
+    /// Sends the form of this button twice, as a double click without JavaScript does, and shows the second answer.
+    pub async fn click_twice(&self, text: &str) {
+        let script = format!(
+            "const button = [...document.querySelectorAll('button')].find(it => it.innerText.trim().startsWith({}));
+             const address = button.getAttribute('formaction') ?? button.form.getAttribute('action');
+             const body = new URLSearchParams(new FormData(button.form, button));
+             return fetch(address, {{method: 'POST', body, redirect: 'manual'}}).then(it => it.type)",
+            json!(text)
+        );
+        eventually("the first click leads on", || async { self.try_run(&script).await }).await;
+        self.click(text).await;
+    }
+
     pub async fn press(&self, key: &str) {
         let strokes = ["keyDown", "keyUp"].map(|stroke| json!({"type": stroke, "value": key}));
         self.post("actions", json!({"actions": [{"type": "key", "id": "keyboard", "actions": strokes}]})).await;
@@ -180,10 +213,20 @@ impl Browser {
 
     /// Gets there by the Tab key alone, and presses Enter.
     pub async fn tab_to(&self, text: &str) {
-        for _ in 0..40 {
+        self.tab_and_type(text, ENTER).await;
+    }
+
+    /// Gets to the control whose text or label starts so by the Tab key alone.
+    pub async fn tab_and_type(&self, text: &str, keys: &str) {
+        let focused =
+            "const it = document.activeElement; return it == document.body ? '' : (it.labels?.[0] ?? it).innerText";
+        for _ in 0..60 {
             self.press(TAB).await;
-            if self.run("return document.activeElement.innerText").await == text {
-                return self.press(ENTER).await;
+            if self.run(focused).await.as_str().is_some_and(|it| it.starts_with(text)) {
+                for key in keys.chars() {
+                    self.press(&key.to_string()).await;
+                }
+                return;
             }
         }
         panic!("the keyboard does not reach '{text}'");

@@ -34,9 +34,7 @@ spec:
 async fn as_operator_of(catalog: &str) -> (Broker, Browser) {
     let serving = Broker::on(Store::Sqlite).file("catalog.yaml", catalog).flag("--allow-processes");
     let (broker, browser) = tokio::join!(serving.start(), Browser::start(true));
-    browser.open(broker.cli(["login-link"]).await.ok().trim()).await;
-    browser.click("Continue as operator").await;
-    browser.see("Pick a service").await;
+    log_in_by_link(&broker, &browser).await;
     (broker, browser)
 }
 

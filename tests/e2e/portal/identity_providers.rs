@@ -18,6 +18,7 @@ enum Habit {
     SecretInBody,
     /// With overage, so that Graph would list that one's groups.
     UserinfoOfAnother,
+    SilentTokenEndpoint,
 }
 
 fn answer(habit: Habit, key: &EncodingKey, asked: &Asked) -> (u16, Value) {
@@ -45,6 +46,7 @@ fn answer(habit: Habit, key: &EncodingKey, asked: &Asked) -> (u16, Value) {
             200,
             json!({"device_code": "d", "user_code": "u", "verification_uri": url, "expires_in": 60, "interval": 1}),
         ),
+        ("POST /token", _) if habit == Habit::SilentTokenEndpoint => (204, Value::Null),
         ("POST /token", "") if client == ["cli", ""] => tokens("cli"),
         ("POST /token", "") if habit == Habit::SecretInBody && client == ["portal", "secret"] => tokens("portal"),
         ("POST /token", given) if habit != Habit::SecretInBody && given == basic && client == ["", ""] => {
@@ -73,7 +75,8 @@ async fn sign_in(habit: Habit) -> (Broker, Stub, Reply) {
         .env("SUTLER_OIDC_CLI_CLIENT_ID", "cli")
         .env("SUTLER_OIDC_TEAMS", "id-7=search, id-1000=billing");
     let broker = broker.start().await;
-    let begun = Reply::of(http().get(format!("{}/portal/login/start", broker.url))).await.expect(303);
+    let begun =
+        Reply::of(http().get(format!("{}/portal/login/start?next=/portal/usage", broker.url))).await.expect(303);
     let location = reqwest::Url::parse(begun.headers["location"].to_str().unwrap()).unwrap();
     let given = |name: &str| location.query_pairs().find(|(key, _)| key == name).unwrap().1;
     let callback =
@@ -114,4 +117,11 @@ async fn groups_that_cannot_be_had_fail_the_login_with_the_cause() {
             Reply::of(api(&broker, token.trim(), Method::GET, "/instances")).await.expect(503).text.contains(cause)
         );
     }
+}
+
+#[tokio::test]
+async fn a_token_endpoint_that_fails_is_told_in_plain_words_and_a_retry_keeps_the_page() {
+    let page = sign_in(Habit::SilentTokenEndpoint).await.2.expect(403).text;
+    assert!(page.contains("The identity provider gave no token") && !page.contains("decoding"), "{page}");
+    assert!(page.contains("/portal/login/start?next=%2Fportal%2Fusage"), "{page}");
 }

@@ -95,17 +95,84 @@ async fn cookies_are_secure_anywhere_but_on_loopback_http() {
     }
 }
 
-mod cluster {
-    use super::*;
+#[tokio::test]
+async fn a_second_click_on_a_link_gives_the_same_session_to_that_browser_only() {
+    let (broker, browser) = tokio::join!(own_catalog().start(), Browser::start(true));
+    let ticket = ticket(&broker).await;
+    browser.open(&format!("{}/portal/link?ticket={ticket}", broker.url)).await;
+    let opener = browser.cookie("sutler-link-opener").await;
+    let again = async || {
+        let request = http().post(format!("{}/portal/link", broker.url)).form(&[("ticket", &ticket)]);
+        let cookie = format!("sutler-link-opener={}", opener["value"].as_str().unwrap());
+        let reply = Reply::of(request.header("cookie", cookie)).await.expect(303);
+        Session { cookie: session_cookie(&reply).split(';').next().unwrap().into(), csrf: String::new() }
+    };
+    again().await;
+    browser.click("Continue as operator").await;
+    browser.see("Pick a service").await;
+    redeem(&broker, &ticket).await.expect(403);
+    browser.click("Sign out").await;
+    browser.see("You are signed out").await;
+    again().await.get(&format!("{}/portal/fleet", broker.url)).await.expect(303);
+    assert!(broker.cli(["audit"]).await.ok().contains("log out"));
+}
 
-    #[tokio::test]
-    async fn replicas_share_links_and_sessions() {
-        let first = Broker::on(Store::Kubernetes).file("catalog.yaml", CATALOG).start().await;
-        let second = first.replica().await;
-        let ticket = ticket(&first).await;
-        let reply = redeem(&second, &ticket).await.expect(303);
-        redeem(&first, &ticket).await.expect(403);
-        let cookie = session_cookie(&reply).split(';').next().unwrap().to_owned();
-        Session { cookie, csrf: String::new() }.get(&format!("{}/portal/fleet", first.url)).await.expect(200);
-    }
+#[tokio::test]
+async fn tabs_sign_in_and_out_side_by_side() {
+    let (sso, browser) = tokio::join!(SsoBroker::start(own_catalog()), Browser::start(true));
+    browser.open(&sso.url("/portal/services/worker")).await;
+    browser.click("Sign in with single sign-on").await;
+    browser.see("Login").await;
+    let first = browser.new_tab().await;
+    browser.open(&sso.url("/portal/usage")).await;
+    sso.log_in(&browser, "").await;
+    browser.see("The identity provider refused").await;
+    sso.log_in(&browser, "developer red").await;
+    browser.see("Nothing has run in this month").await;
+    let session = Session::of(&browser).await;
+    let second = browser.new_tab().await;
+
+    browser.switch_to(&first).await;
+    browser.fill("Login", "developer red").await;
+    browser.click("Log in").await;
+    browser.see("Order steady").await;
+    session.post(&sso.url("/portal/services/worker/order"), &[("plan", "steady")]).await.expect(303);
+    log_in_by_link(&sso.broker, &browser).await;
+
+    browser.switch_to(&second).await;
+    browser.click("Sign out").await;
+    browser.see("You are signed out").await;
+    browser.switch_to(&first).await;
+    browser.click("Sign out").await;
+    browser.see("You are signed out").await;
+    browser.open(&sso.url("/portal/fleet")).await;
+    browser.see("Sign in to Sutler").await;
+}
+
+#[tokio::test]
+async fn over_https_a_browser_keeps_a_secure_cookie() {
+    let certificate = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let builder = own_catalog().flag("--tls-cert=tls.crt").flag("--tls-key=tls.key");
+    let builder = builder.side_file("tls.crt", &certificate.cert.pem());
+    let builder = builder.side_file("tls.key", &certificate.signing_key.serialize_pem());
+    let (broker, browser) = tokio::join!(builder.start(), Browser::start(true));
+    let root = reqwest::Certificate::from_pem(certificate.cert.pem().as_bytes()).unwrap();
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([root]).build().unwrap();
+    let mint = client.post(format!("{}/api/v1/login-link", broker.url.replace("http:", "https:")));
+    let link = Reply::of(mint.bearer_auth(ADMIN_TOKEN).json(&json!({}))).await.expect(200).body;
+
+    browser.open(link["url"].as_str().unwrap()).await;
+    browser.click("Continue as operator").await;
+    browser.click("Cache").await;
+    browser.click("Order small").await;
+    browser.see_in("#summary .badge", "Ready").await;
+    browser.click("New binding").await;
+    browser.click("Create binding").await;
+    browser.click("Reveal credentials").await;
+    browser.see("redis://").await;
+    let cookie = browser.cookie("__Host-sutler-session").await;
+    assert!(cookie["secure"] == true && cookie["httpOnly"] == true, "{cookie}");
+    browser.click("Sign out").await;
+    browser.see("You are signed out").await;
+    assert!(browser.url().await.starts_with("https://"));
 }

@@ -1,11 +1,14 @@
 //! The portal, in Chromium, with an OpenID Connect provider on loopback. tests/tools/browser.sh installs both.
 
 mod browser;
+mod cluster;
+mod day_two;
 mod developers;
 mod forms;
 mod identity_providers;
 mod logins;
 mod operators;
+mod platforms;
 
 use std::{
     path::PathBuf,
@@ -33,6 +36,12 @@ fn http() -> reqwest::Client {
 
 fn own_catalog() -> Builder {
     Broker::on(Store::Sqlite).file("catalog.yaml", CATALOG).flag("--allow-processes")
+}
+
+async fn log_in_by_link(broker: &Broker, browser: &Browser) {
+    browser.open(broker.cli(["login-link"]).await.ok().trim()).await;
+    browser.click("Continue as operator").await;
+    browser.see("Pick a service").await;
 }
 
 async fn ping(uri: &str) -> redis::RedisResult<String> {

@@ -97,8 +97,12 @@ async fn the_operator_sees_the_fleet_its_troubles_and_its_rollouts() {
     browser.see_in(".busy", "readyWhen does not hold yet").await;
     browser.review("instance-busy").await;
     browser.click("Instances").await;
-    browser.see("4 of 4 instances").await;
+    browser.see("1–4 of 4").await;
+    let is_clipped = "const it = document.querySelector('.clipped span'); return it.scrollHeight > it.clientHeight";
     browser.review("instances").await;
+    assert_eq!(browser.run(is_clipped).await, true);
+    browser.run("document.querySelector('.clipped summary').click()").await;
+    assert_eq!(browser.run(is_clipped).await, false);
     browser.open(&sso.url("/portal/audit?instance=sessions")).await;
     assert!(!browser.see("read credentials").await.contains("mailer"));
     browser.open(&sso.url("/portal/audit")).await;
@@ -110,13 +114,23 @@ async fn the_operator_sees_the_fleet_its_troubles_and_its_rollouts() {
         as_operator(broker, Method::POST, "/instances", order).await.expect(202);
     }
     browser.open(&sso.url("/portal/instances?search=SPACE-")).await;
-    assert!(!browser.see("50 of 55 instances").await.contains("space-04"));
+    assert!(!browser.see("1–50 of 55").await.contains("space-04"));
     browser.click("Next page").await;
     assert!(!browser.see("space-04").await.contains("sessions"));
+    browser.see("51–55 of 55").await;
+    browser.click("Previous page").await;
+    browser.see("1–50 of 55").await;
+    browser.open(&sso.url("/portal/instances/sutler/sessions")).await;
+    browser.click("All children").await;
+    assert!(browser.see("1–50 of 55").await.contains("children of sessions"));
     browser.open(&sso.url("/portal/audit")).await;
     assert!(!browser.see("Next page").await.contains("log in"));
     while let Some(next) = browser.run("return document.querySelector('[rel=next]')?.href").await.as_str() {
         browser.open(next).await;
     }
     browser.see("log in").await;
+    while let Some(previous) = browser.run("return document.querySelector('[rel=prev]')?.href").await.as_str() {
+        browser.open(previous).await;
+    }
+    assert!(browser.see_in(".pager", "").await.starts_with("1–"));
 }

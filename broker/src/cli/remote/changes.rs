@@ -7,7 +7,7 @@ use sutler_compositions::{diff::FieldChange, provider::Action};
 use sutler_engine::{ChangeGroup, ChangePlan, FleetPreview, Named, Remark, ServicePreview};
 
 use super::terminal::one_line;
-use crate::cli::output::count;
+use crate::{cli::output::count, wording::RESTARTS};
 
 const NAMES_SHOWN: usize = 8;
 
@@ -78,6 +78,7 @@ pub fn plan(plan: &ChangePlan) -> String {
     if lines.is_empty() {
         lines.push("No resource changes.".into());
     }
+    lines.extend(plan.needs_restart.then(|| RESTARTS.into()));
     lines.extend(dependants(&plan.dependants));
     lines.iter().map(|line| one_line(line) + "\n").collect()
 }

@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 use reqwest::Method;
-use sutler_engine::{Explanation, InstanceView, ResourceView};
+use sutler_engine::{DueUpdate, Explanation, InstanceView, ResourceView};
 
 use super::{
     Common,
     client::Which,
     terminal::{columns, kept_until, short, show, state, time},
 };
-use crate::wording;
+use crate::wording::backup_facts;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -68,7 +68,7 @@ fn text(explanation: &Explanation) -> String {
     ];
     let facts = facts.into_iter().filter_map(|(label, fact)| Some([label.to_owned(), fact?]));
     let facts =
-        columns(facts.chain(wording::facts(explanation).into_iter().map(|(label, fact)| [format!("{label}:"), fact])));
+        columns(facts.chain(day_two_facts(explanation).into_iter().map(|(label, fact)| [format!("{label}:"), fact])));
     let bindings = bindings.iter().map(|it| {
         let line =
             [it.binding.id.clone(), "binding".into(), it.binding.standing.name().into(), it.binding.message.clone()];
@@ -104,4 +104,21 @@ fn draw(nodes: Vec<Node>, indent: &str, rows: &mut Vec<[String; 4]>) {
         rows.push(row);
         draw(below, &format!("{indent}{trunk}"), rows);
     }
+}
+
+fn day_two_facts(about: &Explanation) -> Vec<(&'static str, String)> {
+    let names = |instances: &[InstanceView]| {
+        (!instances.is_empty()).then(|| instances.iter().map(|it| it.name.as_str()).collect::<Vec<_>>().join(", "))
+    };
+    let due = about.due.as_ref().map(|DueUpdate { revision, version, not_before }| {
+        let what = version.as_ref().map_or(format!("revision {revision:.12}"), |version| format!("version {version}"));
+        format!("{what}, not before {not_before:.0}; `sutler upgrade` takes it now")
+    });
+    let facts = [
+        ("Uses", names(&about.uses)),
+        ("Used by", names(&about.used_by)),
+        ("Window", about.maintenance_window.clone()),
+        ("Due", due),
+    ];
+    facts.into_iter().filter_map(|(label, fact)| Some((label, fact?))).chain(backup_facts(&about.backups)).collect()
 }

@@ -82,7 +82,16 @@ impl Form {
 
     /// `current` are parameters under `own_schema`, and `schema` may be another plan's.
     pub fn of_change(schema: Schema, own_schema: Schema, current: Option<Params>) -> Self {
-        let (fields, mut base) = (schema.fields(), Value::from(current.clone().unwrap_or_default()));
+        Self::starting_from(current.clone().unwrap_or_default(), schema, own_schema, current)
+    }
+
+    /// For something new that starts with another's parameters, which are under `own_schema`.
+    pub fn like(schema: Schema, own_schema: Schema, params: Params) -> Self {
+        Self::starting_from(params, schema, own_schema, None)
+    }
+
+    fn starting_from(params: Params, schema: Schema, own_schema: Schema, current: Option<Params>) -> Self {
+        let (fields, mut base) = (schema.fields(), Value::from(params));
         let dropped = paths::prune(&mut base, &[], &fields).into_iter();
         let edits =
             dropped.map(|path| (words::capitalized(&path.join(" › ")), "set".into(), "not in this plan".into()));
@@ -90,8 +99,8 @@ impl Form {
             (StatusCode::OK, edits.collect(), Default::default());
         let mut form = Self { parts, problems, name_error, status, edits, schema, own_schema, current, base, carried };
         let in_force = form.schema.with_defaults(&map(&form.base));
-        let shown = form.masked(&in_force);
-        form.parts = fields.iter().map(|field| form.part(field, &fields, &in_force, &shown)).collect();
+        let masked = [&form.base, &in_force].map(|params| form.masked(params));
+        form.parts = fields.iter().map(|field| form.part(field, &fields, &in_force, &masked)).collect();
         form
     }
 
@@ -100,16 +109,21 @@ impl Form {
         self.schema.masked(&self.own_schema.masked(params))
     }
 
-    fn part(&self, field: &Field, fields: &[Field], in_force: &Value, shown_in_force: &Value) -> Part {
+    fn part(
+        &self,
+        field: &Field,
+        fields: &[Field],
+        in_force: &Value,
+        [masked_base, shown_in_force]: &[Value; 2],
+    ) -> Part {
         let (name, path, mut field) = (format!("param:{}", paths::name(&field.path)), &field.path, field.clone());
         let value = value_of(&self.base, path, fields);
         if value.is_none() && path.first().is_some_and(|first| in_force.get(first).is_some()) {
             // An object that is given takes none of the fields of its default.
             field.default = paths::get(shown_in_force, path).cloned();
         }
-        let masked_base = self.masked(&self.base);
         if let Input::List(item_fields) = &field.input {
-            let sides = if value.is_some() { [&self.base, &masked_base] } else { [in_force, shown_in_force] };
+            let sides = if value.is_some() { [&self.base, masked_base] } else { [in_force, shown_in_force] };
             let sides = sides.map(|all| paths::get(all, path).unwrap_or(&Value::Null));
             let stored = Value::from(self.current.clone().unwrap_or_default());
             let version = digest::of_json(paths::get(&stored, path).unwrap_or(sides[0]));
@@ -118,7 +132,7 @@ impl Form {
             }
             field.input = Input::Json;
         }
-        Part::One(Control::new(field, name, value, value_of(&masked_base, path, fields).as_ref()))
+        Part::One(Control::new(field, name, value, value_of(masked_base, path, fields).as_ref()))
     }
 
     pub fn controls(&mut self) -> impl Iterator<Item = &mut Control> {
@@ -128,18 +142,12 @@ impl Form {
         })
     }
 
-    /// For a form that is shown without being read.
-    pub fn prepared(mut self, answers: Answers) -> Self {
-        self.carry(answers);
-        self
-    }
-
     fn lists(&self) -> impl Iterator<Item = &List> {
         self.parts.iter().filter_map(|part| if let Part::Many(list) = part { Some(list) } else { None })
     }
 
-    /// The edits of another plan's fields go on, in case that plan is chosen again.
-    fn carry(&mut self, answers: Answers) {
+    /// The edits of another plan's fields go on, in case that plan is chosen again. `read` does this too.
+    pub fn carry(&mut self, answers: Answers) {
         let is_own = |name: &str| {
             let is_of = |part: &Part| match part {
                 Part::One(control) => name == control.name,
@@ -162,7 +170,7 @@ impl Form {
         let wanted = map(&wanted);
         if STEPS.iter().any(|step| answers.fields.raw(step).is_some()) {
             self.controls().for_each(|control| control.errors.clear());
-            (self.name_error, self.status) = (None, StatusCode::OK);
+            (self.name_error, self.problems, self.status) = (None, Vec::new(), StatusCode::OK);
             return None;
         }
         let unread: Vec<_> = self.controls().filter(|it| !it.errors.is_empty()).map(|it| it.dotted.clone()).collect();

@@ -93,7 +93,7 @@ impl Dialect for Mysql {
         }
     }
 
-    async fn vet(&mut self, context: Context<'_>) -> Result<()> {
+    async fn check_supported(&mut self, context: Context<'_>) -> Result<()> {
         match &context.desired.object {
             Object::Database(_) => self.vet_database(&context.desired.name).await,
             Object::User(user) => self.require_no_match_for_grant(&user.database).await,

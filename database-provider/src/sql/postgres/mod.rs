@@ -140,7 +140,7 @@ impl Dialect for Postgres {
         Ok(Some(Found { mark, marking: Marking::AtCreation, settings, lacks_access }))
     }
 
-    async fn vet(&mut self, context: Context<'_>) -> Result<()> {
+    async fn check_supported(&mut self, context: Context<'_>) -> Result<()> {
         match &context.desired.object {
             Object::Database(_) => self.vet_database(context).await,
             Object::User(user) => self.vet_user(context.desired, user).await,

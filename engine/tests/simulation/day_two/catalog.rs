@@ -82,13 +82,13 @@ impl Shape {
                 },
             }),
             "child" => {
-                json!({"resources": {"disk": self.inside("disk", "parent.outputs"), "app": self.thing("app", json!({}))}})
+                json!({"resources": {"disk": self.inside("disk", "parent.outputs"), "app": self.thing("app", json!({}))}, "binding": {"answer": answer}})
             }
             _ => {
                 let using = |name| json!(sutler_compositions::model::Resource::using(name));
                 let login = |name| format!("{{{{default uses.{name}.credentials.user \"\"}}}}");
                 json!({
-                    "uses": {"db": using("db"), "peer": using("peer")},
+                    "uses": {"db": using("db"), "peer": using("peer"), "child": using("child")},
                     "resources": {"app": self.thing("app", json!({"db": login("db"), "peer": login("peer"), "mode": "{{params.mode}}"}))},
                     "binding": {"resources": {"user": self.thing("user", json!({}))}, "answer": answer},
                 })
@@ -104,9 +104,9 @@ impl Shape {
             let revision = json!({
                 "serviceId": name, "service": name, "planId": plan, "plan": plan, "version": version.to_string(),
                 "blueprint": {"root": name, "compositions": {name: self.composition(name)}, "env": env},
-                "parameters": {"type": "object", "properties": {"mode": {"default": "ok"}, "parent_reference": {}, "db": {}, "peer": {}}},
+                "parameters": {"type": "object", "properties": {"mode": {"default": "ok"}, "parent_reference": {}, "db": {}, "peer": {}, "child": {}}},
                 "parent": (name == "child").then_some("db"),
-                "uses": if name == "app" { json!({"db": optional("db"), "peer": optional("app")}) } else { json!({}) },
+                "uses": if name == "app" { json!({"db": optional("db"), "peer": optional("app"), "child": optional("child")}) } else { json!({}) },
             });
             let revision: Arc<Revision> = serde_json::from_value(revision).expect("a revision");
             let costs = [

@@ -202,3 +202,29 @@ fn an_instance_that_is_being_transferred_gets_no_user_of_its_former_team() {
         });
     }
 }
+
+#[test]
+fn a_child_whose_parent_is_being_transferred_gets_no_user_of_its_former_team() {
+    let mut outcomes = std::collections::BTreeSet::new();
+    for seed in 0..200 {
+        simulated(async {
+            let mut run = Run::start(Shape::default(), 2, seed);
+            run.ask(create("d0"), TIMEOUT / 4).await;
+            let child = Request::Create { id: "c0", team: "red", parameters: json!({"parent_reference": "d0"}) };
+            run.ask(child, TIMEOUT / 4).await;
+            run.replicas.chaos.arm(&crate::chaos::Faults { seed, ..Default::default() });
+            run.ask(Request::Create { id: "a0", team: "red", parameters: json!({"child": "c0"}) }, Duration::ZERO)
+                .await;
+            sleep(Duration::from_millis(seed % 25)).await;
+            let transfer = Request::Move { id: "d0", name: None, team: Some("blue") };
+            run.step(&Event::Requests(vec![transfer]), 0).await.unwrap();
+            sleep(TIMEOUT / 2).await;
+            let engine = run.engine().await;
+            let see = async |id| engine.queries.instance(&operator(), &reference(id)).await.unwrap();
+            let (is_moved, is_used) = (see("c0").await.owner.organization == "blue", see("a0").await.established);
+            assert!(!(is_moved && is_used), "seed {seed}");
+            outcomes.insert(is_moved);
+        });
+    }
+    assert_eq!(outcomes.len(), 2, "each side wins at times");
+}
