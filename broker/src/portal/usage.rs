@@ -1,6 +1,6 @@
 //! Hours and cost in one month, with a chart of its days.
 
-use std::collections::BTreeMap;
+use std::{borrow::Borrow, collections::BTreeMap};
 
 use actix_web::{HttpRequest, HttpResponse, http::header::ContentDisposition};
 use askama::Template;
@@ -101,6 +101,13 @@ impl UsagePage<'_> {
 fn team(row: &UsageRow) -> String {
     let organization = row.team_name.as_ref().unwrap_or(&row.team).clone();
     words::owner(&Owner { platform: row.platform.clone(), organization, space: String::new() })
+}
+
+fn rounded(hours: impl Borrow<f64>) -> String {
+    match *hours.borrow() {
+        hours if hours > 0.0 && hours < 0.1 => "under 0.1".into(),
+        hours => format!("{hours:.1}"),
+    }
 }
 
 /// To the cent.

@@ -36,6 +36,8 @@ const DEFAULT_RULES: &[&str] = &["~*", "&*", "+@all", "-@admin", "-migrate"];
 const NO_RESTORE: &[&str] = &["-restore", "-restore-asking"];
 /// How soon a node that was down is tried again.
 const CATCH_UP_DELAY: Duration = Duration::from_secs(3);
+/// Sutler's local servers restart with it. For so long after its start, a check may still have reached an old one.
+const OLD_SERVERS_LAST: Duration = Duration::from_secs(3);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -160,16 +162,17 @@ pub struct RedisUsers {
     router: Arc<dyn Router>,
     /// Until when each resource counts as current without another check.
     trusted: Mutex<HashMap<String, Instant>>,
+    started_at: Instant,
 }
 
 impl RedisUsers {
     pub fn new(router: Arc<dyn Router>) -> Self {
-        Self { router, trusted: Mutex::default() }
+        Self { router, trusted: Mutex::default(), started_at: Instant::now() }
     }
 
     fn current(&self, request: &Request, user: &User, memo: &Memo, replies: &Replies) -> Observation {
         let mut delay = CATCH_UP_DELAY;
-        if replies.complete {
+        if replies.complete && (request.operating || self.started_at.elapsed() > OLD_SERVERS_LAST) {
             delay = drift_check_delay(request);
             self.trusted.lock().insert(request.name.clone(), Instant::now() + delay);
         }
