@@ -3,7 +3,7 @@ apiVersion: sutler.dev/v1
 kind: Service
 metadata: {name: app}
 spec:
-  description: Counts its own starts
+  description: A demo application that counts how often it has started
   composition: app
   uses:
     database: {service: database}

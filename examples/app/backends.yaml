@@ -13,7 +13,7 @@ metadata: {name: database}
 spec:
   description: A database in an existing PostgreSQL
   composition: database
-  plans: [{name: small, description: Shared}]
+  plans: [{name: small, description: One database on the shared server}]
 ---
 apiVersion: sutler.dev/v1
 kind: Composition
@@ -49,7 +49,7 @@ apiVersion: sutler.dev/v1
 kind: Service
 metadata: {name: cache}
 spec:
-  description: A Redis that keeps nothing
+  description: A Redis without persistence
   composition: cache
   plans: [{name: small, description: One process}]
 ---

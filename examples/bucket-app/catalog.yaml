@@ -9,7 +9,7 @@ spec:
     properties:
       stage: {type: string, enum: [test, production], default: test, immutable: true}
   plans:
-    - {name: standard, description: One bucket and one release}
+    - {name: standard, description: The application and one bucket}
 ---
 apiVersion: sutler.dev/v1
 kind: Composition

@@ -9,7 +9,7 @@ spec:
   parameters:
     properties:
       deleteObjects:
-        description: Let the instance be deleted while it holds objects, and them with it
+        description: Deleting the instance also deletes all objects in the bucket. If false, the bucket must be empty first
         type: boolean
         default: false
   plans:

@@ -2,7 +2,7 @@ apiVersion: sutler.dev/v1
 kind: Service
 metadata: {name: mariadb}
 spec:
-  description: A private MariaDB, on one node (standard) or three (premium). Order mariadb-database in it, and bind that
+  description: A private MariaDB server, on one node (standard) or three (premium). To use it, order a mariadb-database in it and bind to that
   version: 1.1.0
   tags: [mariadb, galera]
   composition: mariadb
@@ -95,7 +95,7 @@ spec:
       repeatable: true
       run: {restart: server}
     failover:
-      description: Move the clients to another node. They must reconnect
+      description: Make another node the one that serves clients. Clients must reconnect
       by: tenant
       when: "{{gt plan.nodes 1}}"
       timeout: 10m
@@ -114,7 +114,7 @@ spec:
             SIZE: "{{string plan.nodes}}"
         command: [bash, -c, "{{resources.actions.outputs.script}}", action, failover]
     set-passwords:
-      description: Make root accept its password, and during a rotation the next one too
+      description: Set root's password on every node. During a rotation, both the old and the new one are accepted
       repeatable: true
       timeout: 10m
       run:

@@ -58,7 +58,7 @@ spec:
     parameters:
       properties:
         access:
-          description: With write, the binding cannot change the schema. With read, it cannot change the data either
+          description: Use all for full access, write to read and change data but not the schema, or read for read-only access
           type: string
           enum: [all, write, read]
           default: all

@@ -16,7 +16,7 @@ spec:
         enum: [noeviction, allkeys-lru, allkeys-lfu, allkeys-random, volatile-lru, volatile-lfu, volatile-random, volatile-ttl]
         default: noeviction
       tls:
-        description: Accept only TLS connections. A list counts as true unless it is empty
+        description: Set to true to accept only TLS connections. It cannot be changed later
         type: [boolean, array]
         default: false
         immutable: true
@@ -109,7 +109,7 @@ spec:
   actions:
     restart: {description: Restart the nodes one at a time, by: tenant, repeatable: true, run: {restart: server}}
     failover:
-      description: Make a replica the master, and lose no write
+      description: Promote a replica to master without losing acknowledged writes
       when: "{{gt plan.nodes 1}}"
       by: tenant
       run: &job
@@ -125,7 +125,7 @@ spec:
           CA: "{{outputs.ca}}"
         command: [bash, -c, "{{resources.actions.outputs.script}}", action, fail_over]
     set-admin-password:
-      description: Make every node accept the admin password and its next one, and no other
+      description: Set the admin password on every node. During a rotation, both the old and the new one are accepted
       repeatable: true
       run: {<<: *job, command: [bash, -c, "{{resources.actions.outputs.script}}", action, set_password]}
   backup:
