@@ -37,6 +37,9 @@ pub struct Options {
     /// How often to look for a change [default: 2s for a folder, 1m for a package]
     #[arg(long, env = "SUTLER_CATALOG_INTERVAL", value_name = "TIME", value_parser = wiring::period)]
     catalog_interval: Option<Duration>,
+    /// For writing a catalog: update every instance, failed ones too, whenever a file is saved
+    #[arg(long, env = "SUTLER_DEV", value_parser = clap::builder::BoolishValueParser::new())]
+    pub dev: bool,
 }
 
 #[derive(Clone, Default, Serialize)]
@@ -103,7 +106,11 @@ impl CatalogFeed {
     }
 
     pub async fn follow(self: Arc<Self>, engine: Arc<Engine>) {
-        let usual = Duration::from_secs(if self.is_package() { 60 } else { 2 });
+        let usual = match (self.is_package(), self.options.dev) {
+            (true, _) => Duration::from_secs(60),
+            (false, false) => Duration::from_secs(2),
+            (false, true) => SETTLING,
+        };
         // What the last look found: files, or an error's text.
         let mut seen: Option<Result<Source, String>> = None;
         loop {

@@ -6,6 +6,7 @@ mod auth;
 mod catalog_feed;
 mod claims;
 mod cli;
+mod dev;
 mod environment;
 mod logging;
 mod osb;

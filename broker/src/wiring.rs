@@ -63,13 +63,13 @@ pub struct EngineOptions {
     /// How long an operation may take, unless its Service says otherwise
     #[arg(long, env = "SUTLER_OPERATION_TIMEOUT", value_name = "TIME", default_value = "15m", value_parser = period)]
     operation_timeout: Duration,
-    /// How often a settled instance is looked at without cause
+    /// How often an idle instance is reconciled even though nothing has changed
     #[arg(long, env = "SUTLER_RESYNC", value_name = "TIME", default_value = "10m", value_parser = period)]
     resync: Duration,
     /// How long the audit trail keeps an entry
     #[arg(long, env = "SUTLER_AUDIT_RETENTION", value_name = "TIME", default_value = "90d", value_parser = period)]
     audit_retention: Duration,
-    /// How long a revision must have been unused before it is collected, and how long late effects are swept for
+    /// How long an unused revision is kept, and how long Sutler goes on removing what an interrupted request makes late
     #[arg(long, env = "SUTLER_COLLECT_AFTER", value_name = "TIME", default_value = "1h", value_parser = period)]
     collect_after: Duration,
 }
@@ -93,7 +93,7 @@ pub struct Home {
 
 impl StateOptions {
     /// Absent for the Kubernetes store.
-    fn database(&self) -> Option<&Path> {
+    pub fn database(&self) -> Option<&Path> {
         Some(self.state.as_path()).filter(|state| state.as_os_str() != "kubernetes")
     }
 
@@ -145,22 +145,8 @@ impl EngineOptions {
         Ok(())
     }
 
-    /// Makes the folder if need be. Code is run from it, so no one else may write there.
     pub fn cache_dir(&self, state: &StateOptions) -> Result<PathBuf> {
-        let of_user =
-            || variable("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")));
-        let dir = match &self.cache_dir {
-            // What is given may be a volume's root, whose owner and mode are not ours to choose.
-            Some(given) => given.join("sutler"),
-            None => {
-                let default = state.beside_database("cache").or_else(|| Some(of_user()?.join("sutler")));
-                default.context("there is no home folder to keep a cache in; give --cache-dir")?
-            }
-        };
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(&dir);
-        made.and_then(|()| fs::set_permissions(&dir, fs::Permissions::from_mode(0o700)))
-            .and_then(|()| dir.canonicalize())
-            .with_context(|| format!("the cache folder {} cannot be used (see --cache-dir)", dir.display()))
+        cache_dir(self.cache_dir.as_deref(), state.beside_database("cache"))
     }
 
     pub async fn start(&self, state: &StateOptions, foundation: Dependencies<'_>, catalog: Catalog) -> Result<Running> {
@@ -199,6 +185,29 @@ impl EngineOptions {
         };
         Ok(Running { engine: Engine::start(parts).await, supervisor })
     }
+}
+
+/// Makes the folder if need be. Code is run from it, so no one else may write there.
+pub fn cache_dir(given: Option<&Path>, default: Option<PathBuf>) -> Result<PathBuf> {
+    let of_user =
+        || variable("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    let dir = match given {
+        // What is given may be a volume's root, whose owner and mode are not ours to choose.
+        Some(given) => given.join("sutler"),
+        None => {
+            let default = default.or_else(|| Some(of_user()?.join("sutler")));
+            default.context("there is no home folder to keep a cache in; give --cache-dir")?
+        }
+    };
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(&dir);
+    made.and_then(|()| fs::set_permissions(&dir, fs::Permissions::from_mode(0o700)))
+        .and_then(|()| dir.canonicalize())
+        .with_context(|| format!("the cache folder {} cannot be used (see --cache-dir)", dir.display()))
+}
+
+/// For a command that runs programs without an engine.
+pub fn runner() -> Result<Arc<Supervisor>> {
+    Ok(Arc::new(Supervisor::new(supervise_command()?, Arc::new(|| true))))
 }
 
 /// What an engine is started on.

@@ -26,7 +26,10 @@ pub use model::{
     Receiver, Retention, Revision, SecretSource, Service, SharedParent, Used,
 };
 pub use read::file_schema::file_schema;
-pub use render::{RenderError, Rendered, RenderedPart, RenderedResource, render};
+pub use read::test_case::{Live, Needed, TestCase, Update};
+pub use render::{
+    Example, Order, Prediction, RenderError, Rendered, RenderedPart, RenderedResource, render, render_with,
+};
 pub use schedule::Schedule;
 pub use schema::{
     Schema, Violation,

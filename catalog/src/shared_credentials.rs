@@ -83,7 +83,10 @@ fn is_secret_value(resource: &Resource, path: &[String]) -> bool {
         "password" => true,
         "certificate" => may_be(0, &["key"]),
         "object" => resource.spec["kind"] == "Secret" && is_data(1),
-        "helm" => may_be(0, &["objects"]) && may_be(1, &["Secret"]) && is_data(3),
+        "helm" => {
+            (may_be(0, &["objects"]) && may_be(1, &["Secret"]) && is_data(3))
+                || (may_be(0, &["secrets"]) && !is_public(path))
+        }
         "tofu" => has_secret_name(path),
         _ => false,
     }

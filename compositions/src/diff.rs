@@ -109,7 +109,8 @@ fn around_secrets(before: &str, after: &str, secrets: &Secrets) -> Option<[Strin
         let sides = [diff.old_slices()[old].concat(), diff.new_slices()[new].concat()];
         let [old, new] = sides.each_ref().map(|text| text.matches(MASK).count() + text.matches(ANOTHER).count());
         for ((shown, side), mask) in shown.iter_mut().zip(sides).zip([MASK, ANOTHER]) {
-            if tag == DiffTag::Replace && old != new {
+            // An old line may hold a secret that is no longer known. A new one cannot.
+            if tag == DiffTag::Replace && old != new && new > 0 {
                 *shown += mask;
                 shown.extend(side.ends_with('\n').then_some('\n'));
             } else {

@@ -14,6 +14,9 @@ pub struct Kind {
     pub schema: fn() -> Value,
     /// The keys that others can read. Below one that holds a live object, anything may turn up later.
     pub readable: &'static [&'static str],
+    /// Those of them whose first so many levels of keys are all there once the resource is ready, such as the kinds
+    /// and names of a release's objects. Reading another key is an error, and is not waited for.
+    pub listed: &'static [(&'static str, usize)],
     /// Fields that pick a kind, namespace, chart, module or program. Free tenant text may not reach them.
     pub choosers: &'static [&'static str],
     /// Fields that name a local folder when they start with `./` or `../`. The catalog puts the folder in the
@@ -44,6 +47,7 @@ impl Kind {
             name,
             schema,
             readable: &["value"],
+            listed: &[],
             choosers: &[],
             folders: &[],
             templated: &[],

@@ -17,3 +17,15 @@ pub fn closest<S: AsRef<str>>(word: &str, candidates: impl IntoIterator<Item = S
 pub(crate) fn hint<S: AsRef<str>>(word: &str, candidates: impl IntoIterator<Item = S>) -> String {
     closest(word, candidates).map(|found| format!("; did you mean `{found}`?")).unwrap_or_default()
 }
+
+/// A hint for a name that is none of the known ones.
+pub fn choices<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    const SHOWN: usize = 20;
+    let known: Vec<_> = known.into_iter().collect();
+    match closest(name, known.iter().copied()) {
+        Some(close) => format!("did you mean `{close}`?"),
+        None if known.is_empty() => "none is defined".into(),
+        None if known.len() > SHOWN => format!("there are `{}` and more", known[..SHOWN].join("`, `")),
+        None => format!("there {} `{}`", if known.len() == 1 { "is only" } else { "are" }, known.join("`, `")),
+    }
+}

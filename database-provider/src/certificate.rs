@@ -131,6 +131,7 @@ pub fn kind() -> Kind {
         name: "certificate",
         schema: schema_of::<Spec>,
         readable: &["ca", "cert", "key"],
+        listed: &[],
         choosers: &[],
         folders: &[],
         templated: &[],

@@ -7,11 +7,13 @@ mod crds;
 mod deploy;
 mod hooks;
 mod manifest;
+pub mod offline;
 mod preview;
 mod program;
 mod proposal;
 mod provider;
 mod random;
+mod readable;
 mod records;
 mod release;
 mod render;
@@ -25,6 +27,8 @@ use std::{path::PathBuf, sync::Arc};
 
 use sutler_compositions::{host::Runner, kind::Kind, provider::Provider};
 use sutler_kube_provider::Clusters;
+
+pub use crate::{manifest::parse as parse_yaml, readable::short_name};
 
 pub fn kinds() -> Vec<Kind> {
     vec![spec::kind()]

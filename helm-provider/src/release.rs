@@ -20,6 +20,7 @@ use crate::{
     manifest,
     program::Lane,
     provider::Releases,
+    readable::readable,
     records::{Content, History, Record, record_ref},
     render::Input,
     secrets::SeenSecrets,
@@ -235,8 +236,9 @@ impl<'a> Release<'a> {
     pub async fn report(&self, snapshot: Snapshot, state: Option<State>) -> Observation {
         let mut observation = self.client.report(&snapshot).await;
         observation.state = state.unwrap_or(observation.state);
-        observation.readable = json!({"name": self.name, "namespace": self.spec.namespace});
-        observation.readable["objects"] = by_kind(snapshot.into_objects());
+        observation.readable = readable(&self.name, snapshot.into_objects());
+        observation.readable["name"] = self.name.as_str().into();
+        observation.readable["namespace"] = self.spec.namespace.as_str().into();
         let is_ready =
             observation.state == State::Current && observation.health == Health::Ready && self.memo.revision > 0;
         observation.memo = json!(self.memo);
@@ -250,14 +252,4 @@ pub fn named_once(mut objects: Vec<Value>) -> Vec<Value> {
     let mut seen = HashSet::new();
     objects.retain(|object| !Ref::of(object).name.is_empty() && seen.insert(Ref::of(object)));
     objects
-}
-
-/// As others read them: by kind and name.
-pub fn by_kind(objects: impl IntoIterator<Item = Value>) -> Value {
-    let mut all = json!({});
-    for object in objects {
-        let at = Ref::of(&object);
-        map_at(&mut all, &[&at.kind]).insert(at.name, object);
-    }
-    all
 }

@@ -118,7 +118,8 @@ pub fn kind() -> Kind {
     Kind {
         name: "helm",
         schema: schema_of::<Spec>,
-        readable: &["name", "namespace", "objects"],
+        readable: &["name", "namespace", "objects", "secrets"],
+        listed: &[("objects", 2), ("secrets", 2)],
         choosers: &["/chart", "/repo", "/version", "/namespace", "/name"],
         folders: &["/chart"],
         templated: &["/values"],

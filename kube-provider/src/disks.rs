@@ -87,7 +87,7 @@ fn is_numbered(claim: &Value, prefix: &str) -> bool {
 }
 
 /// The names of the claims that one form of a StatefulSet uses and the other does not, if there are any.
-fn claims_only_in(one: &Value, other: &Value) -> Option<(ClaimSet, BTreeSet<String>)> {
+pub(crate) fn claims_only_in(one: &Value, other: &Value) -> Option<(ClaimSet, BTreeSet<String>)> {
     let set = ClaimSet::of(one, false)?;
     let names = &set.names(None) - &ClaimSet::of(other, false).map(|other| other.names(None)).unwrap_or_default();
     (!names.is_empty()).then_some((set, names))

@@ -21,6 +21,7 @@ mod loss;
 mod managers;
 pub mod masking;
 mod object;
+pub mod offline;
 mod operators;
 mod pulls;
 mod readiness;

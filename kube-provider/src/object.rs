@@ -66,6 +66,7 @@ pub(crate) fn kind() -> Kind {
         name: "object",
         schema: schema_of::<Spec>,
         readable: &["object"],
+        listed: &[],
         choosers: &["/apiVersion", "/kind", "/metadata/namespace", "/metadata/name"],
         folders: &[],
         templated: &[],
@@ -197,7 +198,8 @@ impl Call<'_> {
         let is_there = live.is_some();
         let mut observation = self.report(Snapshot::of(live), (!is_there).then_some(State::Absent)).await;
         if !is_there {
-            observation.health = Health::Waiting(format!("{at} does not exist yet"));
+            let place = if at.namespace.is_empty() { String::new() } else { format!(" in namespace {}", at.namespace) };
+            observation.health = Health::Waiting(format!("{at} does not exist yet{place}"));
             observation.readable = json!({});
         }
         Ok(observation)

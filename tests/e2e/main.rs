@@ -1,6 +1,7 @@
 //! End-to-end tests of the built program. Run `cargo build` first.
 
 mod api;
+mod authoring;
 mod backup_scripts;
 mod cluster;
 mod convert;

@@ -4,8 +4,10 @@ mod apply;
 mod config;
 mod delete;
 mod inherited;
+mod interface;
 mod memo;
 mod messages;
+mod offline;
 mod plan;
 mod plugins;
 mod pool;
@@ -22,6 +24,8 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use sutler_compositions::{host::Runner, kind::Kind, provider::Provider};
 
+pub use interface::{Interface, Variable};
+pub use offline::Validator;
 pub use settings::Settings;
 
 pub fn kinds() -> Vec<Kind> {

@@ -21,6 +21,7 @@ pub fn kind() -> Kind {
         name: "tofu",
         schema: schema_of::<Spec>,
         readable: &["outputs"],
+        listed: &[("outputs", 1)],
         choosers: &["/module", "/version", "/imports", "/disposable"],
         folders: &["/module"],
         templated: &[],

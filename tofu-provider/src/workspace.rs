@@ -148,6 +148,11 @@ impl<'a> Workspace<'a> {
         self.stdout("init", self.tofu.runner.run(program).await?).map(drop)
     }
 
+    /// It prints a report whether or not the module is valid.
+    pub async fn validate(&self) -> Result<Output> {
+        self.tofu.runner.run(self.program("validate", &["-json"])).await
+    }
+
     /// Has the providers read the state.
     pub async fn try_state(&self) -> Result<()> {
         self.run("plan", &["-json", "-refresh=false"]).await.map(drop)

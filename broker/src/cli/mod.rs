@@ -4,6 +4,9 @@ mod check;
 mod completions;
 mod convert;
 mod crds;
+mod help;
+mod init;
+mod inspecting;
 mod output;
 mod package;
 mod parameters;
@@ -11,6 +14,7 @@ mod remote;
 mod render;
 mod schema;
 mod serve;
+mod test;
 
 use std::{io::ErrorKind, process::ExitCode};
 
@@ -29,10 +33,14 @@ struct Cli {
 enum Command {
     /// Run the broker
     Serve(Box<serve::Options>),
-    /// Report every fault of a catalog
+    /// Write a first catalog, also from a Helm chart or an OpenTofu module
+    Init(init::Options),
+    /// Report every fault of a catalog, also inside its charts and modules
     Check(check::Options),
-    /// Show what an order would make, offline
+    /// Show what an order would make, without a broker
     Render(render::Options),
+    /// Run a catalog's test cases
+    Test(Box<test::Options>),
     /// Turn Crossplane's XRDs and Compositions into a catalog
     Convert(convert::Options),
     /// Publish or fetch a catalog as an OCI artifact
@@ -51,6 +59,8 @@ impl Command {
     async fn run(self) -> Result<ExitCode> {
         match self {
             Self::Serve(options) => serve::run(*options).await,
+            Self::Init(options) => init::run(options),
+            Self::Test(options) => test::run(*options).await,
             Self::Check(options) => check::run(&options),
             Self::Render(options) => render::run(&options),
             Self::Convert(options) => convert::run(&options),
@@ -64,7 +74,7 @@ impl Command {
 }
 
 pub fn run() -> Result<ExitCode> {
-    let cli = match remote::with_variables(Cli::command())
+    let cli = match help::grouped(remote::with_variables(Cli::command()))
         .try_get_matches()
         .and_then(|matches| Cli::from_arg_matches(&matches))
     {
@@ -90,4 +100,10 @@ pub fn run() -> Result<ExitCode> {
 #[test]
 fn the_command_line_is_consistent() {
     remote::with_variables(Cli::command()).debug_assert();
+    let command = Cli::command();
+    let mut names: Vec<_> = command.get_subcommands().map(clap::Command::get_name).collect();
+    let mut grouped: Vec<_> = help::GROUPS.iter().flat_map(|(_, names)| names.split(' ')).collect();
+    names.sort_unstable();
+    grouped.sort_unstable();
+    assert_eq!(grouped, names);
 }

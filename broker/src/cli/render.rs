@@ -3,13 +3,14 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use sutler_catalog::{Example, Order};
 
 use super::{
-    check::CatalogDir,
+    check::{CatalogDir, lines},
+    inspecting::Inspecting,
     output::{Output, yaml},
     parameters::GivenParameters,
 };
-use crate::wiring;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -23,11 +24,16 @@ pub struct Options {
     parameters: GivenParameters,
     #[command(flatten)]
     output: Output,
+    #[command(flatten)]
+    inspecting: Inspecting,
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
-    let Options { catalog, service, plan, parameters, output } = options;
-    let rendered = sutler_catalog::render(&catalog.load()?.1, &wiring::kinds(), service, plan, &parameters.read()?)?;
+    let Options { catalog, service, plan, parameters, output, inspecting } = options;
+    let (catalog, params) = (catalog.load()?.1, &parameters.read()?);
+    let order = Order { service, plan, params, example: Example::First };
+    let (rendered, unchecked) = inspecting.with(|inspector| inspector.render(&catalog, order))?;
+    eprint!("{}", lines("Not rendered", &unchecked));
     output.print(&rendered, || yaml(&rendered))?;
     Ok(ExitCode::SUCCESS)
 }

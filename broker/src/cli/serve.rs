@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use actix_web::web::Data;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use prometheus::Registry;
 use tokio_util::sync::CancellationToken;
 
@@ -18,7 +18,7 @@ use crate::{
 const SECRETS: &str = "Secrets are given as variables only:
   OSB_USERNAME, OSB_PASSWORD  The login of the platform `default`
   SUTLER_ADMIN_TOKEN          The operator's token
-  SUTLER_PREVIEW_TOKEN        A token that can only ask for guarded previews
+  SUTLER_PREVIEW_TOKEN        A token that can only ask for previews without real secrets
   SUTLER_SEALING_KEY          32 bytes in base64 [default: made once, and kept beside the state]";
 
 #[derive(clap::Args)]
@@ -46,6 +46,11 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     logging::start(&options.log)?;
     environment::warn_of_replaced();
     options.engine.check(&options.state)?;
+    let is_dev = options.catalog.dev;
+    ensure!(
+        !is_dev || options.state.database().is_some(),
+        "--dev is for trying a catalog out, so it needs --state FILE"
+    );
     let registry = Registry::new();
     let auth = Auth::new(&options.auth, &registry)?;
     let home = options.state.home().await?;
@@ -58,6 +63,9 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     let foundation = Dependencies { home: &home, store: &store, cache_dir: &cache_dir, registry: &registry };
     let running = options.engine.start(&options.state, foundation, catalog).await?;
     tokio::spawn(catalog_feed.clone().follow(running.engine.clone()));
+    if is_dev {
+        tokio::spawn(crate::dev::follow(running.engine.clone()));
+    }
 
     let app = Data::new(App {
         engine: running.engine.clone(),

@@ -57,7 +57,7 @@ impl<'a> ActionForm<'a> {
     }
 
     fn show(&self) -> Answer {
-        self.visitor.page(SECTION, &format!("Run {}", self.action.name)).status(self.form.status).show(self)
+        self.visitor.page(SECTION, &format!("Run {}", self.action.name)).form(&self.form).show(self)
     }
 }
 

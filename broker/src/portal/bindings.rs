@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use actix_web::{
     HttpRequest, HttpResponse,
-    http::header::{CacheControl, CacheDirective, ContentDisposition},
+    http::{
+        StatusCode,
+        header::{CacheControl, CacheDirective, ContentDisposition},
+    },
     web::Path,
 };
 use askama::Template;
@@ -74,7 +77,7 @@ impl<'a> BindForm<'a> {
     }
 
     fn show(&self) -> Answer {
-        self.visitor.page(SECTION, "New binding").status(self.form.status).show(self)
+        self.visitor.page(SECTION, "New binding").form(&self.form).show(self)
     }
 }
 
@@ -115,6 +118,8 @@ struct Found<'a> {
     it: InstanceView,
     binding: BindingView,
     all: Vec<BindingView>,
+    /// The instance that it serves, which alone can remove it.
+    user: Option<InstanceView>,
     link: String,
     /// The warning, if all bindings share a secret.
     shared_secret: Option<String>,
@@ -138,7 +143,11 @@ async fn find<'a>(visitor: &'a Visitor, reference: &BindingRef) -> Result<Option
     let Some(binding) = all.iter().find(|binding| binding.id == reference.id).cloned() else { return Ok(None) };
     let it = engine.queries.instance(caller, &reference.instance).await?;
     let shared_secret = wording::shared_secret(&engine.queries.shared_credentials(caller, &reference.instance).await?);
-    Ok(Some(Found { visitor, it, binding, all, link: links::binding(reference), shared_secret }))
+    let user = match &binding.user {
+        Some(id) => engine.queries.instance(caller, &InstanceRef::new(&it.owner.platform, id)).await.ok(),
+        None => None,
+    };
+    Ok(Some(Found { visitor, it, binding, all, user, link: links::binding(reference), shared_secret }))
 }
 
 #[derive(Template)]
@@ -208,8 +217,19 @@ pub async fn download(path: BindingPath, Submitted(visitor, _): Submitted) -> An
     Ok(response.content_type("application/octet-stream").body(file))
 }
 
+/// A binding's name is free again once it is revoked, so a form says which one its page showed.
+async fn refuse_stale(visitor: &Visitor, reference: &BindingRef, answers: &Fields) -> Result<(), Failure> {
+    let Some(found) = find(visitor, reference).await? else { return Ok(()) };
+    visitor.caller.must_own(&found.it.owner)?;
+    if found.binding.created_at.to_string() != answers.text("made") {
+        return Err(Failure::new(StatusCode::CONFLICT, "this page was about an earlier binding of that name"));
+    }
+    Ok(())
+}
+
 pub async fn rotate(path: BindingPath, Submitted(visitor, answers): Submitted) -> Answer {
     let old = binding_of(path);
+    refuse_stale(&visitor, &old, &answers).await?;
     let order = BindRequest { predecessor: Some(old.id.clone()), ..BindRequest::default() };
     let link = bind(&visitor, &old.instance.binding(answers.text("successor")), answers.text("form"), order).await?;
     Ok(redirect(&links::with_query(&link, &[("after", &old.id)])))
@@ -228,8 +248,9 @@ pub async fn ask_to_revoke(visitor: Visitor, path: BindingPath) -> Answer {
     visitor.page(SECTION, &format!("{} {}", found.removal(), found.binding.id)).show(&Revocation { found })
 }
 
-pub async fn revoke(path: BindingPath, Submitted(visitor, _): Submitted) -> Answer {
+pub async fn revoke(path: BindingPath, Submitted(visitor, answers): Submitted) -> Answer {
     let reference = binding_of(path);
+    refuse_stale(&visitor, &reference, &answers).await?;
     match visitor.app.engine.operations.unbind(&visitor.caller, &reference).await {
         Ok(receipt) => drop(visitor.app.wait(&receipt, CLICK_WAIT).await),
         // An earlier click may have done it.

@@ -136,7 +136,7 @@ impl<'a> ChangeForm<'a> {
     }
 
     fn show(&self) -> Answer {
-        self.visitor.page(SECTION, &format!("Change {}", self.it.name)).status(self.form.status).show(self)
+        self.visitor.page(SECTION, &format!("Change {}", self.it.name)).form(&self.form).show(self)
     }
 }
 
@@ -203,12 +203,13 @@ pub async fn apply(reference: Path<InstanceRef>, Submitted(visitor, answers): Su
     let stale = || Failure::new(StatusCode::CONFLICT, stale);
     let sealed = Sealed::<Previewed>::open(store, answers.text("change")).ok_or_else(stale)?;
     let Previewed { after, plan, .. } = &sealed.value;
-    if *after == it.last_operation.operation && plan.as_ref().is_none_or(|(id, digest)| digest_of(id) == Some(digest)) {
-        engine.operations.update(&visitor.caller, &reference, sealed.value.request()).await?;
-        // So that a second click is told from a stale page. The change stands either way.
-        let _ = sealed.spend(store).await;
-    } else if !sealed.is_spent(store).await? {
-        return Err(stale());
-    }
+    let apply = async {
+        let is_current = plan.as_ref().is_none_or(|(id, digest)| digest_of(id) == Some(digest));
+        if *after != it.last_operation.operation || !is_current {
+            return Err(stale());
+        }
+        Ok(engine.operations.update(&visitor.caller, &reference, sealed.value.request()).await?)
+    };
+    sealed.once(store, apply).await?;
     Ok(redirect(&links::to(&it)))
 }

@@ -43,36 +43,47 @@ fn confirm(visitor: &Visitor, about: &Explanation, refusal: Option<Failure>) -> 
     })
 }
 
+fn may_ask(visitor: &Visitor, it: &InstanceView) -> Result<(), Error> {
+    if visitor.caller.manages(&it.owner) { Ok(()) } else { visitor.caller.must_own(&it.owner) }
+}
+
 pub async fn ask_to_delete(visitor: Visitor, reference: Path<InstanceRef>) -> Answer {
-    confirm(&visitor, &visitor.app.engine.queries.explain(&visitor.caller, &reference).await?, None)
+    let about = visitor.app.engine.queries.explain(&visitor.caller, &reference).await?;
+    may_ask(&visitor, &about.instance)?;
+    confirm(&visitor, &about, None)
 }
 
 pub async fn delete(reference: Path<InstanceRef>, Submitted(visitor, answers): Submitted) -> Answer {
-    let (operations, caller) = (&visitor.app.engine.operations, &visitor.caller);
-    let about = match visitor.app.engine.queries.explain(caller, &reference).await {
-        // An earlier click may have done it.
-        Err(Error::NotFound(_)) if answers.given("seen").is_some() => return Ok(redirect("/portal/instances?deleted")),
-        about => about?,
-    };
-    let it = &about.instance;
-    if !answers.text("name").split_whitespace().eq(it.name.split_whitespace()) {
-        return confirm(
-            &visitor,
-            &about,
-            Some(Failure::new(StatusCode::BAD_REQUEST, "that is not this instance's name")),
-        );
+    let (engine, caller) = (&visitor.app.engine, &visitor.caller);
+    match engine.queries.instance(caller, &reference).await {
+        // Its page has shown it, so this is a second click or a stale page.
+        Err(Error::NotFound(_)) if answers.given("slug").is_some() => {}
+        found => may_ask(&visitor, &found?)?,
     }
-    let answer = match answers.given("purge") {
-        Some(_) => operations.purge(caller, &reference, Removal::Normal).await,
-        None => operations.delete(caller, &reference, Removal::Normal).await,
-    };
-    match answer {
-        Ok(receipt) => {
-            visitor.app.wait(&receipt, CLICK_WAIT).await;
-            Ok(redirect(&format!("{}?deleting", links::to(it))))
+    let mut seen = None;
+    let delete = async {
+        let stale =
+            "nothing was done: since this page was shown, the instance has been deleted, brought back or transferred";
+        let it = match engine.queries.explain(caller, &reference).await {
+            Ok(about) if about.instance.slug == answers.text("slug") => &seen.insert(about).instance,
+            Ok(_) | Err(Error::NotFound(_)) => return Err(Failure::new(StatusCode::CONFLICT, stale)),
+            Err(error) => return Err(error.into()),
+        };
+        if !answers.text("name").split_whitespace().eq(it.name.split_whitespace()) {
+            return Err(Failure::new(StatusCode::BAD_REQUEST, "that is not this instance's name"));
         }
-        Err(error) => confirm(&visitor, &about, Some(error.into())),
+        Ok(match answers.given("purge") {
+            Some(_) => engine.operations.purge(caller, &reference, Removal::Normal).await?,
+            None => engine.operations.delete(caller, &reference, Removal::Normal).await?,
+        })
+    };
+    match (visitor.once(&answers, delete).await, seen) {
+        (Ok(Some(receipt)), _) => drop(visitor.app.wait(&receipt, CLICK_WAIT).await),
+        (Ok(None), _) => {}
+        (Err(refusal), Some(about)) => return confirm(&visitor, &about, Some(refusal)),
+        (Err(refusal), None) => return Err(refusal),
     }
+    Ok(redirect(&format!("{}?deleting", links::instance(&reference))))
 }
 
 pub async fn undelete(reference: Path<InstanceRef>, Submitted(visitor, answers): Submitted) -> Answer {

@@ -4,7 +4,8 @@ use actix_web::{HttpRequest, http::StatusCode, web::Path};
 use askama::Template;
 use serde_json::Value;
 use sutler_engine::{
-    Choices, Error, Event, Explanation, InstanceRef, InstanceView, OperationState, PhaseName, Receipt, Switch,
+    BindingView, Choices, Error, Event, Explanation, InstanceRef, InstanceView, OperationState, PhaseName, Receipt,
+    Switch,
 };
 
 use super::{
@@ -87,8 +88,10 @@ pub async fn switch(reference: Path<InstanceRef>, Submitted(visitor, answers): S
     let switch: Switch = serde_json::from_value(Value::from(answers.text("switch")))
         .map_err(|_| Failure::new(StatusCode::BAD_REQUEST, "there is no such switch"))?;
     let allow: Vec<_> = answers.text("allow").split_whitespace().map(str::to_owned).collect();
-    if switch != Switch::Repair || visitor.is_first_click(&answers).await? {
-        visitor.app.engine.operations.switch(&visitor.caller, &reference, switch, &allow).await?;
+    let work = visitor.app.engine.operations.switch(&visitor.caller, &reference, switch, &allow);
+    match switch {
+        Switch::Repair => drop(visitor.once(&answers, work).await?),
+        _ => drop(work.await?),
     }
     Ok(redirect(&links::instance(&reference)))
 }
@@ -143,4 +146,10 @@ pub async fn ask_to_repair(visitor: Visitor, reference: Path<InstanceRef>) -> An
     let about = visitor.app.engine.queries.explain(&visitor.caller, &reference).await?;
     visitor.caller.must_be_operator("repair an instance")?;
     visitor.page(SECTION, &format!("Repair {}", about.instance.name)).show(&Repair { visitor: &visitor, about: &about })
+}
+
+impl Details<'_> {
+    fn user_of(&self, binding: &BindingView) -> Option<&InstanceView> {
+        self.about.used_by.iter().find(|user| binding.user.as_ref() == Some(&user.id))
+    }
 }

@@ -171,11 +171,7 @@ impl<'a> OrderForm<'a> {
     }
 
     fn show(&self) -> Answer {
-        self.draft
-            .visitor
-            .page(SECTION, &format!("Order {}", self.draft.service.name))
-            .status(self.form.status)
-            .show(self)
+        self.draft.visitor.page(SECTION, &format!("Order {}", self.draft.service.name)).form(&self.form).show(self)
     }
 }
 

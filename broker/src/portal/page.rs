@@ -87,6 +87,8 @@ pub struct Page<'a> {
     status: StatusCode,
     /// Something on it is under way, so it reloads itself where no script keeps it current.
     is_busy: bool,
+    /// It may show a secret that was typed, so no browser may keep a copy.
+    has_secret: bool,
 }
 
 #[derive(Template)]
@@ -106,11 +108,15 @@ impl Visitor {
 impl<'a> Page<'a> {
     /// For someone who is not logged in.
     pub fn outside(title: &'a str) -> Self {
-        Self { visitor: None, section: "", title, status: StatusCode::OK, is_busy: false }
+        Self { visitor: None, section: "", title, status: StatusCode::OK, is_busy: false, has_secret: false }
     }
 
     pub fn status(self, status: StatusCode) -> Self {
         Self { status, ..self }
+    }
+
+    pub fn form(self, form: &super::form::Form) -> Self {
+        Self { status: form.status, has_secret: form.may_show_secret(), ..self }
     }
 
     pub fn busy(self, is_busy: bool) -> Self {
@@ -122,7 +128,11 @@ impl<'a> Page<'a> {
         let sections = SECTIONS.iter().filter(|section| is_operator || !section.2).map(|it| (it.0, it.1)).collect();
         let html = body.render().and_then(|body| Frame { page: self, sections, body: &body }.render());
         let html = html.map_err(|error| Error::internal(error.to_string()))?;
-        Ok(HttpResponse::build(self.status).insert_header(ContentType::html()).body(html))
+        let mut response = HttpResponse::build(self.status);
+        if self.has_secret {
+            response.insert_header((CACHE_CONTROL, "no-store"));
+        }
+        Ok(response.insert_header(ContentType::html()).body(html))
     }
 }
 
@@ -168,7 +178,7 @@ pub async fn finish(
         }
         response = response.into_response(page);
     }
-    // Without a copy, a browser's Back button would find only an error. Such a page has no secret in the clear.
+    // Without a copy, a browser's Back button would find only an error. A page with a secret has said so itself.
     let is_form = response.request().method() == Method::POST && !response.status().is_redirection();
     let headers = response.headers_mut();
     for (name, value) in HEADERS {

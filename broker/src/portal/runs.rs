@@ -49,9 +49,8 @@ pub async fn start(
     request: ActionRequest,
 ) -> Result<HttpResponse, Error> {
     let (engine, caller, tab) = (&visitor.app.engine, &visitor.caller, tab_of(reference, &request.action));
-    if visitor.is_first_click(answers).await? {
-        let request = ActionRequest { no_backup: answers.given("no_backup").is_some(), ..request };
-        let run = engine.operations.run_action(caller, reference, request).await?;
+    let request = ActionRequest { no_backup: answers.given("no_backup").is_some(), ..request };
+    if let Some(run) = visitor.once(answers, engine.operations.run_action(caller, reference, request)).await? {
         let _ = engine.queries.run(caller, reference, run.number, CLICK_WAIT).await;
     }
     Ok(redirect(&tab))

@@ -6,6 +6,7 @@ use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use sutler_engine::Error;
 use sutler_store::Store;
 
 use crate::auth::Fingerprint;
@@ -13,6 +14,8 @@ use crate::auth::Fingerprint;
 const SPENT: &str = "spent-";
 /// For replicas whose clocks differ.
 const SPENT_KEPT_LONGER: Duration = Duration::from_secs(3600);
+const ASK_AGAIN: Duration = Duration::from_millis(100);
+const MOST_ASKS: usize = 300;
 
 pub trait Purpose: Serialize + DeserializeOwned {
     /// Chooses the key, so that one kind of value never passes for another.
@@ -58,6 +61,32 @@ impl<T: Purpose> Sealed<T> {
     /// True for exactly one call, on whichever replica.
     pub async fn spend(&self, store: &Store) -> sutler_engine::Result<bool> {
         self.put_mark(store, "spent").await
+    }
+
+    /// Does the work unless it has been done under this value, on whichever replica: then it gives `None`. Work that
+    /// fails does not count. While another caller is at it, this waits to see how that ends.
+    pub async fn once<R, E: From<Error>>(
+        &self,
+        store: &Store,
+        work: impl Future<Output = Result<R, E>>,
+    ) -> Result<Option<R>, E> {
+        let done = format!("{}-done", self.mark());
+        for _ in 0..MOST_ASKS {
+            if self.spend(store).await? {
+                let outcome = work.await;
+                // The outcome stands either way.
+                match outcome {
+                    Ok(_) => _ = store.put_blob(&done, b"done").await,
+                    Err(_) => _ = store.delete_blob(&self.mark()).await,
+                }
+                return outcome.map(Some);
+            } else if store.get_blob(&done).await.map_err(Error::from)?.is_some() {
+                return Ok(None);
+            }
+            tokio::time::sleep(ASK_AGAIN).await;
+        }
+        let cause = "this form was sent before, and it is not known how that ended; look at the instance first";
+        Err(Error::unavailable(cause).into())
     }
 
     /// True for the first `holder` only, however often that one asks.
@@ -118,5 +147,11 @@ mod tests {
         assert!(old.spend(&store).await.unwrap() && sealed.spend(&store).await.unwrap());
         forget_expired(store.clone()).await.unwrap();
         assert!(!old.is_spent(&store).await.unwrap() && !sealed.spend(&store).await.unwrap());
+
+        let form = Sealed::new(1_u8);
+        let send = async |outcome: Result<u8, Error>| form.once(&store, async { outcome }).await.ok();
+        assert_eq!(send(Err(Error::Busy("later".into()))).await, None);
+        let (one, other) = tokio::join!(send(Ok(7)), send(Ok(7)));
+        assert_eq!([one.min(other), one.max(other)], [Some(None), Some(Some(7))]);
     }
 }

@@ -98,12 +98,14 @@ impl Visitor {
         Sealed::new(Once).close(&self.app.store)
     }
 
-    /// False for the second click on such a form.
-    pub async fn is_first_click(&self, fields: &Fields) -> Result<bool, Error> {
-        let once = Sealed::<Once>::open(&self.app.store, fields.text("once"));
-        once.ok_or(Error::Invalid("this form is too old; reload its page and try again".into()))?
-            .spend(&self.app.store)
-            .await
+    /// Does what such a form asks for. `None` for a second click, once the first has succeeded.
+    pub async fn once<R, E: From<Error>>(
+        &self,
+        fields: &Fields,
+        work: impl Future<Output = Result<R, E>>,
+    ) -> Result<Option<R>, E> {
+        let too_old = Error::Invalid("this form is too old; reload its page and try again".into());
+        Sealed::<Once>::open(&self.app.store, fields.text("once")).ok_or(too_old)?.once(&self.app.store, work).await
     }
 }
 

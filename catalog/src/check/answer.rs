@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use sutler_compositions::walk::{self, Inputs, Walk};
 
 use super::{Offer, World};
-use crate::{Flaw, answer_flaws, read::report::Report, render::example};
+use crate::{Example, Flaw, answer_flaws, read::report::Report};
 
 pub(super) fn check(world: World, offers: &[&Offer], report: &mut Report) {
     let mut told = BTreeSet::new();
@@ -27,7 +27,7 @@ fn flaws(world: World, offer: &Offer, has_route: bool) -> Vec<Flaw> {
     let Some(template) = revision.binding() else { return Vec::new() };
     // Of what differs between orders and binds, only the slugs and a route have a known form.
     let inputs = Inputs {
-        instance: json!({"service": revision.service, "plan": revision.plan, "slug": example::SLUG}),
+        instance: json!({"service": revision.service, "plan": revision.plan, "slug": Example::First.slug()}),
         params: json!({}),
         secrets: json!({}),
         parent: if revision.parent.is_some() { json!({}) } else { Value::Null },
@@ -35,13 +35,13 @@ fn flaws(world: World, offer: &Offer, has_route: bool) -> Vec<Flaw> {
         ..Inputs::default()
     };
     let mut instance = Walk::instance(&revision.blueprint, kinds, inputs);
-    walk::predict(&mut instance, kinds, example::SLUG);
-    let mut known = json!({"slug": example::BINDING_SLUG});
+    walk::predict(&mut instance, kinds, Example::First.slug());
+    let mut known = json!({"slug": Example::First.binding_slug()});
     if has_route {
-        known["route"] = example::binding(Value::Null)["route"].take();
+        known["route"] = Example::First.binding(Value::Null)["route"].take();
     }
     let mut binding = instance.binding(known, &Default::default());
-    walk::predict(&mut binding, kinds, example::BINDING_SLUG);
+    walk::predict(&mut binding, kinds, Example::First.binding_slug());
     let outcome = binding.outcome();
     answer_flaws(template, &outcome.outputs, &outcome.later)
 }

@@ -4,9 +4,9 @@ use sutler_compositions::walk::{self, KeepConflict, Walk};
 
 use super::{Offer, World};
 use crate::{
+    Example,
     load::composition::{Loaded, Member},
     read::report::Report,
-    render::example,
 };
 
 pub(super) fn check(world: World, offer: &Offer, report: &mut Report) {
@@ -21,13 +21,13 @@ pub(super) fn check(world: World, offer: &Offer, report: &mut Report) {
         composition.resources.values_mut().chain(of_binding).for_each(|resource| resource.when = None);
     }
     let kinds = world.context.kinds;
-    let mut inputs =
-        example::inputs(&offer.revision, offer.schema.as_ref().map(|schema| schema.defaults()).unwrap_or_default());
+    let mut inputs = Example::First
+        .inputs(&offer.revision, offer.schema.as_ref().map(|schema| schema.defaults()).unwrap_or_default());
     inputs.predicted.extend(["params", "plan", "env", "binding"]);
     let mut instance = Walk::instance(&blueprint, kinds, inputs);
-    walk::predict(&mut instance, kinds, example::SLUG);
-    let mut binding = instance.binding(example::binding(serde_json::json!({})), &Default::default());
-    walk::predict(&mut binding, kinds, example::BINDING_SLUG);
+    walk::predict(&mut instance, kinds, Example::First.slug());
+    let mut binding = instance.binding(Example::First.binding(serde_json::json!({})), &Default::default());
+    walk::predict(&mut binding, kinds, Example::First.binding_slug());
     // The walk has the rule. Its other errors may come from the dropped conditions or the made-up order.
     for (in_binding, walk) in [(false, instance), (true, binding)] {
         for conflict in walk.outcome().keep_conflicts {

@@ -11,7 +11,7 @@ use super::{conform::TEMPLATE, format};
 use crate::schema::subschemas;
 
 pub(crate) const API_VERSION: &str = "sutler.dev/v1";
-pub(crate) const DOCUMENT_KINDS: [&str; 3] = ["Service", "Composition", "Environment"];
+pub(crate) const DOCUMENT_KINDS: [&str; 4] = ["Service", "Composition", "Environment", "Test"];
 
 /// For editors. Wherever expressions are evaluated, one may stand for any value.
 pub fn file_schema(kinds: &Kinds) -> Value {
@@ -44,6 +44,7 @@ pub(crate) fn strict(kinds: &Kinds) -> Value {
         generator.subschema_for::<format::Service>(),
         generator.subschema_for::<format::Composition>(),
         generator.subschema_for::<format::Environment>(),
+        generator.subschema_for::<super::test_case::TestCase>(),
     ];
     let document = |(kind, spec)| {
         let text_map = json!({"type": "object", "additionalProperties": {"type": "string"}});

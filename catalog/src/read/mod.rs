@@ -6,6 +6,7 @@ pub(crate) mod format;
 pub(crate) mod node;
 pub(crate) mod report;
 mod scalar;
+pub(crate) mod test_case;
 pub(crate) mod yaml;
 
 use std::collections::BTreeMap;
@@ -40,8 +41,7 @@ pub(crate) struct Documents {
 }
 
 pub(crate) fn documents(source: &Source, kinds: &Kinds, report: &mut Report) -> Documents {
-    let mut reader =
-        Reader { schema: file_schema::strict(kinds), usage: yaml::Usage::default(), partial: false, report };
+    let mut reader = Reader::new(kinds, report);
     let mut all = Documents::default();
     let mut environment: Option<Node> = None;
     for (name, bytes) in source.catalog_files() {
@@ -49,6 +49,7 @@ pub(crate) fn documents(source: &Source, kinds: &Kinds, report: &mut Report) -> 
             match (kind, &environment) {
                 ("Service", _) => reader.insert(kind, node, &mut all.services),
                 ("Composition", _) => reader.insert(kind, node, &mut all.compositions),
+                ("Test", _) => {}
                 (_, None) => environment = Some(node),
                 (_, Some(first)) => {
                     let first = reader.report.place(first.spot);
@@ -75,6 +76,21 @@ pub(crate) fn documents(source: &Source, kinds: &Kinds, report: &mut Report) -> 
         report.push(Fault::of_file("", "the catalog has no Service").with_hint(hint));
     }
     all
+}
+
+impl Source {
+    /// A fault in a Composition that has loaded, at this path below its `spec` or as near to it as there is.
+    pub fn fault_in(&self, composition: &str, path: &[&str], message: &str, hint: &str) -> Fault {
+        let mut report = Report::default();
+        let is_it = |node: &Node| {
+            node.at(["kind"]).text() == Some("Composition") && node.at(["metadata", "name"]).text() == Some(composition)
+        };
+        let found = self.catalog_files().find_map(|(name, bytes)| {
+            yaml::parse(name, bytes, &mut yaml::Usage::default(), &mut report)?.into_iter().find(is_it)
+        });
+        found.inspect(|node| report.fault(node.at(["spec"]).at(path).key_spot, message, hint));
+        report.finish().err().and_then(|mut faults| faults.0.pop()).unwrap_or_else(|| Fault::of_file("", message))
+    }
 }
 
 fn lay_over(base: &mut Node, mut over: Node) {
@@ -107,7 +123,11 @@ struct Reader<'a> {
     report: &'a mut Report,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    fn new(kinds: &Kinds, report: &'a mut Report) -> Self {
+        Self { schema: file_schema::strict(kinds), usage: yaml::Usage::default(), partial: false, report }
+    }
+
     fn file(&mut self, name: &str, bytes: &[u8]) -> Vec<(&'static str, Node)> {
         let nodes = yaml::parse(name, bytes, &mut self.usage, self.report);
         self.partial |= nodes.is_none();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use sutler_compositions::suggest;
+pub(crate) use sutler_compositions::suggest::choices;
 
 use super::node::{Node, Spot};
 use crate::{Fault, Faults};
@@ -69,18 +69,6 @@ impl Report {
 
     pub fn finish(self) -> Result<(), Faults> {
         if self.faults.is_empty() { Ok(()) } else { Err(self.faults.into_iter().collect()) }
-    }
-}
-
-/// A hint for a name that is none of the known ones.
-pub(crate) fn choices<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    const SHOWN: usize = 20;
-    let known: Vec<_> = known.into_iter().collect();
-    match suggest::closest(name, known.iter().copied()) {
-        Some(close) => format!("did you mean `{close}`?"),
-        None if known.is_empty() => "none is defined".into(),
-        None if known.len() > SHOWN => format!("there are `{}` and more", known[..SHOWN].join("`, `")),
-        None => format!("there {} `{}`", if known.len() == 1 { "is only" } else { "are" }, known.join("`, `")),
     }
 }
 

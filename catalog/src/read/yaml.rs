@@ -38,6 +38,11 @@ pub(crate) fn parse(name: &str, bytes: &[u8], usage: &mut Usage, report: &mut Re
     };
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let file = report.add_file(name, &text);
+    if let Some((line, _)) = (1..).zip(text.lines()).find(|(_, line)| line.starts_with("```")) {
+        let hint = "remove each line that starts with ```";
+        report.fault(Spot { file, line, column: 1 }, "this is a Markdown fence, not YAML", hint);
+        return None;
+    }
     let mut builder = Builder {
         parser: Parser::new_from_str(&text),
         file,
@@ -87,6 +92,10 @@ impl<'a> Builder<'a> {
                 Err(error) if self.unquoted == Some(error.marker().line()) => return None,
                 Err(error) => {
                     let spot = self.spot(error.marker());
+                    // The parser stumbles only a line or two later.
+                    if self.no_break_space(Spot { line: spot.line.saturating_sub(2), ..spot }, spot.line) {
+                        return None;
+                    }
                     let hint = match self.report.line(spot) {
                         line if line.match_indices("{{").any(|(at, _)| !line[..at].contains(['"', '\''])) => QUOTE_IT,
                         line if line.contains('\t') || error.info().contains("a tab") => "indent with spaces, not tabs",
@@ -101,6 +110,17 @@ impl<'a> Builder<'a> {
                 }
             }
         }
+    }
+
+    /// Reports one that stands where YAML needs a plain space, from that spot's line to `last`.
+    fn no_break_space(&mut self, from: Spot, last: usize) -> bool {
+        let found = (from.line..=last).find_map(|line| {
+            let text = self.report.line(Spot { line, ..from });
+            let before = &text[..text.find('\u{a0}')?];
+            let is_syntax = matches!(before.trim(), "" | "-") || (before.ends_with(':') && !before.contains(": "));
+            is_syntax.then(|| Spot { line, column: before.chars().count() + 1, ..from })
+        });
+        found.inspect(|spot| self.report.fault(*spot, "this is a no-break space", "type a plain one")).is_some()
     }
 
     fn spend(&mut self, cost: Usage, depth: usize, spot: Spot) -> Option<()> {
@@ -139,6 +159,12 @@ impl<'a> Builder<'a> {
         {
             let hint = "type straight quotes, or put the value inside them to keep the curly ones";
             self.report.fault(spot, "curly quotes are not quotes to YAML, and would be part of the value", hint);
+        }
+        // Such a key and its value would be read as one text.
+        if matches!(event.scalar(), Some((text, ScalarStyle::Plain { .. })) if text.contains('\u{a0}'))
+            && self.no_break_space(spot, span.end.line())
+        {
+            return None;
         }
         let body = match (&event, event.scalar()) {
             (_, Some((text, ScalarStyle::Plain { .. }))) if tag != Some(Ok("str")) => scalar::classify(text),

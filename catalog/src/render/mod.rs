@@ -1,6 +1,6 @@
 //! What an order would make, worked out offline by the same planner that carries orders out.
 
-pub(crate) mod example;
+mod example;
 
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -8,10 +8,11 @@ use sutler_compositions::{
     kind::Kinds,
     model::Policy,
     secrets::Secrets,
-    walk::{self, Walk},
+    walk::{self, DesiredResource, Known, Problem, Walk},
 };
 
-use crate::{Catalog, Flaw, PARENT_REFERENCE, Revision, Schema, Violation, answer_flaws, read::report::choices};
+pub use self::example::Example;
+use crate::{Catalog, Flaw, PARENT_REFERENCE, Plan, Revision, Schema, Violation, answer_flaws, read::report::choices};
 
 /// Secrets are masked. A value that is known only later reads `(known later: REFERENCE)`.
 #[derive(Clone, Debug, Serialize)]
@@ -54,7 +55,36 @@ pub struct RenderedResource {
     /// JSON pointers to the values in `spec` that are known only later.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub later: Vec<String>,
+    /// The name of its Helm release, if its chart has been rendered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<String>,
+    /// What that chart renders.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub objects: Vec<Value>,
 }
+
+/// A made-up order, with one binding.
+#[derive(Clone, Copy)]
+pub struct Order<'a> {
+    /// A name or an id.
+    pub service: &'a str,
+    pub plan: &'a str,
+    pub params: &'a Map<String, Value>,
+    pub example: Example,
+}
+
+/// A resource whose readable values are wanted.
+pub struct Prediction<'a> {
+    pub revision: &'a Revision,
+    pub desired: &'a DesiredResource,
+    /// The default name of its outside thing.
+    pub name: String,
+    pub in_binding: bool,
+    /// What follows from its spec alone.
+    pub readable: Value,
+}
+
+type Foresee<'f> = dyn FnMut(&mut Walk, Prediction) -> Known + 'f;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RenderError {
@@ -63,7 +93,7 @@ pub enum RenderError {
     #[error("the parameters are not valid:{}", lines(.0))]
     Parameters(Vec<Violation>),
     #[error("such an order would fail:{}", lines(.0))]
-    Evaluation(Vec<String>),
+    Evaluation(Vec<Problem>),
     #[error("a bind would fail:{}", lines(.0))]
     Answer(Vec<Flaw>),
 }
@@ -80,8 +110,20 @@ pub fn render(
     plan: &str,
     params: &Map<String, Value>,
 ) -> Result<Rendered, RenderError> {
-    let revision = find(catalog, service, plan)?;
-    let compile = |schema: &Value| Schema::new(schema).map_err(|error| RenderError::Evaluation(vec![error]));
+    let order = Order { service, plan, params, example: Example::First };
+    render_with(catalog, kinds, order, &mut |_, it| Known::Predicted(it.readable))
+}
+
+/// For a caller that knows more of some resources.
+pub fn render_with(
+    catalog: &Catalog,
+    kinds: &Kinds,
+    Order { service, plan, params, example }: Order,
+    foresee: &mut Foresee,
+) -> Result<Rendered, RenderError> {
+    let revision = &*catalog.plan(service, plan)?.revision;
+    let invalid = |message| RenderError::Evaluation(vec![Problem { at: "parameters".into(), message }]);
+    let compile = |schema: &Value| Schema::new(schema).map_err(invalid);
     let schema = compile(&revision.parameters)?;
     let mut params = params.clone();
     if revision.parent.is_some() {
@@ -94,7 +136,7 @@ pub fn render(
     let known_secrets = schema.secrets(&params);
     let params = Value::Object(params);
     let shown_params = known_secrets.mask(&params);
-    let mut inputs = walk::Inputs { known_secrets, ..example::inputs(revision, params) };
+    let mut inputs = walk::Inputs { known_secrets, ..example.inputs(revision, params) };
 
     let mut binding = None;
     if let Some(template) = revision.binding() {
@@ -102,13 +144,13 @@ pub fn render(
         inputs.predicted.extend(schema.resolve(&Map::new()).is_err().then_some("binding"));
         let defaults = schema.defaults();
         let secrets = defaults.as_object().map(|params| schema.secrets(params)).unwrap_or_default();
-        binding = Some((example::binding(defaults), secrets));
+        binding = Some((example.binding(defaults), secrets));
     }
     let mut walk = Walk::instance(&revision.blueprint, kinds, inputs);
-    let instance = predict(&mut walk, kinds, example::SLUG, revision)?;
+    let instance = predict(&mut walk, kinds, (example.slug(), false), revision, foresee)?;
     let binding = binding.zip(revision.binding()).map(|((binding, secrets), template): ((Value, Secrets), _)| {
         let mut walk = walk.binding(binding, &secrets);
-        let part = predict(&mut walk, kinds, example::BINDING_SLUG, revision)?;
+        let part = predict(&mut walk, kinds, (example.binding_slug(), true), revision, foresee)?;
         let outcome = walk.outcome();
         let flaws = answer_flaws(template, &outcome.outputs, &outcome.later);
         if flaws.is_empty() { Ok(part) } else { Err(RenderError::Answer(flaws)) }
@@ -122,24 +164,35 @@ pub fn render(
     })
 }
 
-fn find<'a>(catalog: &'a Catalog, service: &str, plan: &str) -> Result<&'a Revision, RenderError> {
-    let unknown = |what, name: &str, known: Vec<&str>| RenderError::Unknown {
-        what,
-        name: name.into(),
-        hint: choices(name, known),
-    };
-    let services = || catalog.services.iter().map(|service| service.name.as_str()).collect();
-    let service = catalog.service(service).ok_or_else(|| unknown("service", service, services()))?;
-    let plans = || service.plans.iter().map(|plan| plan.name.as_str()).collect();
-    Ok(&service.plan(plan).ok_or_else(|| unknown("plan", plan, plans()))?.revision)
+impl Catalog {
+    /// By names or ids.
+    pub fn plan(&self, service: &str, plan: &str) -> Result<&Plan, RenderError> {
+        let unknown = |what, name: &str, known: Vec<&str>| RenderError::Unknown {
+            what,
+            name: name.into(),
+            hint: choices(name, known),
+        };
+        let services = || self.services.iter().map(|service| service.name.as_str()).collect();
+        let service = self.service(service).ok_or_else(|| unknown("service", service, services()))?;
+        let plans = || service.plans.iter().map(|plan| plan.name.as_str()).collect();
+        service.plan(plan).ok_or_else(|| unknown("plan", plan, plans()))
+    }
 }
 
-fn predict(walk: &mut Walk, kinds: &Kinds, slug: &str, revision: &Revision) -> Result<RenderedPart, RenderError> {
-    let desired = walk::predict(walk, kinds, slug);
+fn predict(
+    walk: &mut Walk,
+    kinds: &Kinds,
+    (slug, in_binding): (&str, bool),
+    revision: &Revision,
+    foresee: &mut Foresee,
+) -> Result<RenderedPart, RenderError> {
+    let desired = walk::predict_with(walk, kinds, slug, &mut |walk, desired, readable| {
+        let name = walk::default_name(slug, &desired.address);
+        foresee(walk, Prediction { revision, desired, name, in_binding, readable })
+    });
     let outcome = walk.outcome();
     if !outcome.errors.is_empty() {
-        let errors = outcome.errors.iter().map(|problem| format!("{}: {}", problem.at, problem.message));
-        return Err(RenderError::Evaluation(errors.collect()));
+        return Err(RenderError::Evaluation(outcome.errors));
     }
     let secrets = walk.secrets();
     let resources = desired.into_iter().map(|desired| {
@@ -153,6 +206,8 @@ fn predict(walk: &mut Walk, kinds: &Kinds, slug: &str, revision: &Revision) -> R
             policy: desired.policy,
             spec: secrets.mask(&desired.spec),
             later: desired.later,
+            release: None,
+            objects: Vec::new(),
         }
     });
     Ok(RenderedPart {

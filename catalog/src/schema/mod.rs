@@ -126,6 +126,11 @@ impl Schema {
         }
     }
 
+    /// Whether anything in it is `writeOnly`.
+    pub fn has_secrets(&self) -> bool {
+        subschemas(&self.value).iter().any(|(_, part)| part["writeOnly"] == true)
+    }
+
     /// Fills in defaults, and validates nothing.
     pub fn with_defaults(&self, given: &Params) -> Value {
         let mut params = Value::Object(given.clone());

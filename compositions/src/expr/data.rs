@@ -79,6 +79,8 @@ impl fmt::Display for Gap {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Absent {
     Missing,
+    /// Missing, and the message names what there is.
+    Unlisted,
     Waiting,
     Later,
 }
@@ -189,6 +191,31 @@ impl Data {
             Arc::make_mut(group).resource = true;
         }
         data
+    }
+
+    /// Makes the maps of `Kind::listed` complete. In them, null stands for a value that is there but not at hand.
+    pub fn listing(self, listed: &[(&str, usize)], name: &str, unknown: fn(String) -> Gap) -> Self {
+        let Self::Map(group) = &self else { return self };
+        if listed.is_empty() {
+            return self;
+        }
+        let mut entries = group.items.clone();
+        for (key, depth) in listed {
+            entries.entry((*key).into()).and_modify(|it| *it = it.closed(*depth, &format!("{name}.{key}"), unknown));
+        }
+        Self::open_map(entries, group.absent)
+    }
+
+    fn closed(&self, depth: usize, name: &str, unknown: fn(String) -> Gap) -> Self {
+        match self {
+            Self::Null => unknown(name.into()).into(),
+            Self::Map(map) if depth > 0 => {
+                let inner = |key: &String, item: &Self| item.closed(depth - 1, &format!("{name}.{key}"), unknown);
+                let entries = map.items.iter().map(|(key, item)| (key.clone(), inner(key, item)));
+                Self::open_map(entries.collect(), Absent::Unlisted)
+            }
+            other => other.clone(),
+        }
     }
 
     pub fn resource(readable: &Value, absent: Absent) -> Self {
@@ -325,6 +352,10 @@ impl Data {
             here = next.ok_or_else(|| match (absent, here) {
                 (Absent::Waiting, _) => Gap::Waiting(name()),
                 (Absent::Later, _) => Gap::later(name()),
+                (Absent::Unlisted, Self::Map(map)) => {
+                    let others = suggest::choices(key, map.items.keys().map(String::as_str));
+                    Gap::Missing(format!("`{}` has no value: there is no `{key}`; {others}", name()), None)
+                }
                 (_, Self::Map(_)) => {
                     Gap::Missing(format!("`{}` has no value", name()), Some((key.clone(), here.clone())))
                 }

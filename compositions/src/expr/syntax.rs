@@ -192,6 +192,10 @@ impl Scopes {
         }
         let helper = helpers::find(name).ok_or_else(|| match name {
             "if" => "`if` is a block, `{{#if …}}`; did you mean `ternary`?".to_owned(),
+            "toYaml" | "toJson" => format!(
+                "there is no helper `{name}`; a value that is just one expression keeps its lists and maps, and \
+                 inside text `json` writes them, which is valid YAML too"
+            ),
             _ if BLOCKS.contains(&name) => format!("`{name}` is a block; did you mean `#{name}`?"),
             _ => format!("there is no helper `{name}`{}", suggest::hint(name, super::helper_names())),
         })?;

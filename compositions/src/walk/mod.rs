@@ -63,6 +63,8 @@ pub enum Known {
     /// From `Kind::predict`, perhaps with real values laid over it. A missing value is known later, and so is one
     /// that was predicted from a stand-in.
     Predicted(Value),
+    /// Predicted with a look inside its chart or module, so that what `Kind::listed` names is complete.
+    Inspected(Value),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -215,14 +217,17 @@ impl<'a> Walk<'a> {
         issued.settled = true;
         let (member, kind, tainted_spec) = (issued.member.clone(), issued.kind, issued.tainted_spec.take());
         let holes = issued.holes.take();
-        let value = match known {
-            Known::Live(readable) => Data::resource(&readable, Absent::Waiting),
-            Known::Predicted(readable) => {
+        let value = match &known {
+            Known::Live(readable) => Data::from_json(readable, Absent::Waiting)
+                .listing(kind.listed, address, Gap::Waiting)
+                .into_resource(Absent::Waiting),
+            Known::Predicted(readable) | Known::Inspected(readable) => {
                 if let Some(spec) = tainted_spec {
                     self.taint_prediction(kind, &spec, address);
                 }
-                let data = holes.map_or_else(|| Data::from_json(&readable, Absent::Later), |it| it.apply(&readable));
-                data.into_resource(Absent::Later)
+                let data = holes.map_or_else(|| Data::from_json(readable, Absent::Later), |it| it.apply(readable));
+                let listed = if matches!(known, Known::Inspected(_)) { kind.listed } else { &[] };
+                data.listing(listed, address, Gap::later).into_resource(Absent::Later)
             }
         };
         self.finish_member(&member, value, BTreeSet::from([address.to_owned()]));
@@ -336,6 +341,13 @@ impl<'a> Walk<'a> {
 
 /// Settles everything with `Kind::predict`, for `sutler render` and for refusing an order before any effect.
 pub fn predict(walk: &mut Walk, kinds: &Kinds, slug: &str) -> Vec<DesiredResource> {
+    predict_with(walk, kinds, slug, &mut |_, _, predicted| Known::Predicted(predicted))
+}
+
+/// Given a resource and its prediction, tells what is known of it.
+pub type Foresee<'f> = dyn FnMut(&mut Walk, &DesiredResource, Value) -> Known + 'f;
+
+pub fn predict_with(walk: &mut Walk, kinds: &Kinds, slug: &str, foresee: &mut Foresee) -> Vec<DesiredResource> {
     let mut all = Vec::new();
     loop {
         let batch = walk.advance();
@@ -345,7 +357,8 @@ pub fn predict(walk: &mut Walk, kinds: &Kinds, slug: &str) -> Vec<DesiredResourc
         for desired in &batch {
             let name = default_name(slug, &desired.address);
             let predicted = kinds.get(&desired.kind).map(|kind| (kind.predict)(&desired.spec, &name));
-            walk.settle(&desired.address, Known::Predicted(predicted.unwrap_or_default()));
+            let known = foresee(walk, desired, predicted.unwrap_or_default());
+            walk.settle(&desired.address, known);
         }
         all.extend(batch);
     }

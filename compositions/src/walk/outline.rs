@@ -168,18 +168,22 @@ fn reads(graph: &Graph, of_bindings: &[Reference]) -> Vec<Vec<Vec<String>>> {
     reads.into_iter().map(outermost).collect()
 }
 
-/// Just what is read. Lists are kept whole.
-pub fn project(readable: &Value, reads: &[Vec<String>]) -> Value {
-    fn keep(value: &Value, paths: &[&[String]]) -> Value {
+/// Just what is read. Lists are kept whole. In the maps of `Kind::listed`, the other keys stay, with null.
+pub fn project(readable: &Value, reads: &[Vec<String>], listed: &[(&str, usize)]) -> Value {
+    fn keep(value: &Value, paths: &[&[String]], depth: usize, listed: &[(&str, usize)]) -> Value {
         let Some(map) = value.as_object().filter(|_| paths.iter().all(|path| !path.is_empty())) else {
             return value.clone();
         };
         let mut below = BTreeMap::<_, Vec<_>>::new();
         paths.iter().for_each(|path| below.entry(&path[0]).or_default().push(&path[1..]));
-        let kept = below.into_iter().filter_map(|(key, paths)| Some((key.clone(), keep(map.get(key)?, &paths))));
-        kept.collect::<Map<_, _>>().into()
+        let depth_at = |key: &str| listed.iter().find(|it| it.0 == key).map_or(depth.saturating_sub(1), |it| it.1);
+        let kept = below
+            .into_iter()
+            .filter_map(|(key, paths)| Some((key.clone(), keep(map.get(key)?, &paths, depth_at(key), &[]))));
+        let unread = map.keys().take_while(|_| depth > 0).map(|key| (key.clone(), Value::Null));
+        unread.chain(kept).collect::<Map<_, _>>().into()
     }
-    keep(readable, &reads.iter().map(Vec::as_slice).collect::<Vec<_>>())
+    keep(readable, &reads.iter().map(Vec::as_slice).collect::<Vec<_>>(), 0, listed)
 }
 
 /// Which of the inputs that can change by themselves a blueprint reads.

@@ -240,6 +240,7 @@ fn a_diff_shows_the_text_around_secrets_but_nothing_that_stands_opposite_one() {
         sides("port 1\npass forgotten\n", "port 1\npass Xk29fjQ81mzPa7\n"),
         ["port 1\n(secret)\n", "port 1\n(another secret)\n"]
     );
+    assert_eq!(sides("a\npass Xk29fjQ81mzPa7\n", "a\nopen\n"), ["a\npass (secret)\n", "a\nopen\n"]);
     assert_eq!(sides("forgotten", "Xk29fjQ81mzPa7"), [MASK, MASK]);
     let encoded = |start: &str| format!("auth: {}\n", STANDARD.encode(format!("{start}:Xk29fjQ81mzPa7:end")));
     assert_eq!(sides(&encoded("a"), &encoded("bcd")), ["auth: (secret)=\n", "auth: (another secret)==\n"]);

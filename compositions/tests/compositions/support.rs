@@ -21,6 +21,7 @@ pub fn kinds() -> Kinds {
         name: "thing",
         schema: || json!({}),
         readable: &["name", "loud", "status"],
+        listed: &[],
         choosers: &[],
         folders: &[],
         templated: &["/values"],

@@ -162,9 +162,13 @@ fn bindings_are_applied_once_their_readers_are_settled() {
 fn projection_keeps_what_is_read() {
     let readable = json!({"a": {"b": 1, "c": 2}, "list": [1, 2], "d": 3});
     let reads: Vec<Vec<String>> = serde_json::from_value(json!([["a", "b"], ["list", "0"], ["gone"]])).unwrap();
-    assert_eq!(project(&readable, &reads), json!({"a": {"b": 1}, "list": [1, 2]}));
-    assert_eq!(project(&readable, &[vec![]]), readable);
-    assert_eq!(project(&readable, &[]), json!({}));
+    assert_eq!(project(&readable, &reads, &[]), json!({"a": {"b": 1}, "list": [1, 2]}));
+    assert_eq!(project(&readable, &[vec![]], &[]), readable);
+    assert_eq!(project(&readable, &[], &[]), json!({}));
+    let release = json!({"name": "x", "objects": {"Secret": {"a": {"b": 1, "c": 2}, "d": {}}, "Service": {"e": {}}}});
+    let reads = [["objects", "Secret", "a", "b"].map(String::from).to_vec()];
+    let kept = json!({"objects": {"Secret": {"a": {"b": 1}, "d": null}, "Service": null}});
+    assert_eq!(project(&release, &reads, &[("objects", 2)]), kept);
 }
 
 #[test]

@@ -144,6 +144,7 @@ pub fn kind() -> Kind {
         name: "redis",
         schema: schema_of::<Spec>,
         readable: &["user"],
+        listed: &[],
         choosers: &["/server/host", "/server/port", "/otherNodes", "/otherNodes/*", "/sentinelPort", "/rules/*"],
         folders: &[],
         templated: &[],

@@ -149,6 +149,7 @@ pub fn kind(name: &'static str) -> Kind {
         name,
         schema: schema_of::<Spec>,
         readable: &["name"],
+        listed: &[],
         choosers: const { &[server::CHOOSERS[0], server::CHOOSERS[1], "/loginDatabase", "/user/database"] },
         folders: &[],
         templated: &[],

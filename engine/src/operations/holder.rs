@@ -79,10 +79,7 @@ impl Operations {
                     || !target.spec.uses.is_empty()
                     || !self.repository.users_of(stored).await?.is_empty()
                 {
-                    let name = stored.display_name();
-                    return Err(Error::Unsupported(format!(
-                        "'{name}' uses or is used by another instance, and teams share none"
-                    )));
+                    return Err(super::references::shares_none(stored));
                 }
             }
         }

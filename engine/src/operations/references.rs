@@ -27,6 +27,9 @@ impl Operations {
             let resolve = async {
                 let id = InstanceRef::new(&owner.platform, known.map_or(text, String::as_str));
                 let found = self.repository.instances.fresh(&id.key()).await?.filter(|it| is_candidate(it));
+                if known.is_some() && found.is_none() && self.is_changing_hands(instance).await? {
+                    return Err(shares_none(instance));
+                }
                 // Its name may be another's by now.
                 if known.is_some() && found.is_none() {
                     let cause =
@@ -49,4 +52,14 @@ impl Operations {
         }
         Ok(ids)
     }
+
+    async fn is_changing_hands(&self, wanted: &Instance) -> Result<bool> {
+        let stored = self.repository.instances.fresh(&wanted.reference().key()).await?;
+        Ok(stored.is_some_and(|it| it.deletion.is_none() && it.common.owner != wanted.common.owner))
+    }
+}
+
+pub(super) fn shares_none(instance: &Instance) -> Error {
+    let name = instance.display_name();
+    Error::Unsupported(format!("'{name}' uses or is used by another instance, and teams share none"))
 }

@@ -73,6 +73,22 @@ impl Operations {
         self.receipted(caller, "retry", Subject::Instance(reference.clone()), answer.await).await
     }
 
+    /// Moves one instance to the served revision of its plan, whether it is ready or has failed. Unlike a rollout it
+    /// waits for no window. For the operator.
+    pub async fn follow_catalog(&self, caller: &Caller, reference: &InstanceRef) -> Result<Receipt> {
+        let answer = async {
+            caller.must_be_operator("move an instance to the catalog's revision")?;
+            let instance = self.repository.managed(caller, reference).await?;
+            let (catalog, request) = (self.repository.catalog(), UpdateRequest::default());
+            let retired = || Error::VersionConflict(format!("plan {} is no longer in the catalog", instance.spec.plan));
+            let plan = instance.requested_spec().plan_in(&catalog).ok_or_else(retired)?;
+            let target = self.target_in(&catalog, Some(plan), &instance, &request).await?;
+            self.repository.revisions.put(&catalog, plan).await?;
+            self.begin_update(caller, &instance, target, &[]).await
+        };
+        self.receipted(caller, "update", Subject::Instance(reference.clone()), answer.await).await
+    }
+
     async fn request_update(&self, caller: &Caller, instance: &Instance, request: &UpdateRequest) -> Result<Receipt> {
         let catalog = self.repository.catalog();
         let moved = self.moved(caller, instance, request).await?;
@@ -128,8 +144,20 @@ impl Operations {
         instance: &Instance,
         request: &UpdateRequest,
     ) -> Result<(Target, Option<&'a Plan>)> {
+        let plan =
+            destination(catalog, instance.requested_spec(), request)?.or_else(|| instance.plan_to_retry(catalog));
+        Ok((self.target_in(catalog, plan, instance, request).await?, plan))
+    }
+
+    /// Without a plan, it stays on its revision.
+    async fn target_in(
+        &self,
+        catalog: &Arc<Catalog>,
+        plan: Option<&Plan>,
+        instance: &Instance,
+        request: &UpdateRequest,
+    ) -> Result<Target> {
         let base = instance.requested_spec();
-        let plan = destination(catalog, base, request)?.or_else(|| instance.plan_to_retry(catalog));
         let loaded = match plan {
             Some(plan) => self.repository.revisions.peek(catalog, plan)?,
             None => self.repository.revisions.get(&base.revision).await?,
@@ -145,7 +173,7 @@ impl Operations {
         let updates_to = plan.map_or(&base.updates_to, |plan| &plan.updates_to);
         let mut spec = new_spec(&loaded, updates_to, params.as_object().cloned().unwrap_or_default(), context);
         validate::take_reserved(catalog, &mut spec, &loaded, Some(base), instance.awaits_resources())?;
-        Ok((self.check_target(instance, spec, loaded).await?, plan))
+        self.check_target(instance, spec, loaded).await
     }
 
     /// The rules for any move of an instance to another spec, whether a tenant or a rollout asks for it.

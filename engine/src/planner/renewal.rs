@@ -5,6 +5,8 @@ use sutler_compositions::expr;
 
 /// A shorter value, such as `admin`, may also stand in a spec by chance: as a user's name, or as part of a host's.
 const UNMISTAKABLE: usize = 12;
+/// Parts of the names that passwords go by.
+const PASSWORD: [&str; 4] = ["pass", "pwd", "secret", "token"];
 
 /// `source` is the JSON pointer at which the value is read.
 pub(super) fn renew(spec: &mut Value, source: &str, old: &str, new: &str) {
@@ -12,7 +14,7 @@ pub(super) fn renew(spec: &mut Value, source: &str, old: &str, new: &str) {
     let mut texts = Vec::new();
     collect_texts("", spec, &mut texts);
     if old.len() < UNMISTAKABLE {
-        let is_password = !is_about(source, &["user", "name", "host", "port"]);
+        let is_password = is_about(source, &PASSWORD) || !is_about(source, &["user", "name", "host", "port"]);
         let mut is_placed = false;
         for (key, text) in &mut texts {
             is_placed |= replace_in_role(key, text, &pairs, is_password);
@@ -33,7 +35,7 @@ pub(super) fn renew(spec: &mut Value, source: &str, old: &str, new: &str) {
 /// Replaces a password only where a password stands, and anything else only where none does.
 fn replace_in_role(key: &str, text: &mut String, pairs: &[(String, String)], is_password: bool) -> bool {
     let in_url = |value: &str| if is_password { format!(":{value}@") } else { format!("://{value}:") };
-    let has_role = is_about(key, &["pass", "pwd", "secret", "token"]) == is_password;
+    let has_role = is_about(key, &PASSWORD) == is_password;
     if let Some((_, new)) = pairs.iter().find(|(old, _)| has_role && old == text) {
         text.clone_from(new);
     } else if let Some((old, new)) = pairs.get(1).filter(|(old, _)| text.contains(&in_url(old))) {
@@ -81,7 +83,7 @@ mod tests {
     fn a_default_password_is_told_from_the_names_that_it_equals() {
         let spec = |user: &str, password: &str, in_url: &str| json!({"user": user, "password": password, "host": "admin.db", "uri": format!("pg://{user}:{in_url}@h/admin")});
         let mut renewed = spec("admin", "admin", "admin");
-        renew(&mut renewed, "/password", "admin", "a/b");
+        renew(&mut renewed, "/superuser_password", "admin", "a/b");
         assert_eq!(renewed, spec("admin", "a/b", "a%2Fb"));
         renew(&mut renewed, "/username", "admin", "root");
         assert_eq!(renewed, spec("root", "a/b", "a%2Fb"));

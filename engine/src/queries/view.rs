@@ -79,6 +79,9 @@ pub struct DeletedView {
 pub struct BindingView {
     pub id: String,
     pub app: Option<String>,
+    /// The id of the instance whose `uses` it serves.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
     pub created_at: Timestamp,
     pub expires_at: Option<Timestamp>,
     pub renew_before: Option<Timestamp>,
@@ -177,6 +180,7 @@ impl From<&Binding> for BindingView {
         Self {
             id: binding.id.clone(),
             app: binding.app.clone(),
+            user: binding.user.clone(),
             created_at: binding.common.created_at,
             expires_at: binding.expires_at,
             renew_before: binding.renew_before(),

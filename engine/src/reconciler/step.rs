@@ -81,7 +81,12 @@ impl<T: Managed> Pass<'_, T> {
             State::Lost(_) if permits.repair && !entry.policy.observe => None,
             State::Current | State::Lost(_) => return Ok(seen),
             _ if entry.policy.observe => {
-                return Ok(Observation { health: Health::Waiting("it does not exist".into()), ..seen });
+                let absence = match seen.health {
+                    Health::Waiting(cause) => cause,
+                    _ => "it does not exist".into(),
+                };
+                let health = Health::Waiting(format!("{absence}; it has `observe: true`, so Sutler does not make it"));
+                return Ok(Observation { health, ..seen });
             }
             State::Drifted(what) => Some(secrets.scrub(what)),
             State::Absent | State::Outdated => None,

@@ -33,8 +33,8 @@ impl Repository {
         Ok(false)
     }
 
-    /// For each side of a new binding for `uses`, once that is noted. A transfer looks at its descendants and then swaps
-    /// only its own record. So this changes each record that could take the instance along, and one of the two loses.
+    /// Called for each side of a new binding for `uses`. It raises `uses_below` in every ancestor, so that an ancestor's
+    /// transfer, which compares that count as it is stored, fails. If the transfer was stored first, this fails.
     pub(super) async fn must_stay_with(&self, reference: &InstanceRef, owner: &Owner) -> Result<()> {
         let moves = || Error::Busy("one of the two instances is being transferred".into());
         let read = async || {

@@ -143,6 +143,10 @@ impl<'a> Limit<'a> {
             QuotaScope::Space => "space",
         };
         let limit = rule.limit;
+        if limit == 0 {
+            let plan = plan.trim_end_matches(',');
+            return Error::QuotaExceeded(format!("the quota allows this {per} no instances of {service}{plan}"));
+        }
         Error::QuotaExceeded(format!("the quota of {limit} instances of {service}{plan} for each {per} is used up"))
     }
 }

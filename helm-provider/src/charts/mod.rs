@@ -88,7 +88,7 @@ async fn in_background<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Sen
     tokio::task::spawn_blocking(work).await.map_err(Error::transient_from)?
 }
 
-fn unpack(path: &std::path::Path) -> Result<Files> {
+pub fn unpack(path: &std::path::Path) -> Result<Files> {
     Files::unpacked(path)
         .map_err(|error| Error::new("the chart cannot be read", error.raw_os_error().is_none()).because(error))
 }

@@ -20,8 +20,9 @@ use crate::{
     hooks::Occasion,
     provider::Releases,
     random::by_ref,
+    readable::readable,
     records::History,
-    release::{Release, by_kind},
+    release::Release,
     review::Review,
     spec::Spec,
 };
@@ -92,8 +93,8 @@ impl Release<'_> {
         let proposal = self.propose(history, chart, false).await?;
         let (review, crds) = (&proposal.review, &proposal.crds);
         let mut changes = self.changes(review, &review.previous, &review.objects);
-        let readable = foreseen(review);
-        let mut secrets: Vec<_> = readable.iter().flat_map(masking::secrets_in).collect();
+        let objects = foreseen(review);
+        let mut secrets: Vec<_> = objects.iter().flat_map(masking::secrets_in).collect();
         if self.request.permits.adopt {
             // The operator has to see what would change in a release that Sutler has no spec of.
         } else if self.request.operating {
@@ -112,7 +113,7 @@ impl Release<'_> {
             changes: finish(changes, crds, review),
             masking: Masking::Words,
             needs_restart: needs_restart(&review.previous, &review.objects),
-            readable: Some(json!({"objects": by_kind(readable)})),
+            readable: Some(readable(&self.name, objects)),
             secrets,
         })
     }
@@ -145,13 +146,13 @@ impl Release<'_> {
         self.refuse_unknown_kinds(&review, &crds, &renders.hooks).await?;
 
         let changes = self.changes(&review, &renders.before, &renders.after);
-        let mut readable = json!({});
-        for (at, change) in &changes {
-            for pointer in change.changed_secrets.iter().filter_map(|pointer| pointer.strip_prefix("/data/")) {
-                let another = STANDARD.encode(Placeholders::another());
-                map_at(&mut readable, &["objects", &at.kind, &at.name, "data"]).insert(pointer.into(), another.into());
-            }
-        }
+        let changed_secrets = changes.iter().filter(|(_, change)| !change.changed_secrets.is_empty());
+        let with_other_values = |(at, change): &(Ref, InnerChange)| {
+            let keys = change.changed_secrets.iter().filter_map(|pointer| pointer.strip_prefix("/data/"));
+            let data: Value = keys.map(|key| (key, STANDARD.encode(Placeholders::another()))).collect();
+            json!({"apiVersion": at.api_version, "kind": at.kind, "metadata": {"name": at.name}, "data": data})
+        };
+        let readable = readable(&self.name, changed_secrets.map(with_other_values));
         Ok(Forecast {
             needs_restart: needs_restart(&renders.before, &renders.after),
             changes: finish(changes, &crds, &review),

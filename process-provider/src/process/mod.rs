@@ -36,6 +36,7 @@ pub fn kind() -> Kind {
         name: "process",
         schema: schema_of::<Spec>,
         readable: &["dir"],
+        listed: &[],
         choosers: &["/command/0"],
         folders: &[],
         templated: &[],

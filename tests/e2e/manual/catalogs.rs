@@ -5,13 +5,19 @@ use super::{
     shell::{Shell, assert_holds},
 };
 
+const MODULE: &str = r#"
+variable "name" { default = null }
+variable "retention" { default = null }
+output "url" { value = var.name }
+"#;
+
 /// Renders the Composition that has this `spec`, and looks for the words in the result.
 async fn renders(spec: &str, words: &[&str]) {
     let shell = Shell::new();
     let head = "apiVersion: sutler.dev/v1\nkind: Composition\nmetadata: {name: example}\nspec:\n";
     shell.write("catalog/composition.yaml", &format!("{head}{spec}"));
     shell.write("catalog/surroundings.yaml", include_str!("surroundings.yaml"));
-    shell.write("catalog/queue/main.tf", "variable \"name\" {}\nvariable \"retention\" {}\n");
+    shell.write("catalog/queue/main.tf", MODULE);
     assert_holds(&shell.run("sutler check catalog && sutler render catalog example only").await, words);
 }
 

@@ -1,5 +1,6 @@
 //! The examples of README.md and docs/, read from the pages themselves. docs/testing.md says how each is run.
 
+mod authoring;
 mod backups;
 mod catalogs;
 mod cf;
@@ -7,4 +8,4 @@ mod checkout;
 mod cluster;
 mod commands;
 mod pages;
-mod shell;
+pub mod shell;

@@ -81,7 +81,7 @@ impl Shell {
         let mut command = Command::new("bash");
         command.args(["--norc", "-euo", "pipefail", "-c", script]).current_dir(&self.home).env_clear();
         command.env("PATH", format!("{}:{}", self.path("bin").display(), std::env::var("PATH").unwrap()));
-        command.env("HOME", self.home.path()).envs(self.variables.iter().cloned());
+        command.env("HOME", self.home.path()).env("SUTLER_OFFLINE", "true").envs(self.variables.iter().cloned());
         command
     }
 

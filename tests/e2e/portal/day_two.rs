@@ -267,3 +267,50 @@ async fn the_operator_rolls_out_repairs_and_finds_what_lacks_a_backup() {
     browser.see_in("#timeline", "repair requested").await;
     eventually("it is made anew", || async { folder.join("settings").exists() }).await;
 }
+
+#[tokio::test]
+async fn a_stale_page_does_nothing_and_a_refused_one_can_be_sent_again() {
+    let notes = Notes::start(|builder| builder).await;
+    let (browser, page) = (&notes.browser, notes.sso.url("/portal/instances/sutler/it"));
+    for line in
+        ["create notes small diary --id it --team red", "bind diary app", "run diary append -c {\"text\":\"one\"}"]
+    {
+        notes.cli(line).await;
+    }
+    notes.open_as("developer red", "/portal/instances/sutler/it/backups").await;
+    browser.see("No backups yet").await;
+    notes.cli("run diary wait --no-wait").await;
+    let (session, once) =
+        (Session::of(browser).await, browser.run("return document.querySelector('[name=once]').value").await);
+    let action = browser.run("return document.querySelector('[name=once]').form.action").await;
+    let send = async || session.post(action.as_str().unwrap(), &[("once", once.as_str().unwrap())]).await.status;
+    assert_eq!(send().await, 409);
+    notes.cli("abort diary").await;
+    assert_eq!([send().await, send().await], [303, 303]);
+    browser.open(&format!("{page}/backups")).await;
+    browser.see("1–1 of 1").await;
+
+    browser.open(&page).await;
+    browser.click("app").await;
+    browser.click("Revoke").await;
+    browser.see("Revoke binding").await;
+    notes.cli("unbind diary app").await;
+    notes.cli("bind diary app").await;
+    browser.click("Revoke binding").await;
+    browser.see("an earlier binding of that name").await;
+    notes.cli("credentials diary app").await;
+
+    notes.cli("create reader small reader --team red -c {\"notes\":\"diary\"}").await;
+    let refused = notes.sso.broker.cli(["update", "reader", "--team", "blue"]).await;
+    assert!(refused.stderr.contains("teams share none"), "{refused:?}");
+    browser.open(&page).await;
+    browser.click("Used by reader").await;
+    assert!(!browser.see("A binding of diary").await.contains("Revoke"));
+    notes.cli("delete reader --yes").await;
+
+    browser.open(&format!("{page}/delete")).await;
+    browser.fill("Type diary to confirm", "diary").await;
+    notes.cli("update diary --team blue").await;
+    browser.click("Delete instance").await;
+    browser.see("since this page was shown").await;
+}

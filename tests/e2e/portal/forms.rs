@@ -126,10 +126,15 @@ async fn a_form_that_is_stale_or_sent_twice_and_a_broker_that_is_away_are_told_t
     broker.restart().await;
     eventually("the page is current again", || async { !browser.see("").await.contains("does not answer") }).await;
 
-    for (path, fields) in [("bindings/app/revoke", &[][..]), ("delete", &[("name", "mine"), ("seen", "true")])] {
-        for _ in 0..2 {
-            session.post(&format!("{page}/{path}"), fields).await.expect(303);
-        }
+    for path in ["bindings/app/revoke", "delete"] {
+        browser.open(&format!("{page}/{path}")).await;
+        let hidden =
+            browser.run("return [...document.querySelectorAll('main [type=hidden]')].map(it => [it.name, it.value])");
+        let hidden: Vec<(String, String)> = serde_json::from_value(hidden.await).unwrap();
+        let fields: Vec<_> = hidden.iter().map(|(name, value)| (&**name, &**value)).chain([("name", "mine")]).collect();
+        let url = format!("{page}/{path}");
+        let (one, other) = tokio::join!(session.post(&url, &fields), session.post(&url, &fields));
+        assert_eq!([one.status, other.status, session.post(&url, &fields).await.status], [303; 3]);
     }
 }
 

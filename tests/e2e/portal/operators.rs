@@ -100,6 +100,7 @@ async fn the_operator_sees_the_fleet_its_troubles_and_its_rollouts() {
     browser.see("1–4 of 4").await;
     let is_clipped = "const it = document.querySelector('.clipped span'); return it.scrollHeight > it.clientHeight";
     browser.review("instances").await;
+    browser.run("document.querySelector('.clipped').style.width = '8rem'").await;
     assert_eq!(browser.run(is_clipped).await, true);
     browser.run("document.querySelector('.clipped summary').click()").await;
     assert_eq!(browser.run(is_clipped).await, false);

@@ -170,6 +170,8 @@ fn launched_by(launcher: &[String], home: &Path) -> Command {
     let mut command = Command::new(words.next().expect("the program at least"));
     command.args(words);
     command.env_clear().current_dir(home).env("HOME", home).env("PATH", std::env::var_os("PATH").unwrap_or_default());
+    // Or else `check` and `render` would download what a catalog names.
+    command.env("SUTLER_OFFLINE", "true");
     command
 }
 

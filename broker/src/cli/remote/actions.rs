@@ -120,7 +120,7 @@ impl Following {
     }
 }
 
-async fn await_end(client: &Client, instance: &InstanceRef, mut run: RunView, title: String) -> Result<RunView> {
+pub async fn await_end(client: &Client, instance: &InstanceRef, mut run: RunView, title: String) -> Result<RunView> {
     let (mut activity, query) = (Activity::new(title), RunQuery { platform: None, wait: Some(1) });
     let number = run.number.to_string();
     while run.state == OperationState::InProgress {

@@ -11,6 +11,7 @@ mod deletion;
 mod explain;
 mod instances;
 mod listings;
+pub mod live_test;
 mod login;
 mod logs;
 mod preview;
@@ -26,6 +27,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+pub use self::{client::Connection, terminal::printable};
 use super::parameters::GivenParameters;
 
 #[derive(clap::Subcommand)]
@@ -40,13 +42,13 @@ pub enum Command {
     Create(instances::Create),
     /// Change an instance's plan, parameters, name or team
     Update(instances::Update),
-    /// Take the update that a rollout has for an instance now, not in its maintenance window
+    /// Apply a pending rollout to an instance now, ahead of its maintenance window
     Upgrade(instances::OneInstance),
     /// Delete an instance and its bindings
     Delete(deletion::Delete),
     /// Bring back a deleted instance whose data is still kept
     Undelete(deletion::Undelete),
-    /// Stop an order or a run, or roll back an update, that is under way
+    /// Stop a running order or action, or roll back a running update
     Abort(instances::OneInstance),
     /// Try a failed order again, under the catalog as it is now
     Retry(instances::OneInstance),
@@ -56,7 +58,7 @@ pub enum Command {
     Backups(explain::Options),
     /// Replace an instance's data with a backup
     Restore(backups::Restore),
-    /// Restore a backup into a scratch instance, check it, and remove that
+    /// Test a backup by restoring it into a temporary instance
     Drill(backups::Drill),
     /// List an instance's actions, and their last runs
     Actions(explain::Options),
@@ -74,7 +76,8 @@ pub enum Command {
     Credentials(bindings::OneBinding),
     /// List instances
     List(listings::List),
-    /// Show an instance's resources, root cause and timeline
+    /// Show an instance's state, resources, root cause and timeline
+    #[command(visible_aliases = ["status", "get", "show"])]
     Explain(explain::Options),
     /// Print the logs of an instance's own pods or process
     Logs(logs::Options),
@@ -86,15 +89,15 @@ pub enum Command {
     Rollouts(listings::Rollouts),
     /// List a service's revisions
     Revisions(listings::Revisions),
-    /// Leave instances alone until they are resumed
+    /// Stop reconciling instances until they are resumed
     Pause(switch::Options),
     /// Manage paused instances again
     Resume(switch::Options),
-    /// Make anew, empty, what instances have lost, or allow a change that is held back
+    /// Recreate lost resources without their data, or allow a change that is held back
     Repair(repair::Options),
     /// Take over existing releases, objects or databases as instances
     Adopt(adopt::Options),
-    /// Remove Crossplane's objects of adopted instances, and leave what they stand for running
+    /// Remove Crossplane's objects of adopted instances, without deleting anything that runs
     RetireCrossplane(adopt::retire::Options),
     /// Read the audit trail
     Audit(audit::Options),
@@ -104,11 +107,11 @@ pub enum Command {
     Quotas(Common),
     /// Write a copy of the state to a file, under a passphrase
     Export(transfer::Export),
-    /// Take in such a copy
+    /// Load an export into this broker
     Import(transfer::Import),
     /// Take over from a lost broker, from its backups
     Recover(backups::Recover),
-    /// Seal the state under a new key
+    /// Encrypt the stored secrets under a new key
     RotateKey(Common),
 }
 

@@ -258,6 +258,19 @@ impl Form {
         }
     }
 
+    /// A field of JSON is shown again as it was typed, with any secret that is in it.
+    pub fn may_show_secret(&self) -> bool {
+        let is_typed_json = |it: &Control| {
+            matches!(it.field.input, sutler_catalog::Input::Json | sutler_catalog::Input::List(_))
+                && it.sealed.is_some()
+        };
+        let has_typed_json = |part: &Part| match part {
+            Part::One(control) => is_typed_json(control),
+            Part::Many(list) => list.rows.iter().flat_map(|row| &row.controls).any(is_typed_json),
+        };
+        self.schema.has_secrets() && self.parts.iter().any(has_typed_json)
+    }
+
     /// The names and values that stand for its answers on a page without it.
     pub fn answers(&self) -> Vec<(String, String)> {
         let sealed = |it: &Control| Some((format!("sealed:{}", it.name), it.sealed.clone()?));

@@ -173,6 +173,7 @@ impl Run {
             Request::Unbind(id, binding) => operations.unbind(caller, &reference(id).binding(*binding)).await?,
             Request::AbortRun(id) => return actions::abort_run(engine, id).await.map(|()| None),
             Request::Abort(id) => operations.abort(caller, &reference(id), None).await?,
+            Request::FollowCatalog(id) => operations.follow_catalog(caller, &reference(id)).await?,
             Request::Retry(id) => operations.retry(caller, &reference(id)).await?,
             Request::Switch(id, switch, allow) => {
                 return operations.switch(caller, &reference(id), *switch, allow).await.map(|_| None);

@@ -64,3 +64,19 @@ async fn assert_no_drift(broker: &Broker, id: &str) {
     let preview = broker.cli(["update", id, "--dry-run", "-c", "{}"]).await.ok();
     assert!(preview.contains("No resource changes"), "{preview}");
 }
+
+#[tokio::test]
+async fn the_shipped_services_pass_their_live_tests() {
+    let s3 = S3::start_for_pods().await;
+    let broker = broker(Store::Sqlite, &s3, &json!({})).with_cluster().start().await;
+    let (catalog, site) = (sutler_tests::repo_root().join("services"), broker.dir().join("site.yaml"));
+    let test = async |case| {
+        broker
+            .cli(["test", "--live", catalog.to_str().unwrap(), case, "--environment", site.to_str().unwrap()])
+            .await
+            .ok()
+    };
+    let (redis, mariadb) = tokio::join!(test("redis-keeps-its-keys"), test("mariadb-database-keeps-its-rows"));
+    assert!(redis.contains("ordered, bound, backed up, restored, updated, deleted"), "{redis}");
+    assert!(mariadb.contains("ordered, bound, backed up, restored, deleted"), "{mariadb}");
+}

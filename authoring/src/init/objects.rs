@@ -1,0 +1,68 @@
+//! Finds the address and the login in what a chart renders.
+
+use serde_json::Value;
+use sutler_kube_provider::{
+    Ref,
+    fields::{items, text},
+    masking::decode,
+};
+
+use super::values::{is_login_secret, is_user_name};
+
+/// Parts of the names of Services and ports that are not for clients.
+const INTERNAL: [&str; 12] = [
+    "headless",
+    "metrics",
+    "exporter",
+    "prometheus",
+    "webhook",
+    "epmd",
+    "dist",
+    "peer",
+    "p2p",
+    "gossip",
+    "cluster",
+    "console",
+];
+
+fn is_internal(name: &str) -> bool {
+    name.split('-').any(|word| INTERNAL.contains(&word))
+}
+
+/// The likeliest Service's name and port, and how many pairs there were to choose from.
+pub fn address(objects: &[Value]) -> Option<(String, u64, usize)> {
+    let services = objects.iter().filter(|object| Ref::of(object).is("Service"));
+    let pairs: Vec<_> = services.flat_map(|it| items(it, "/spec/ports").iter().map(move |port| (it, port))).collect();
+    let rank = |(service, port): &&(&Value, &Value)| {
+        let name = text(service, "/metadata/name");
+        let is_headless = text(service, "/spec/clusterIP") == "None";
+        (is_internal(text(port, "/name")), is_headless, is_internal(name), name.len())
+    };
+    let (service, port) = pairs.iter().min_by_key(rank)?;
+    let rivals = pairs.iter().filter(|pair| !rank(pair).0 && !rank(pair).1 && !rank(pair).2).count();
+    Some((text(service, "/metadata/name").into(), port["port"].as_u64()?, rivals))
+}
+
+pub struct SecretKey {
+    pub secret: String,
+    pub key: String,
+    pub value: String,
+}
+
+impl SecretKey {
+    pub fn is_login(&self) -> bool {
+        let is_internal = ["replication", "metrics", "exporter", "erlang", "cookie", "sentinel"];
+        (is_login_secret(&self.key) || is_user_name(&self.key))
+            && !self.value.is_empty()
+            && !is_internal.iter().any(|word| self.key.to_lowercase().contains(word))
+    }
+}
+
+pub fn secret_keys(objects: &[Value]) -> Vec<SecretKey> {
+    let secrets = objects.iter().filter(|object| Ref::of(object).is("Secret"));
+    let keys = secrets.flat_map(|it| it["data"].as_object().into_iter().flatten().map(move |entry| (it, entry)));
+    let key = |(secret, (key, value)): (&Value, (&String, &Value))| {
+        Some(SecretKey { secret: Ref::of(secret).name, key: key.clone(), value: decode(value)? })
+    };
+    keys.filter_map(key).collect()
+}

@@ -1,0 +1,239 @@
+//! Rendering a chart with no cluster, for a catalog's author.
+
+use std::{collections::HashMap, path::Path, sync::Arc};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::{Value, json};
+use sutler_compositions::{
+    digest,
+    host::{Host, Runner},
+    later,
+    provider::{Error, Request, Result},
+};
+use sutler_kube_provider::{Ref, fields, offline::place};
+use tokio::sync::Mutex;
+
+use crate::{
+    charts::{Chart, Charts, Fetch, unpack},
+    manifest,
+    program::{Command, Helm, Lane},
+    readable::readable,
+    spec::Spec,
+};
+
+/// What a chart gets for a value that is known later. It passes as a name, a password or unquoted YAML.
+const STAND_IN: &str = "valueknownlater0";
+const RANDOM: &str = "(random)";
+/// Helm's words for what may work on a real cluster: a `lookup` that found nothing, or its version.
+const NEEDS_CLUSTER: [&str; 3] = ["nil pointer", "untyped nil", "kubeVersion"];
+
+/// What a chart is told of the cluster, as with `helm template`.
+#[derive(Clone, Default)]
+pub struct Capabilities {
+    pub kube_version: Option<String>,
+    pub api_versions: Vec<String>,
+}
+
+pub struct Renderer {
+    helm: Helm,
+    charts: Charts,
+    capabilities: Capabilities,
+    may_download: bool,
+    /// By source, so that each plan does not wait for the same failure.
+    failed_downloads: Mutex<HashMap<String, Error>>,
+    /// By all that a render depends on.
+    done: parking_lot::Mutex<HashMap<String, Result<Manifests>>>,
+}
+
+/// Unmasked, but the same each time: a value that the chart makes up reads `(random)`.
+#[derive(Clone)]
+pub struct Manifests {
+    pub release: String,
+    pub objects: Vec<Value>,
+    /// Without tests.
+    pub hooks: Vec<Value>,
+}
+
+impl Manifests {
+    /// As `Known::Inspected` takes it. `None` if the objects' names are not known yet.
+    pub fn readable(&self) -> Option<Value> {
+        let mut readable = readable(&self.release, self.objects.clone());
+        for secret in fields::map_at(&mut readable, &["secrets"]).values_mut() {
+            // Something else is to fill it in.
+            if secret.as_object().is_some_and(|keys| keys.is_empty()) {
+                *secret = Value::Null;
+            }
+        }
+        self.objects.iter().all(|object| !Ref::of(object).name.contains(later::UNNAMED)).then_some(readable)
+    }
+}
+
+/// What a chart says of itself.
+pub struct Description {
+    /// `Chart.yaml`
+    pub metadata: Value,
+    pub values: Value,
+    pub schema: Value,
+}
+
+impl Renderer {
+    pub fn new(runner: Arc<dyn Runner>, cache_dir: &Path, capabilities: Capabilities, may_download: bool) -> Self {
+        let dir = cache_dir.join("helm");
+        let helm = Helm::new(runner, dir.clone());
+        let charts = Charts::new(dir.join("charts"), helm.clone());
+        Self { helm, charts, capabilities, may_download, failed_downloads: Mutex::default(), done: Default::default() }
+    }
+
+    /// A permanent error is one that an order would meet too. Any other says why that cannot be told here.
+    pub async fn render(&self, request: &Request, host: &dyn Host) -> Result<Manifests> {
+        let (spec, chart) = self.open(request, host).await?;
+        let (name, values) = (spec.name(request), Value::from(spec.values.clone().unwrap_or_default()));
+        let key = digest::of_json(&json!([chart.digest, name, spec.namespace, values]));
+        if let Some(done) = self.done.lock().get(&key) {
+            return done.clone();
+        }
+        let (path, traits) = (chart.path(host).await?, chart.traits.with(values.to_string().as_bytes()));
+        let render = async {
+            let mut all = self.run(&spec, name, &path, &values).await?;
+            if traits.makes_up_values {
+                let again = self.run(&spec, name, &path, &values).await?;
+                all.iter_mut().zip(&again).for_each(|(object, again)| hide_random(object, again));
+            }
+            let (hooks, objects) = all.into_iter().partition(|object| manifest::hook_events(object).is_some());
+            Ok(Manifests { release: name.into(), objects, hooks })
+        };
+        let rendered = match render.await {
+            Err(error) => Err(self.judge(error, request, traits.reads_cluster).await),
+            rendered => rendered,
+        };
+        self.done.lock().insert(key, rendered.clone());
+        rendered
+    }
+
+    pub async fn describe(&self, request: &Request, host: &dyn Host) -> Result<Description> {
+        let files = unpack(&self.open(request, host).await?.1.path(host).await?)?;
+        let read = |name: &str| {
+            let Some(bytes) = files.0.get(name) else { return Ok(Value::Null) };
+            let text = String::from_utf8_lossy(bytes);
+            let document = match name.ends_with(".json") {
+                true => serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(Error::permanent_from),
+                false => manifest::parse(&text).map(|mut documents| documents.pop().unwrap_or_default()),
+            };
+            document.map_err(|error| error.within(name))
+        };
+        Ok(Description {
+            metadata: read("Chart.yaml")?,
+            values: read("values.yaml")?,
+            schema: read("values.schema.json")?,
+        })
+    }
+
+    async fn open(&self, request: &Request, host: &dyn Host) -> Result<(Spec, Chart)> {
+        let is_later = |field: &str| request.later.iter().any(|at| at.split('/').nth(1) == Some(field));
+        let is_whole = request.later.iter().any(|at| ["", "/values"].contains(&at.as_str()));
+        if is_whole || ["chart", "repo", "version"].into_iter().any(is_later) {
+            return Err(Error::transient("the chart or all its values are known only later"));
+        }
+        let mut plain = request.clone();
+        for pointer in &request.later {
+            plain.spec.pointer_mut(pointer).into_iter().for_each(|value| *value = STAND_IN.into());
+        }
+        let needs_secret = is_later("login") || is_later("caCert");
+        if needs_secret {
+            fields::map_at(&mut plain.spec, &[]).remove("login");
+        }
+        let spec = Spec::of(&plain)?;
+        let chart = match self.charts.find(&spec, host, Fetch::Never).await? {
+            Some(chart) => chart,
+            None if needs_secret => return Err(Error::transient("downloading the chart needs a secret")),
+            None if !self.may_download => {
+                return Err(Error::transient("the chart or a dependency is not at hand offline"));
+            }
+            None => self.download(&spec, host).await?,
+        };
+        Ok((spec, chart))
+    }
+
+    async fn download(&self, spec: &Spec, host: &dyn Host) -> Result<Chart> {
+        let (mut failed, source) = (self.failed_downloads.lock().await, json!([spec.chart, spec.repo, spec.version]));
+        if let Some(error) = failed.get(&source.to_string()) {
+            return Err(error.clone());
+        }
+        let mut error = match self.charts.find(spec, host, Fetch::Unpinned).await {
+            Ok(chart) => return chart.ok_or_else(|| Error::transient("the chart was not downloaded")),
+            Err(error) => error,
+        };
+        // Any other refusal may be due to this machine's network.
+        error.permanent &= error.message.contains("not found") && self.is_installed().await;
+        failed.insert(source.to_string(), error.clone());
+        Err(error)
+    }
+
+    async fn run(&self, spec: &Spec, name: &str, chart: &Path, values: &Value) -> Result<Vec<Value>> {
+        let Capabilities { kube_version, api_versions } = &self.capabilities;
+        let mut args = ["template", "--skip-tests", "--values=-"].map(String::from).to_vec();
+        args.extend(kube_version.iter().map(|version| format!("--kube-version={version}")));
+        args.extend(api_versions.iter().map(|version| format!("--api-versions={version}")));
+        args.push(format!("--namespace={}", spec.namespace));
+        args.extend(["--", name, &chart.to_string_lossy()].map(String::from));
+        let command = Command { args, stdin: manifest::json(values), ..Command::default() };
+        let printed = self.helm.run(command, Lane::Ordinary).await?;
+        let mut objects = manifest::parse(&String::from_utf8_lossy(&printed))?;
+        for object in &mut objects {
+            fields::normalize(object)?;
+            place(object, &spec.namespace);
+            name_stand_ins(object);
+        }
+        Ok(objects)
+    }
+
+    /// Keeps an error permanent only if it is sure to come up in an order.
+    async fn judge(&self, error: Error, request: &Request, reads_cluster: bool) -> Error {
+        let later: Vec<_> = request.later.iter().filter_map(|at| at.strip_prefix("/values")).collect();
+        let violations = error.message.lines().filter_map(|line| line.trim().strip_prefix("- at '")?.split_once('\''));
+        let breaks_schema = violations.clone().any(|(at, _)| !later.iter().any(|later| is_within(at, later)));
+        match () {
+            _ if breaks_schema => error,
+            _ if !self.is_installed().await => Error::transient("Helm cannot be run").because(error),
+            _ if !later.is_empty() => Error::transient("it may need values that are known only later").because(error),
+            _ if reads_cluster && NEEDS_CLUSTER.iter().any(|words| error.message.contains(words)) => {
+                Error::transient("it may need a cluster").because(error)
+            }
+            _ => error,
+        }
+    }
+
+    async fn is_installed(&self) -> bool {
+        self.helm.run(Command { args: vec!["version".into()], ..Command::default() }, Lane::Ordinary).await.is_ok()
+    }
+}
+
+fn is_within(pointer: &str, outer: &str) -> bool {
+    pointer.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+fn name_stand_ins(value: &mut Value) {
+    match value {
+        Value::Object(map) => map.values_mut().for_each(name_stand_ins),
+        Value::Array(items) => items.iter_mut().for_each(name_stand_ins),
+        Value::String(text) if text.contains(STAND_IN) => *text = text.replace(STAND_IN, later::UNNAMED),
+        _ => {}
+    }
+}
+
+fn hide_random(object: &mut Value, again: &Value) {
+    fn hide(value: &mut Value, again: &Value, word: &str) {
+        match value {
+            _ if value == again => {}
+            Value::Object(map) => map.iter_mut().for_each(|(key, item)| hide(item, &again[key], word)),
+            Value::Array(items) => items.iter_mut().zip(0..).for_each(|(item, at)| hide(item, &again[at], word)),
+            _ => *value = word.into(),
+        }
+    }
+    let mut again = again.clone();
+    if Ref::of(object).is("Secret") && object["data"].is_object() {
+        hide(&mut object["data"], &again["data"], &STANDARD.encode(RANDOM));
+        again["data"] = object["data"].clone();
+    }
+    hide(object, &again, RANDOM);
+}

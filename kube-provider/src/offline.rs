@@ -1,0 +1,77 @@
+//! What can be told of manifests without a cluster.
+
+use serde_json::Value;
+
+use crate::{
+    Cause, ClaimSet, Loss, Ref, disks,
+    fields::{map_at, text},
+    is_stateful,
+    loss::lost_protections,
+};
+
+/// Kubernetes' own kinds that are in no namespace.
+const CLUSTER_SCOPED: [&str; 20] = [
+    "APIService",
+    "CSIDriver",
+    "ClusterRole",
+    "ClusterRoleBinding",
+    "CustomResourceDefinition",
+    "DeviceClass",
+    "FlowSchema",
+    "GatewayClass",
+    "IngressClass",
+    "MutatingWebhookConfiguration",
+    "Namespace",
+    "PersistentVolume",
+    "PriorityClass",
+    "PriorityLevelConfiguration",
+    "RuntimeClass",
+    "StorageClass",
+    "ValidatingAdmissionPolicy",
+    "ValidatingAdmissionPolicyBinding",
+    "ValidatingWebhookConfiguration",
+    "VolumeSnapshotClass",
+];
+
+const IMMUTABLE_IN_A_STATEFUL_SET: [&str; 3] = ["selector", "serviceName", "podManagementPolicy"];
+
+/// `Connection::place`, by the kind's name.
+pub fn place(object: &mut Value, default_namespace: &str) {
+    let at = Ref::of(object);
+    if CLUSTER_SCOPED.iter().any(|kind| at.is(kind)) {
+        map_at(object, &["metadata"]).remove("namespace");
+    } else if at.namespace.is_empty() {
+        map_at(object, &["metadata"]).insert("namespace".into(), default_namespace.into());
+    }
+}
+
+/// Why a change from one set of manifests to another would be refused, as far as they show it.
+pub fn objections(before: &[Value], after: &[Value]) -> Vec<String> {
+    let mut found = Vec::new();
+    for old in before {
+        let at = Ref::of(old);
+        let mut causes = Vec::new();
+        match after.iter().find(|new| Ref::of(new) == at) {
+            None => causes.extend(is_stateful(old).then_some(Cause::Removed)),
+            Some(new) => {
+                causes.extend(lost_protections(old, new).into_iter().map(Cause::Unprotected));
+                causes.extend(at.is("StatefulSet").then(|| replacement(old, new)).flatten());
+                found.extend(disks::keep_sizes(&mut new.clone(), old, false).err().map(|error| error.message));
+                let deletes = text(new, "/spec/persistentVolumeClaimRetentionPolicy/whenScaled") == "Delete";
+                let claims = disks::claims_only_in(old, new).filter(|_| deletes).into_iter().flat_map(|it| it.1);
+                let lost = claims.map(|name| Loss { at: Ref::claim("", &name), cause: Cause::ScaledAway(at.clone()) });
+                found.extend(lost.map(|loss| format!("it would {loss}")));
+            }
+        }
+        found.extend(causes.into_iter().map(|cause| format!("it would {}", Loss { at: at.clone(), cause })));
+    }
+    found
+}
+
+fn replacement(old: &Value, new: &Value) -> Option<Cause> {
+    let [old_claims, new_claims] = [old, new].map(|set| ClaimSet::of(set, true));
+    let differs = |field: &&str| old["spec"][field] != new["spec"][field];
+    let mut fields: Vec<_> = IMMUTABLE_IN_A_STATEFUL_SET.into_iter().filter(differs).collect();
+    fields.extend((old_claims != new_claims).then_some("volumeClaimTemplates"));
+    (!fields.is_empty()).then(|| Cause::Replaced(fields.join(", ")))
+}

@@ -1,0 +1,93 @@
+use super::*;
+
+#[tokio::test]
+async fn init_offers_only_harmless_settings_and_hands_out_the_login() {
+    let shell = from_chart().await;
+    let documents: Vec<Value> = serde_saphyr::from_multiple(&shell.read("catalog/catalog.yaml")).unwrap();
+    let parameters = json!({
+        "logLevel": {"enum": ["notice", "warning"], "description": "How much it logs", "default": "notice"},
+        "replicaCount": {"type": "integer", "maximum": 3, "default": 1},
+        "persistenceSize": {"type": "string", "pattern": "^[0-9]{1,3}Gi$", "default": "2Gi"},
+    });
+    assert_eq!(documents[0]["spec"]["parameters"]["properties"], parameters);
+    let credentials = json!({
+        "host": "{{resources.server.name}}-redis.{{resources.server.namespace}}.svc",
+        "port": 6379,
+        "username": "default",
+        "password": "{{resources.server.secrets.redis.redis-password}}",
+    });
+    assert_eq!(documents[1]["spec"]["binding"]["credentials"], credentials);
+    let values = &documents[1]["spec"]["resources"]["server"]["helm"]["values"];
+    assert_eq!(
+        (&values["auth"], &values["metrics"]),
+        (&json!({"password": "{{resources.auth-password.value}}"}), &Value::Null)
+    );
+    let shown = shell.run("sutler check catalog && sutler test catalog").await;
+    assert_holds(&shown, &["same secret in `password`", "No faults", "ok   redis"]);
+}
+
+#[tokio::test]
+async fn check_finds_what_only_the_rendered_chart_shows() {
+    let shell = from_chart().await;
+    let values = " values:\n";
+    for (from, to, words) in [
+        ("\"{{params.replicaCount}}\"", "many", &["catalog.yaml:", "/replicaCount", "want integer"][..]),
+        (values, " values:\n          clusterRole: reader\n", &["a second order would collide on ClusterRole/reader"]),
+        ("name: \"{{instance.slug}}\"", "name: shared", &["home: a second order would collide on Namespace/shared"]),
+        ("secrets.redis.", "secrets.auth.", &["credentials:", "there is no `auth`", "`redis`"]),
+        ("redis-password}}", "secret}}", &["there are `cookie`, `redis-password`"]),
+        ("secrets.redis.redis-password", "objects.Ingress.web.spec", &["there are `Secret`, `Service`, `StatefulSet`"]),
+        (
+            "  binding:\n",
+            "  binding:\n    resources: {note: {object: {apiVersion: v1, kind: ConfigMap, metadata: {name: note, namespace: '{{instance.slug}}'}}}}\n",
+            &["a second binding would collide on ConfigMap/note"],
+        ),
+    ] {
+        assert_holds(&fault(&shell, from, to).await, words);
+    }
+    edit(&shell, "catalog/chart/Chart.yaml", "version:", "dependencies: [{name: common, version: 1.0.0}]\nversion:");
+    assert_holds(&failure(&shell, "sutler check catalog").await, &["dependency common is not in charts/"]);
+}
+
+#[tokio::test]
+async fn check_says_what_it_could_not_try_and_passes() {
+    let shell = from_chart().await;
+    let without_helm = shell.run("PATH=~/bin sutler check catalog").await;
+    assert_holds(&without_helm, &["Not checked: redis, plan standard: server: Helm cannot be run", "No faults"]);
+    edit(&shell, "catalog/catalog.yaml", "{{params.replicaCount}}", "{{resources.home.object.status.count}}");
+    assert_holds(&shell.run("sutler check catalog").await, &["known only later", "No faults"]);
+    edit(&shell, "catalog/catalog.yaml", "./chart", &format!("oci://127.0.0.1:{}/redis", free_port()));
+    assert_holds(&shell.run("sutler check catalog").await, &["not at hand offline", "No faults"]);
+    assert_holds(&shell.run("SUTLER_OFFLINE=false sutler check catalog").await, &["cannot download", "No faults"]);
+    assert_holds(&failure(&shell, "sutler test catalog").await, &["FAIL redis", "not checked: server"]);
+}
+
+#[tokio::test]
+async fn render_shows_the_objects_without_their_secrets() {
+    let shell = from_chart().await;
+    edit(
+        &shell,
+        "catalog/catalog.yaml",
+        " values:\n",
+        " values:\n          podLabels: {key: 'a-{{resources.auth-password.value}}'}\n",
+    );
+    let rendered: Value =
+        serde_json::from_str(&shell.run("sutler render catalog redis standard -o json").await).unwrap();
+    let objects = rendered["resources"].as_array().unwrap().last().unwrap()["objects"].as_array().unwrap();
+    let of = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap();
+    assert_eq!(of("Secret")["data"], json!({"cookie": "(secret)", "redis-password": "(secret)"}));
+    assert!(of("StatefulSet")["spec"]["template"]["metadata"]["labels"]["key"].as_str().unwrap().contains("(secret)"));
+}
+
+#[tokio::test]
+async fn given_values_are_kept_as_they_are_but_for_a_password() {
+    let shell = Shell::new().link("chart", "tests/e2e/authoring/chart");
+    shell.write(
+        "given.yaml",
+        "\u{feff}motd: '{{ .Release.Name }}'\r\nreplicaCount: 2\r\nauth: {password: hunter2}\r\n---\r\n",
+    );
+    let shown =
+        shell.run("sutler init catalog --from-chart chart -f given.yaml && sutler render catalog redis standard").await;
+    assert_holds(&shown, &["{{ .Release.Name }}", "replicas: 2"]);
+    assert!(!shell.read("catalog/catalog.yaml").contains("hunter2"));
+}
