@@ -46,7 +46,7 @@ pub struct StateOptions {
     /// Sutler's own namespace [default: OSB_NAMESPACE, or the one that it runs in, or `sutler`]
     #[arg(long, env = "SUTLER_NAMESPACE", value_name = "NAME")]
     namespace: Option<String>,
-    /// How long a silent leader is waited for. Below 5s, its child programs may outlast that
+    /// How long the leader's Lease lasts without renewal. Below 5s, its Helm or OpenTofu runs may outlast it
     #[arg(long, env = "SUTLER_LEASE_DURATION", value_name = "TIME", default_value = "15s", value_parser = period)]
     lease_duration: Duration,
 }

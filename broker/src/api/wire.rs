@@ -306,7 +306,7 @@ pub struct RotateMany {
 #[serde(default, deny_unknown_fields)]
 pub struct LogsQuery {
     pub platform: Option<String>,
-    /// The last so many lines of each container or process.
+    /// How many of the last lines of each container or process.
     #[schemars(range(min = 1, max = LONGEST_TAIL), extend("default" = DEFAULT_TAIL))]
     pub tail: Option<usize>,
     /// Go on with what is new, each second, for up to an hour.

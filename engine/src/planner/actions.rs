@@ -78,8 +78,7 @@ impl Planner {
         let mut login = self.read_secret(&settings.secret).await?;
         let lacking = || Error::permanent(format!("secret '{}' has no {PASSPHRASE}", settings.secret));
         let passphrase = login.remove(PASSPHRASE).ok_or_else(lacking)?;
-        crate::support::check_passphrase(&passphrase)
-            .map_err(|error| Error::permanent(format!("{PASSPHRASE}")).because(error))?;
+        crate::support::check_passphrase(&passphrase).map_err(|error| Error::permanent(PASSPHRASE).because(error))?;
         Ok(BackupStore { settings, passphrase, login })
     }
 

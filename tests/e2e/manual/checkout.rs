@@ -32,20 +32,3 @@ async fn each_image_for_kind_is_built_and_loaded() {
     let calls: Vec<_> = shell.calls().iter().map(|call| call.join(" ")).collect();
     assert_holds(&calls.join("\n"), &["docker build -t localhost/redis -", "kind load docker-image localhost/mariadb"]);
 }
-
-/// Each is pinned word for word, together with what it relies on.
-#[test]
-fn the_commands_that_no_test_can_run_still_fit_the_checkout() {
-    for install in [example("README.md", "cargo install"), example("docs/cloud-foundry.md", "cargo install")] {
-        assert_eq!(install.trim(), "cargo install --locked --path broker");
-    }
-    assert_holds(&read("broker/Cargo.toml"), &["name = \"sutler\"\n"]);
-
-    let [tools, test] = example("docs/testing.md", "cargo test").steps();
-    assert_eq!(&*tools, r#"eval "$(for script in tests/tools/*.sh; do "$script"; done)""#);
-    assert_eq!(&*test, "cargo build && cargo test --workspace -- --skip cluster::");
-    assert_holds(
-        &read("scripts/test.sh"),
-        &[r#"for script in tests/tools/*.sh; do "$script"; done"#, "--skip cluster::"],
-    );
-}

@@ -31,7 +31,7 @@ pub struct Options {
     /// Only since a time such as 2030-01-31T08:00:00Z, a date, or for a span such as 2h
     #[arg(long, value_name = "TIME", value_parser = moment)]
     since: Option<Timestamp>,
-    /// The newest so many
+    /// How many of the newest entries to show
     #[arg(long, value_name = "NUMBER", default_value = "200")]
     limit: usize,
     #[command(flatten)]

@@ -24,7 +24,7 @@ pub struct Bind {
     binding: Option<String>,
     #[command(flatten)]
     parameters: GivenParameters,
-    /// Take over this binding's parameters. It stays until it is unbound
+    /// Make a successor of this binding, with its parameters. The old one stays until you unbind it
     #[arg(long, value_name = "BINDING", conflicts_with = "parameters")]
     rotate: Option<String>,
     #[command(flatten)]

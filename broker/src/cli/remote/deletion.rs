@@ -26,7 +26,7 @@ pub struct Delete {
     /// Delete it whoever owns it and whatever it is doing (operator only)
     #[arg(long, conflicts_with = "abandon")]
     force: bool,
-    /// Drop its records, and leave all that was made for it (operator only)
+    /// Forget the instance, and leave its resources running (operator only)
     #[arg(long)]
     abandon: bool,
     #[command(flatten)]

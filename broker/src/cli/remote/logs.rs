@@ -14,7 +14,7 @@ use crate::api::wire::{LogChunk, LogsQuery};
 pub struct Options {
     #[command(flatten)]
     which: Which,
-    /// The last so many lines of each container or process [default: 200]
+    /// How many of the last lines of each container or process [default: 200]
     #[arg(long, value_name = "NUMBER")]
     tail: Option<usize>,
     /// Go on printing what is new, for up to an hour

@@ -35,7 +35,7 @@ pub async fn run(Options { allow, timeout, waiting, instances }: Options) -> Res
     let yes = instances.yes;
     let selection = Selection::find(instances).await?;
     let allowed = if allow.is_empty() { String::new() } else { format!(", and {} may change", allow.join(", ")) };
-    confirm(&format!("What was lost will be made anew, empty{allowed}. Go on?"), yes)?;
+    confirm(&format!("Lost resources will be recreated without their data{allowed}. Go on?"), yes)?;
     let mut switched = selection.switch(Switch::Repair, &allow).await?;
     if waiting.no_wait {
         return switch::report(selection.output, &switched, "Accepted the repair of", NOTHING_LOST);

@@ -41,7 +41,7 @@ pub struct Options {
     /// Do not wait for maintenance windows
     #[arg(long)]
     now: bool,
-    /// After each batch, see for so long that it stays healthy, such as 10m
+    /// How long each batch must stay healthy before the next starts, such as 10m
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     soak: Option<Duration>,
     #[command(flatten)]

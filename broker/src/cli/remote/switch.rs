@@ -24,7 +24,7 @@ pub struct Options {
         conflicts_with_all = ["all", "team", "space", "service", "plan", "state", "revision", "unclaimed"]
     )]
     instances: Vec<String>,
-    /// Every instance that it applies to, or those of them that the filters name
+    /// Every instance that the command applies to and that matches the filters
     #[arg(long)]
     all: bool,
     #[command(flatten)]

@@ -49,7 +49,7 @@ pub struct Export {
     /// Only this space's
     #[arg(long)]
     space: Option<String>,
-    /// Retire the instances here, for another broker to manage
+    /// Stop managing the instances here, so that another broker can
     #[arg(long)]
     hand_over: bool,
     /// Do not ask before a hand-over

@@ -15,7 +15,7 @@ pub struct Options {
     /// A time, a date in UTC, or a span such as 30d [default: the start of the month]
     #[arg(long, value_name = "TIME", value_parser = moment)]
     from: Option<Timestamp>,
-    /// The first moment that no longer counts [default: now]
+    /// The end of the period, which is not included [default: now]
     #[arg(long, value_name = "TIME", value_parser = moment)]
     until: Option<Timestamp>,
     /// Only this platform's

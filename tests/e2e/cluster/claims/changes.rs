@@ -13,7 +13,8 @@ use super::{Fixture, catalog, secret};
 async fn changes_are_carried_out_and_a_bad_one_is_tried_once() {
     let mut fixture = Fixture::start(Store::Kubernetes).await;
     fixture.apply("Note", "a", json!({"plan": "small", "parameters": {"colour": "blue"}})).await;
-    fixture.ready("Note", "a").await;
+    let dashboard = fixture.ready("Note", "a").await["status"]["dashboardUrl"].take();
+    assert!(dashboard.as_str().unwrap().starts_with("https://sutler.test/portal/instances/kubernetes/"), "{dashboard}");
     assert_eq!(fixture.contents("a").await["colour"], "blue");
     fixture.apply("Note", "a", json!({"plan": "large"})).await;
     assert_eq!(fixture.ready("Note", "a").await["status"]["plan"], "large");

@@ -36,7 +36,8 @@ impl Fixture {
         let (group, home, other) =
             (format!("{}.test", random_name("g")), Namespace::new().await, Namespace::new().await);
         let broker = Broker::on(store).with_cluster().file("catalog.yaml", &catalog(&group, &home));
-        let broker = broker.env("SUTLER_CLAIM_NAMESPACES", format!("{home},{other}")).start().await;
+        let broker = broker.env("SUTLER_CLAIM_NAMESPACES", format!("{home},{other}"));
+        let broker = broker.env("SUTLER_PUBLIC_URL", "https://sutler.test").start().await;
         let fixture = Self { broker, group, home, other, client: cluster::client().await };
         for kind in ["Note", "Page"] {
             eventually("the CRD is served", || async {
