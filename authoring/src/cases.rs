@@ -4,7 +4,7 @@ use std::{fs, io, path::Path};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use similar::TextDiff;
-use sutler_catalog::{Catalog, Example, Order, Rendered, TestCase};
+use sutler_catalog::{Catalog, Example, Order, Rendered, TestCase, UNKNOWN_PARAMETER};
 
 use crate::{Inspector, expect};
 
@@ -45,6 +45,12 @@ pub fn verdict(case: &TestCase, outcome: Result<()>) -> Result<()> {
     match (&case.refused, outcome) {
         (None, outcome) => outcome,
         (Some(words), Ok(())) => bail!("it was to be refused with `{words}`, but is accepted"),
+        // Its hint would hold the name that was meant.
+        (Some(words), Err(error))
+            if error.to_string().contains(UNKNOWN_PARAMETER) && !words.contains(UNKNOWN_PARAMETER) =>
+        {
+            Err(error.context(format!("if this is the refusal that is meant, put `{UNKNOWN_PARAMETER}` in `refused`")))
+        }
         (Some(words), Err(error)) if format!("{error:#}").contains(words) => Ok(()),
         (Some(words), Err(error)) => Err(error.context(format!("it is refused, but not with `{words}`"))),
     }

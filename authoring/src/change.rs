@@ -59,12 +59,10 @@ fn harmless(to: &Plan, before: &Inspection, after: &Inspection) -> Result<()> {
         };
         harms.extend(found.into_iter().map(|harm| format!("{}: {harm}", old.address())));
     }
-    let credentials =
-        |it: &Inspection| Some(it.rendered.as_ref().ok()?.binding.as_ref()?.outputs["credentials"].clone());
+    let credentials = |it: &Inspection| Some(it.rendered.as_ref().ok()?.binding.as_ref()?.credential_digests.clone());
     let (old, new) = (credentials(before).unwrap_or_default(), credentials(after).unwrap_or_default());
     let may_change = to.revision.binding().map_or(&[][..], |binding| &binding.may_change);
-    let handed_out = old.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null() && *value != "");
-    let changed = handed_out.filter(|(key, value)| new[key] != **value && !may_change.contains(key));
+    let changed = old.iter().filter(|(key, digest)| new.get(*key) != Some(digest) && !may_change.contains(key));
     harms.extend(changed.map(|(key, _)| format!("credentials: `{key}` would change")));
     ensure!(harms.is_empty(), "the update is destructive:\n  {}", harms.join("\n  "));
     Ok(())

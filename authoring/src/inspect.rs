@@ -163,7 +163,9 @@ impl Inspector {
         match desired.kind.as_str() {
             "password" => {
                 let length = desired.spec["length"].as_u64().and_then(|it| it.try_into().ok()).unwrap_or(32);
-                let value: String = digest::of_bytes(request.name.as_bytes()).chars().cycle().take(length).collect();
+                // With each sort of character that a real one has, for a schema that asks.
+                let value = format!("Aa0{}", digest::of_bytes(request.name.as_bytes()));
+                let value: String = value.chars().cycle().take(length).collect();
                 walk.add_secrets(std::slice::from_ref(&value));
                 readable = json!({"value": value, "next": value, "username": desired.spec["username"]});
             }

@@ -32,7 +32,7 @@ pub use render::{
 };
 pub use schedule::Schedule;
 pub use schema::{
-    Schema, Violation,
+    Schema, UNKNOWN_PARAMETER, Violation,
     fields::{Field, Input},
     lint::is_keyword as is_schema_keyword,
     structural::{SecretPlace, widen},

@@ -1,8 +1,13 @@
 //! Rendering a chart with no cluster, for a catalog's author.
 
-use std::{collections::HashMap, path::Path, sync::Arc};
+use std::{
+    collections::HashMap,
+    path::Path,
+    sync::{Arc, LazyLock},
+};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use regex::bytes::Regex;
 use serde_json::{Value, json};
 use sutler_compositions::{
     digest,
@@ -24,8 +29,22 @@ use crate::{
 /// What a chart gets for a value that is known later. It passes as a name, a password or unquoted YAML.
 const STAND_IN: &str = "valueknownlater0";
 const RANDOM: &str = "(random)";
-/// Helm's words for what may work on a real cluster: a `lookup` that found nothing, or its version.
+/// Helm's words for what no value and no cluster cures.
+const IN_THE_TEXT: [&str; 2] = ["parse error at", "no template"];
+/// And for what may work on a real cluster: a `lookup` that found nothing, or its version.
 const NEEDS_CLUSTER: [&str; 3] = ["nil pointer", "untyped nil", "kubeVersion"];
+/// Every cluster serves these, but offline Helm knows only their groups.
+const BUILT_IN: &str = "v1/ConfigMap,v1/Namespace,v1/PersistentVolumeClaim,v1/Pod,v1/Secret,v1/Service,v1/ServiceAccount,\
+    apps/v1/DaemonSet,apps/v1/Deployment,apps/v1/StatefulSet,autoscaling/v2/HorizontalPodAutoscaler,batch/v1/CronJob,\
+    batch/v1/Job,networking.k8s.io/v1/Ingress,networking.k8s.io/v1/IngressClass,networking.k8s.io/v1/NetworkPolicy,\
+    policy/v1/PodDisruptionBudget,rbac.authorization.k8s.io/v1/ClusterRole,rbac.authorization.k8s.io/v1/Role,\
+    rbac.authorization.k8s.io/v1/ClusterRoleBinding,rbac.authorization.k8s.io/v1/RoleBinding";
+
+/// A condition on the cluster, and the kind of the next object.
+static CONDITIONAL: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"(?s-u)\{\{-?\s*(?:if|with)\b[^}]*\b(?:lookup|APIVersions)\b.*?(?:\n|\{|, )kind:\s*(\w+)";
+    Regex::new(pattern).expect("a valid pattern")
+});
 
 /// What a chart is told of the cluster, as with `helm template`.
 #[derive(Clone, Default)]
@@ -52,6 +71,8 @@ pub struct Manifests {
     pub objects: Vec<Value>,
     /// Without tests.
     pub hooks: Vec<Value>,
+    /// The kinds of which a real cluster may get other objects too.
+    uncertain: Vec<String>,
 }
 
 impl Manifests {
@@ -62,6 +83,12 @@ impl Manifests {
             // Something else is to fill it in.
             if secret.as_object().is_some_and(|keys| keys.is_empty()) {
                 *secret = Value::Null;
+            }
+        }
+        for kind in &self.uncertain {
+            readable["objects"][kind] = Value::Null;
+            if kind == "Secret" {
+                readable["secrets"] = Value::Null;
             }
         }
         self.objects.iter().all(|object| !Ref::of(object).name.contains(later::UNNAMED)).then_some(readable)
@@ -93,17 +120,33 @@ impl Renderer {
             return done.clone();
         }
         let (path, traits) = (chart.path(host).await?, chart.traits.with(values.to_string().as_bytes()));
+        let files = if traits.reads_cluster { unpack(&path)?.0 } else { Default::default() };
+        let conditional = files.values().flat_map(|text| CONDITIONAL.captures_iter(text));
+        let uncertain = conditional.map(|found| String::from_utf8_lossy(&found[1]).into_owned()).collect();
         let render = async {
-            let mut all = self.run(&spec, name, &path, &values).await?;
+            let mut checks_schema = true;
+            let mut all = match self.run(&spec, name, &path, &values, checks_schema).await {
+                Err(error) if breaks_schema(&error, request) == Some(false) => {
+                    checks_schema = false;
+                    self.run(&spec, name, &path, &values, checks_schema).await?
+                }
+                all => all?,
+            };
             if traits.makes_up_values {
-                let again = self.run(&spec, name, &path, &values).await?;
+                let again = self.run(&spec, name, &path, &values, checks_schema).await?;
                 all.iter_mut().zip(&again).for_each(|(object, again)| hide_random(object, again));
             }
             let (hooks, objects) = all.into_iter().partition(|object| manifest::hook_events(object).is_some());
-            Ok(Manifests { release: name.into(), objects, hooks })
+            Result::Ok(Manifests { release: name.into(), objects, hooks, uncertain })
         };
         let rendered = match render.await {
-            Err(error) => Err(self.judge(error, request, traits.reads_cluster).await),
+            Err(error) => {
+                let asks =
+                    |text: &[u8]| ["lookup", "APIVersions"].iter().any(|it| String::from_utf8_lossy(text).contains(it));
+                let is_where_it_asks = files.iter().any(|(path, text)| error.message.contains(path) && asks(text));
+                let has_such_words = traits.reads_cluster && NEEDS_CLUSTER.iter().any(|it| error.message.contains(it));
+                Err(self.judge(error, request, is_where_it_asks || has_such_words).await)
+            }
             rendered => rendered,
         };
         self.done.lock().insert(key, rendered.clone());
@@ -169,11 +212,20 @@ impl Renderer {
         Err(error)
     }
 
-    async fn run(&self, spec: &Spec, name: &str, chart: &Path, values: &Value) -> Result<Vec<Value>> {
+    async fn run(
+        &self,
+        spec: &Spec,
+        name: &str,
+        chart: &Path,
+        values: &Value,
+        checks_schema: bool,
+    ) -> Result<Vec<Value>> {
         let Capabilities { kube_version, api_versions } = &self.capabilities;
         let mut args = ["template", "--skip-tests", "--values=-"].map(String::from).to_vec();
+        args.extend((!checks_schema).then(|| "--skip-schema-validation".into()));
         args.extend(kube_version.iter().map(|version| format!("--kube-version={version}")));
-        args.extend(api_versions.iter().map(|version| format!("--api-versions={version}")));
+        let api_versions = api_versions.iter().map(String::as_str).chain([BUILT_IN]);
+        args.extend(api_versions.map(|version| format!("--api-versions={version}")));
         args.push(format!("--namespace={}", spec.namespace));
         args.extend(["--", name, &chart.to_string_lossy()].map(String::from));
         let command = Command { args, stdin: manifest::json(values), ..Command::default() };
@@ -188,17 +240,15 @@ impl Renderer {
     }
 
     /// Keeps an error permanent only if it is sure to come up in an order.
-    async fn judge(&self, error: Error, request: &Request, reads_cluster: bool) -> Error {
-        let later: Vec<_> = request.later.iter().filter_map(|at| at.strip_prefix("/values")).collect();
-        let violations = error.message.lines().filter_map(|line| line.trim().strip_prefix("- at '")?.split_once('\''));
-        let breaks_schema = violations.clone().any(|(at, _)| !later.iter().any(|later| is_within(at, later)));
+    async fn judge(&self, error: Error, request: &Request, may_need_cluster: bool) -> Error {
+        let breaks_schema = breaks_schema(&error, request) == Some(true);
         match () {
-            _ if breaks_schema => error,
+            _ if breaks_schema || IN_THE_TEXT.iter().any(|words| error.message.contains(words)) => error,
             _ if !self.is_installed().await => Error::transient("Helm cannot be run").because(error),
-            _ if !later.is_empty() => Error::transient("it may need values that are known only later").because(error),
-            _ if reads_cluster && NEEDS_CLUSTER.iter().any(|words| error.message.contains(words)) => {
-                Error::transient("it may need a cluster").because(error)
+            _ if !request.later.is_empty() => {
+                Error::transient("it may need values that are known only later").because(error)
             }
+            _ if may_need_cluster => Error::transient("it may need a cluster").because(error),
             _ => error,
         }
     }
@@ -206,6 +256,13 @@ impl Renderer {
     async fn is_installed(&self) -> bool {
         self.helm.run(Command { args: vec!["version".into()], ..Command::default() }, Lane::Ordinary).await.is_ok()
     }
+}
+
+/// For a refusal by the chart's schema: whether it is of more than the stand-ins.
+fn breaks_schema(error: &Error, request: &Request) -> Option<bool> {
+    let later: Vec<_> = request.later.iter().filter_map(|at| at.strip_prefix("/values")).collect();
+    let violations = error.message.lines().filter_map(|line| line.trim().strip_prefix("- at '")?.split_once('\''));
+    violations.map(|(at, _)| !later.iter().any(|later| is_within(at, later))).reduce(|one, other| one || other)
 }
 
 fn is_within(pointer: &str, outer: &str) -> bool {

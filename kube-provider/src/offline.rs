@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use crate::{
-    Cause, ClaimSet, Loss, Ref, disks,
-    fields::{map_at, text},
+    Cause, Loss, Ref, disks,
+    fields::{items, map_at, text},
     is_stateful,
     loss::lost_protections,
 };
@@ -34,11 +34,14 @@ const CLUSTER_SCOPED: [&str; 20] = [
 ];
 
 const IMMUTABLE_IN_A_STATEFUL_SET: [&str; 3] = ["selector", "serviceName", "podManagementPolicy"];
+const IMMUTABLE_IN_A_CLAIM: [&str; 4] = ["storageClassName", "accessModes", "volumeMode", "selector"];
 
 /// `Connection::place`, by the kind's name.
 pub fn place(object: &mut Value, default_namespace: &str) {
     let at = Ref::of(object);
-    if CLUSTER_SCOPED.iter().any(|kind| at.is(kind)) {
+    // Such as ClusterIssuer. A plain Cluster is a database.
+    let is_named_so = at.kind.strip_prefix("Cluster").is_some_and(|rest| !rest.is_empty()) && at.namespace.is_empty();
+    if is_named_so || CLUSTER_SCOPED.iter().any(|kind| at.is(kind)) {
         map_at(object, &["metadata"]).remove("namespace");
     } else if at.namespace.is_empty() {
         map_at(object, &["metadata"]).insert("namespace".into(), default_namespace.into());
@@ -55,7 +58,7 @@ pub fn objections(before: &[Value], after: &[Value]) -> Vec<String> {
             None => causes.extend(is_stateful(old).then_some(Cause::Removed)),
             Some(new) => {
                 causes.extend(lost_protections(old, new).into_iter().map(Cause::Unprotected));
-                causes.extend(at.is("StatefulSet").then(|| replacement(old, new)).flatten());
+                causes.extend(replacement(old, new));
                 found.extend(disks::keep_sizes(&mut new.clone(), old, false).err().map(|error| error.message));
                 let deletes = text(new, "/spec/persistentVolumeClaimRetentionPolicy/whenScaled") == "Delete";
                 let claims = disks::claims_only_in(old, new).filter(|_| deletes).into_iter().flat_map(|it| it.1);
@@ -69,9 +72,18 @@ pub fn objections(before: &[Value], after: &[Value]) -> Vec<String> {
 }
 
 fn replacement(old: &Value, new: &Value) -> Option<Cause> {
-    let [old_claims, new_claims] = [old, new].map(|set| ClaimSet::of(set, true));
-    let differs = |field: &&str| old["spec"][field] != new["spec"][field];
-    let mut fields: Vec<_> = IMMUTABLE_IN_A_STATEFUL_SET.into_iter().filter(differs).collect();
-    fields.extend((old_claims != new_claims).then_some("volumeClaimTemplates"));
+    let of_claim = |claim: &Value| IMMUTABLE_IN_A_CLAIM.map(|field| claim["spec"][field].clone());
+    let of_templates = |set| {
+        let templates = items(set, "/spec/volumeClaimTemplates").iter();
+        templates.map(|it| (text(it, "/metadata/name"), of_claim(it))).collect::<Vec<_>>()
+    };
+    let immutable: &[&str] = match Ref::of(old) {
+        at if at.is("StatefulSet") => &IMMUTABLE_IN_A_STATEFUL_SET,
+        at if at.is("PersistentVolumeClaim") => &IMMUTABLE_IN_A_CLAIM,
+        _ => return None,
+    };
+    let mut fields: Vec<_> =
+        immutable.iter().copied().filter(|field| old["spec"][field] != new["spec"][field]).collect();
+    fields.extend((of_templates(old) != of_templates(new)).then_some("volumeClaimTemplates"));
     (!fields.is_empty()).then(|| Cause::Replaced(fields.join(", ")))
 }

@@ -5,4 +5,4 @@ spec:
   service: postgres-database
   plan: default
   parameters: {name: postgres}
-  refused: "name:"
+  refused: "name: is not a known parameter"

@@ -75,12 +75,17 @@ pub fn draft(inspector: &Inspector, source: &ChartSource) -> Result<Draft> {
         let values = values::with(given.clone(), passwords.iter().map(|it| (&it.path[..], marker(it))));
         inspector.runtime.block_on(inspector.helm.render(&request(values), &host))
     };
+    // Without a trial, only the sure ones stay.
+    if render(&passwords).is_err() {
+        passwords.retain(|it| !values::may_be_a_name(it));
+    }
     // Only a password that reaches a Secret, or is the chart's well-known default, is worth making.
     if let Ok(trial) = render(&passwords) {
         let (keys, all) = (objects::secret_keys(&trial.objects), json!(trial.objects).to_string());
         let has_default = |it: &Setting| it.value.as_str().is_some_and(|text| !text.is_empty());
         let is_used = |it: &Setting| keys.iter().any(|key| key.value.contains(&marker(it)));
-        passwords.retain(|it| is_used(it) || (has_default(it) && all.contains(&marker(it))));
+        passwords
+            .retain(|it| is_used(it) || (has_default(it) && !values::may_be_a_name(it) && all.contains(&marker(it))));
     }
 
     let composition = &mut draft.composition;
@@ -223,7 +228,7 @@ fn add_binding(draft: &mut Draft, manifests: &Manifests, settings: &[Setting], p
     }
     let advice = match logins.iter().any(|login| is_login_secret(&login.key)) {
         true => {
-            "every binding gets the same login, so unbinding cannot revoke it; `binding.resources` can make one for each"
+            "every binding gets this login, which may be the administrator's, and unbinding cannot revoke it; `binding.resources` can make one for each"
         }
         false => {
             "the chart makes no password, so whoever reaches it can use it; `init --values FILE` can switch its authentication on"

@@ -67,11 +67,12 @@ fn folder_name(dir: &Path) -> String {
     whole.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// Adds a folder's files below `prefix`, without hidden folders and the state of trial runs.
+/// Adds a folder's files below `prefix`, without hidden folders, nor the state and the settings of trial runs.
 fn copy_into(files: &mut Folder, from: &Path, prefix: &str) -> Result<()> {
     let is_wanted = |entry: &walkdir::DirEntry| {
         let name = entry.file_name().to_string_lossy();
-        entry.depth() == 0 || !(name.contains(".tfstate") || (entry.file_type().is_dir() && name.starts_with('.')))
+        let may_hold_secrets = name.contains(".tfstate") || name.contains(".tfvars") || name.starts_with(".env");
+        entry.depth() == 0 || !(may_hold_secrets || (entry.file_type().is_dir() && name.starts_with('.')))
     };
     for entry in WalkDir::new(from).follow_links(true).into_iter().filter_entry(is_wanted) {
         let entry = entry?;

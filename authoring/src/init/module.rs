@@ -53,8 +53,9 @@ pub fn draft(folder: &Path) -> Result<Draft> {
         };
         draft.composition.set(&tofu(&["vars", &name]), value);
     }
+    // An output may be null.
     for output in &interface.outputs {
-        let value = format!("{{{{resources.module.outputs.{}}}}}", step(output));
+        let value = format!("{{{{optional resources.module.outputs.{}}}}}", step(output));
         draft.composition.set(&["binding", "credentials", output], value);
     }
     if !interface.outputs.is_empty() {

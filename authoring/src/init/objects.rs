@@ -51,7 +51,17 @@ pub struct SecretKey {
 
 impl SecretKey {
     pub fn is_login(&self) -> bool {
-        let is_internal = ["replication", "metrics", "exporter", "erlang", "cookie", "sentinel"];
+        let is_internal = [
+            "replication",
+            "metrics",
+            "exporter",
+            "erlang",
+            "cookie",
+            "sentinel",
+            "controller",
+            "inter-broker",
+            "inter_broker",
+        ];
         (is_login_secret(&self.key) || is_user_name(&self.key))
             && !self.value.is_empty()
             && !is_internal.iter().any(|word| self.key.to_lowercase().contains(word))

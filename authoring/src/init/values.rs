@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 /// Sections whose plain settings are offered, besides the top level.
 const SECTIONS: [&str; 4] = ["config", "configuration", "persistence", "persistentVolume"];
 /// A setting with one of these in its name is the operator's to choose.
-const OPERATORS_OWN: [&str; 38] = [
+const OPERATORS_OWN: [&str; 43] = [
     "account",
     "admin",
     "allow",
@@ -42,6 +42,11 @@ const OPERATORS_OWN: [&str; 38] = [
     "service",
     "share",
     "strategy",
+    "gid",
+    "group",
+    "root",
+    "uid",
+    "user",
     "test",
     "tls",
     "token",
@@ -81,7 +86,7 @@ pub fn settings(values: &Value) -> Vec<Setting<'_>> {
 /// Whether a value or a Secret's key of this name is what a client logs in with.
 pub fn is_login_secret(name: &str) -> bool {
     let name = name.to_snake_case();
-    ["password", "token", "api_key", "apikey", "master_key", "access_key", "secret_key"]
+    ["password", "passwd", "pass", "token", "api_key", "apikey", "master_key", "access_key", "secret_key"]
         .iter()
         .any(|end| name.ends_with(end))
 }
@@ -93,8 +98,12 @@ pub fn is_user_name(name: &str) -> bool {
 pub fn is_password(setting: &Setting) -> bool {
     let is_text = setting.value.is_string() || setting.value.is_null();
     let names_another = setting.path.iter().any(|key| key.starts_with("existing") || key.starts_with("external"));
-    // Such as `passwordSecretKey`, which names a key of a Secret.
-    is_text && is_login_secret(&setting.key()) && !setting.key().ends_with("secret_key") && !names_another
+    is_text && is_login_secret(&setting.key()) && !names_another
+}
+
+/// Such as `passwordSecretKey`, which may only name a key of a Secret.
+pub fn may_be_a_name(setting: &Setting) -> bool {
+    setting.key().ends_with("_key")
 }
 
 /// The schema of a parameter for it, unless that is unsafe. Free text is never offered: a chart may paste it into YAML.
@@ -125,6 +134,8 @@ pub fn parameter(setting: &Setting, chart_schema: &Value) -> Option<Value> {
 pub fn parameters<'a>(settings: &'a [Setting<'a>], chart_schema: &Value) -> Vec<(&'a Setting<'a>, Value)> {
     let mut all: Vec<_> = settings.iter().filter_map(|it| Some((it, parameter(it, chart_schema)?))).collect();
     all.sort_by_key(|(setting, _)| setting.path.len());
+    let mut names = std::collections::HashSet::new();
+    all.retain(|(setting, _)| names.insert(setting.name()));
     all.truncate(MOST_PARAMETERS);
     all
 }

@@ -2,9 +2,12 @@
 
 mod example;
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use serde_json::{Map, Value};
 use sutler_compositions::{
+    digest,
     kind::Kinds,
     model::Policy,
     secrets::Secrets,
@@ -35,6 +38,9 @@ pub struct RenderedPart {
     /// In an order in which they could be made.
     pub resources: Vec<RenderedResource>,
     pub outputs: Value,
+    /// Of each credential that is not empty, unmasked, to tell whether it changes.
+    #[serde(skip)]
+    pub credential_digests: BTreeMap<String, String>,
     /// Resources whose `when` or `forEach` is known only later.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub undecided: Vec<String>,
@@ -210,7 +216,10 @@ fn predict(
             objects: Vec::new(),
         }
     });
+    let credentials = outcome.outputs["credentials"].as_object().into_iter().flatten();
+    let given = credentials.filter(|(_, value)| !value.is_null() && *value != "");
     Ok(RenderedPart {
+        credential_digests: given.map(|(key, value)| (key.clone(), digest::of_json(value))).collect(),
         resources: resources.collect(),
         outputs: secrets.mask(&outcome.outputs),
         undecided: outcome.undecided,

@@ -49,6 +49,8 @@ pub struct Violation {
     pub message: String,
 }
 
+pub const UNKNOWN_PARAMETER: &str = "is not a known parameter";
+
 impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let field = if self.field.is_empty() { "parameters" } else { &self.field };
@@ -199,8 +201,8 @@ impl Schema {
         }
         let unknown = |name: &String| {
             let message = match suggest::closest(name, shape.names()) {
-                Some(close) => format!("is not a known parameter; did you mean `{close}`?"),
-                None => "is not a known parameter".to_owned(),
+                Some(close) => format!("{UNKNOWN_PARAMETER}; did you mean `{close}`?"),
+                None => UNKNOWN_PARAMETER.to_owned(),
             };
             Violation { field: dotted(&field, shown_key(&shape, name, is_secret)), message }
         };

@@ -87,6 +87,8 @@ pub struct Outcome {
     pub keep_conflicts: Vec<KeepConflict>,
     /// For a live value.
     pub waiting: Vec<Problem>,
+    /// JSON pointers to those values in the outputs. An output that has one is not in `outputs`.
+    pub awaited: Vec<String>,
     /// The addresses whose `when` or `forEach` is known only later, each with all that is below it.
     pub undecided: Vec<String>,
     /// Every resource was handed out and settled, and the outputs are resolved, perhaps as known later.
@@ -280,6 +282,8 @@ impl<'a> Walk<'a> {
                 let (name, holes) = (root.outline.graph.nodes[index].name, value.holes());
                 if let Some((_, gap)) = holes.iter().find(|(_, gap)| matches!(gap, Gap::Waiting(_))) {
                     outcome.waiting.push(self.problem(&root.label(index), gap));
+                    let awaited = holes.iter().filter(|(_, gap)| matches!(gap, Gap::Waiting(_)));
+                    outcome.awaited.extend(awaited.map(|(pointer, _)| json::child("", name) + pointer));
                 } else {
                     outcome.later.extend(holes.iter().map(|(pointer, _)| json::child("", name) + pointer));
                     outputs.insert(name.to_owned(), value.shown());

@@ -124,14 +124,14 @@ impl Planner {
     }
 
     /// The plan could judge neither values that were known only later, nor children that have come since. `walk` is
-    /// the instance's, with all values known. Gives each harm with its address.
+    /// the instance's, with all values known. Gives each harm with its address, and why a binding would fail.
     pub async fn late_harms(
         &self,
         instance: &Instance,
         walk: &Walk<'_>,
         target: &LoadedRevision,
         rotating: &Rotating,
-    ) -> Result<Vec<(String, Harm)>> {
+    ) -> Result<(Vec<(String, Harm)>, Vec<String>)> {
         let change = Change {
             planner: self,
             instance,
@@ -144,10 +144,11 @@ impl Planner {
             invents_values: true,
             prefix: "",
         };
-        let ChangePlan { broken_credentials: broken, changes, .. } = change.dependants(None, walk).await?;
+        let ChangePlan { broken_credentials: broken, changes, problems, .. } = change.dependants(None, walk).await?;
         let of_children = changes.into_iter().filter(|change| change.address.starts_with(CHILD_PREFIX));
         let removals = of_children.map(|change| (change.address, removal(change.action)));
-        Ok(removals.chain((!broken.is_empty()).then(|| (CREDENTIALS.into(), Harm::Credentials(broken)))).collect())
+        let credentials = (!broken.is_empty()).then(|| (CREDENTIALS.into(), Harm::Credentials(broken)));
+        Ok((removals.chain(credentials).collect(), problems))
     }
 }
 
@@ -209,10 +210,11 @@ impl Change<'_> {
                 let scope = self.planner.scope(self.instance, &binding.common.slug, self.current);
                 replay(old, scope, &self.redactor.entries(&binding.common.status.resources));
             }
-            let before = old.map(|old| old.outcome().outputs);
+            let (before, awaited) = old.map(|old| old.outcome()).map(|it| (it.outputs, it.awaited)).unzip();
             let answers = Answers {
                 handed_out: (self.options.depth == Depth::Live).then_some(handed_out),
                 before: before.as_ref().unwrap_or(handed_out),
+                awaited_before: awaited.as_deref().unwrap_or_default(),
                 after: new.outcome(),
                 stale: self.stale,
                 rotating: self.rotating,

@@ -64,6 +64,8 @@ pub(super) struct Answers<'a> {
     pub handed_out: Option<&'a Value>,
     /// What it would be without the change.
     pub before: &'a Value,
+    /// The values that it would wait for even then.
+    pub awaited_before: &'a [String],
     pub after: Outcome,
     /// Keys that are known to differ for other reasons.
     pub stale: &'a [String],
@@ -77,9 +79,22 @@ impl Answers<'_> {
         if let Some((handed_out, before)) = self.handed_out.zip(Some(self.before).filter(is_known)) {
             plan.stale_credentials = broken_keys(&differences(handed_out, before), &[]);
         }
+        // A live value that was handed out and is no longer there.
+        let vanished = |awaited: &[String]| -> Vec<FieldChange> {
+            let field = |pointer: &String| {
+                let path = pointer.strip_prefix(&format!("/{CREDENTIALS}"))?.to_owned();
+                let before = self.handed_out?.pointer(pointer).cloned();
+                Some(FieldChange { path, before, after: None, was_secret: false })
+            };
+            awaited.iter().filter_map(field).collect()
+        };
+        plan.stale_credentials.extend(broken_keys(&vanished(self.awaited_before), &[]));
         let is_complete = self.after.complete || target.revision.binding().is_none();
         let mut fields = if is_complete { differences(self.before, &self.after.outputs) } else { Vec::new() };
         plan.later_credentials = fields.extract_if(.., |field| self.is_later(&field.path)).map(|it| it.path).collect();
+        let newly_awaited: Vec<_> =
+            self.after.awaited.iter().filter(|at| !self.awaited_before.contains(at)).cloned().collect();
+        fields.extend(vanished(&newly_awaited).into_iter().filter(|field| field.before.is_some()));
         // Going back to what was handed out breaks nothing.
         let is_new = |field: &&FieldChange| {
             self.handed_out.is_none_or(|answer| answer[CREDENTIALS].pointer(&field.path) != field.after.as_ref())

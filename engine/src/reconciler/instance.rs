@@ -247,7 +247,13 @@ impl Pass<'_, Instance> {
         if matches!(stage, Some(Stage::Applying | Stage::RollingBack(_))) {
             // What its resources show now is this update's doing, so what it observes does not count as rotated.
             self.writer.status(|status| rotating.add_renewals(planner, &status.resources));
-            for (address, harm) in planner.late_harms(instance, &walk, self.loaded, &rotating).await? {
+            let (harms, problems) = planner.late_harms(instance, &walk, self.loaded, &rotating).await?;
+            // The check before the update found none, so they are its doing.
+            if stage == Some(&Stage::Applying) && !problems.is_empty() && !instance.desired_spec().deleted {
+                result.failed.extend(problems);
+                left_over.clear();
+            }
+            for (address, harm) in harms {
                 if let Err(refusal) = self.gate.check(&address, Some(harm)) {
                     result.refuse(refusal);
                     left_over.clear();

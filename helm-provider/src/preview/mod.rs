@@ -93,7 +93,17 @@ impl Release<'_> {
         let proposal = self.propose(history, chart, false).await?;
         let (review, crds) = (&proposal.review, &proposal.crds);
         let mut changes = self.changes(review, &review.previous, &review.objects);
-        let objects = foreseen(review);
+        let mut objects = foreseen(review);
+        // A key that goes is not one that is known later.
+        for mut other in changed_secrets(&changes) {
+            if let Some(own) = objects
+                .iter()
+                .position(|it| Ref::of(it).is("Secret") && it["metadata"]["name"] == other["metadata"]["name"])
+            {
+                json_patch::merge(&mut other, &objects.remove(own));
+            }
+            objects.push(other);
+        }
         let mut secrets: Vec<_> = objects.iter().flat_map(masking::secrets_in).collect();
         if self.request.permits.adopt {
             // The operator has to see what would change in a release that Sutler has no spec of.
@@ -146,13 +156,7 @@ impl Release<'_> {
         self.refuse_unknown_kinds(&review, &crds, &renders.hooks).await?;
 
         let changes = self.changes(&review, &renders.before, &renders.after);
-        let changed_secrets = changes.iter().filter(|(_, change)| !change.changed_secrets.is_empty());
-        let with_other_values = |(at, change): &(Ref, InnerChange)| {
-            let keys = change.changed_secrets.iter().filter_map(|pointer| pointer.strip_prefix("/data/"));
-            let data: Value = keys.map(|key| (key, STANDARD.encode(Placeholders::another()))).collect();
-            json!({"apiVersion": at.api_version, "kind": at.kind, "metadata": {"name": at.name}, "data": data})
-        };
-        let readable = readable(&self.name, changed_secrets.map(with_other_values));
+        let readable = readable(&self.name, changed_secrets(&changes));
         Ok(Forecast {
             needs_restart: needs_restart(&renders.before, &renders.after),
             changes: finish(changes, &crds, &review),
@@ -184,6 +188,16 @@ impl Release<'_> {
         }
         changes
     }
+}
+
+/// The Secrets in which keys change or go, with a placeholder for each of those.
+fn changed_secrets(changes: &[(Ref, InnerChange)]) -> Vec<Value> {
+    let with_other_values = |(at, change): &(Ref, InnerChange)| {
+        let keys = change.changed_secrets.iter().filter_map(|pointer| pointer.strip_prefix("/data/"));
+        let data: Value = keys.map(|key| (key, STANDARD.encode(Placeholders::another()))).collect();
+        json!({"apiVersion": at.api_version, "kind": at.kind, "metadata": {"name": at.name}, "data": data})
+    };
+    changes.iter().filter(|(_, change)| !change.changed_secrets.is_empty()).map(with_other_values).collect()
 }
 
 fn needs_restart(before: &[Value], after: &[Value]) -> bool {

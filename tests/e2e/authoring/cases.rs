@@ -21,6 +21,12 @@ async fn a_case_fails_for_each_thing_that_does_not_hold() {
         "persistence: {enabled: '{{ne params.logLevel \"warning\"}}', ",
     );
     edit(&shell, "catalog/catalog.yaml", "port: 6379", "port: '{{add 6378 params.replicaCount}}'");
+    edit(
+        &shell,
+        "catalog/catalog.yaml",
+        "secrets.redis.redis-password}}",
+        "secrets.redis.redis-password}}{{#unless params.replicaCount}}!{{/unless}}",
+    );
     let update = |parameters: Value| json!({"update": {"parameters": parameters}});
     for (spec, words) in [
         (json!({"expect": {"credentials": {"port": 1}}}), "expect.credentials.port is 6379, not 1"),
@@ -32,6 +38,8 @@ async fn a_case_fails_for_each_thing_that_does_not_hold() {
         (update(json!({"persistenceSize": "1Gi"})), "a disk cannot shrink"),
         (update(json!({"logLevel": "warning"})), "volumeClaimTemplates"),
         (update(json!({"replicaCount": 2})), "credentials: `port` would change"),
+        (update(json!({"replicaCount": 0})), "`password` would change"),
+        (json!({"parameters": {"replicaCont": 9}, "refused": "replicaCount"}), "if this is the refusal"),
         (json!({"expects": {}}), "tests.yaml:1:"),
         (json!({"snapshot": "../catalog.yaml"}), "snapshot"),
     ] {
@@ -90,6 +98,9 @@ async fn a_live_case_that_fails_shows_no_secret_and_leaves_nothing() {
     assert_holds(&failure(&shell, &live).await, &["FAIL it (live)", "the step `ready`", "it was (secret)"]);
     shell.write("other/all.yaml", &(worker("sleep 601", true) + &case));
     assert_holds(&failure(&shell, "sutler test --live other").await, &["the broker serves another revision"]);
+    let ends_the_test = case.replace("exit 3", "kill $PPID; sleep 600");
+    shell.write("other/all.yaml", &(worker("sleep 600", true) + &ends_the_test.replace("sleep 600", "exec sleep 600")));
+    assert_holds(&failure(&shell, "sutler test --live other").await, &["interrupted"]);
     assert_eq!(broker.cli(["list", "-o=json"]).await.json(), json!([]));
     assert_holds(&failure(&shell, &format!("{live} --keep")).await, &["is left"]);
     assert_holds(&shell.run("sutler list").await, &["test-"]);

@@ -55,6 +55,8 @@ async fn check_says_what_it_could_not_try_and_passes() {
     let without_helm = shell.run("PATH=~/bin sutler check catalog").await;
     assert_holds(&without_helm, &["Not checked: redis, plan standard: server: Helm cannot be run", "No faults"]);
     edit(&shell, "catalog/catalog.yaml", "{{params.replicaCount}}", "{{resources.home.object.status.count}}");
+    assert!(!shell.run("sutler check catalog").await.contains("Not checked"));
+    shell.write("catalog/chart/templates/extra.yaml", "{{ if gt .Values.replicaCount 1.0 }}{{ end }}");
     assert_holds(&shell.run("sutler check catalog").await, &["known only later", "No faults"]);
     edit(&shell, "catalog/catalog.yaml", "./chart", &format!("oci://127.0.0.1:{}/redis", free_port()));
     assert_holds(&shell.run("sutler check catalog").await, &["not at hand offline", "No faults"]);
@@ -90,4 +92,25 @@ async fn given_values_are_kept_as_they_are_but_for_a_password() {
         shell.run("sutler init catalog --from-chart chart -f given.yaml && sutler render catalog redis standard").await;
     assert_holds(&shown, &["{{ .Release.Name }}", "replicas: 2"]);
     assert!(!shell.read("catalog/catalog.yaml").contains("hunter2"));
+}
+
+#[tokio::test]
+async fn what_depends_on_the_cluster_is_no_fault_and_a_broken_template_always_is() {
+    let shell = from_chart().await;
+    let check = async |template: &str| {
+        shell.write("catalog/chart/templates/extra.yaml", template);
+        shell.try_run("sutler check catalog").await
+    };
+    let needs_secret = r#"{{ if not (lookup "v1" "Secret" "site" "licence") }}{{ fail "no licence" }}{{ end }}"#;
+    assert_holds(&check(needs_secret).await.ok(), &["it may need a cluster"]);
+    let needs_kind =
+        r#"{{ if not (.Capabilities.APIVersions.Has "apps/v1/Deployment") }}{{ fail "too old" }}{{ end }}"#;
+    assert!(!check(needs_kind).await.ok().contains("Not checked"));
+    let issuer = check("{apiVersion: cert-manager.io/v1, kind: ClusterIssuer, metadata: {name: own}}").await;
+    assert_holds(&issuer.stdout, &["collide on ClusterIssuer/own"]);
+
+    edit(&shell, "catalog/catalog.yaml", "secrets.redis.redis-password", "objects.ConfigMap.site.data.key");
+    check("{{ if lookup \"v1\" \"Namespace\" \"\" \"site\" }}\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: site}\n{{ end }}").await.ok();
+    edit(&shell, "catalog/catalog.yaml", "{{params.logLevel}}", "{{resources.home.object.status.phase}}");
+    assert_eq!(check("{{ if }}").await.code, Some(1));
 }

@@ -21,13 +21,16 @@ variable "note" {
 }
 resource "terraform_data" "it" { input = "${var.name}-${var.size}" }
 output "address" { value = terraform_data.it.output }
+output "note" { value = var.note }
 "#;
 
 async fn from_module() -> Shell {
     let shell = Shell::new().env("SUTLER_OFFLINE", "false").env("SUTLER_TOFU_ENV_TF_CLI_CONFIG_FILE", "/dev/null");
     let shell = shell.link("bin/tofu", sutler_tests::tofu::installed("tofu/bin/tofu"));
     shell.write("queue/main.tf", &MODULE.replace('\n', "\r\n"));
-    shell.write("queue/terraform.tfstate", "a secret");
+    for file in ["terraform.tfstate", "terraform.tfvars", ".env"] {
+        shell.write(&format!("queue/{file}"), "a secret");
+    }
     shell.run("sutler init catalog --from-module queue").await;
     shell
 }
@@ -35,7 +38,7 @@ async fn from_module() -> Shell {
 #[tokio::test]
 async fn variables_become_parameters_and_outputs_credentials() {
     let shell = from_module().await;
-    assert!(!shell.path("catalog/module/terraform.tfstate").exists());
+    assert_eq!(shell.run("ls -A catalog/module").await, "main.tf\n");
     let documents: Vec<Value> = serde_saphyr::from_multiple(&shell.read("catalog/catalog.yaml")).unwrap();
     let properties = json!({
         "note": {"type": "string"},
@@ -59,7 +62,10 @@ async fn variables_become_parameters_and_outputs_credentials() {
 #[tokio::test]
 async fn check_finds_what_the_module_would_refuse() {
     let shell = from_module().await;
-    assert_holds(&fault(&shell, "outputs.address", "outputs.adress").await, &["did you mean `address`?"]);
+    assert_holds(
+        &fault(&shell, "optional resources.module.outputs.address", "resources.module.outputs.adress").await,
+        &["did you mean `address`?"],
+    );
     let misspelt = fault(&shell, "size: \"{{", "sise: \"{{").await;
     assert_holds(&misspelt, &["no variable `sise`", "`size` has no default"]);
     edit(&shell, "catalog/module/main.tf", "${var.name}", "${var.nmae}");

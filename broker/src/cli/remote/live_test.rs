@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use sutler_catalog::{Catalog, Live, TestCase};
 use sutler_compositions::secrets::Secrets;
 use sutler_engine::{ActionRequest, BackupsView, Credentials, InstanceRef, InstanceView, OperationState, RunView};
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::{
     actions::await_end,
@@ -28,7 +29,7 @@ struct Trial<'a> {
     done: Vec<String>,
 }
 
-/// Gives the steps that were taken, and whether the user has pressed Ctrl-C. What it ordered is purged either way.
+/// Gives the steps that were taken, and whether it was told to stop. What it ordered is purged either way.
 pub async fn run(
     client: &Client,
     root: &Path,
@@ -40,7 +41,7 @@ pub async fn run(
     let mut trial = Trial { client, root, catalog, case, live, instances: Vec::new(), done: Vec::new() };
     let (outcome, is_interrupted) = tokio::select! {
         outcome = trial.steps() => (outcome, false),
-        _ = tokio::signal::ctrl_c() => (Err(anyhow!("interrupted")), true),
+        () = told_to_stop() => (Err(anyhow!("interrupted")), true),
     };
     let mut errors = Vec::from_iter(outcome.err().map(|error| format!("{error:#}")));
     for instance in trial.instances.iter().rev() {
@@ -48,7 +49,7 @@ pub async fn run(
             ensure!(!keep || errors.is_empty(), "--keep was given");
             tokio::select! {
                 purged = purge(client, instance) => purged,
-                _ = tokio::signal::ctrl_c() => Err(anyhow!("interrupted")),
+                () = told_to_stop() => Err(anyhow!("interrupted")),
             }
         };
         let id = &instance.id;
@@ -58,6 +59,18 @@ pub async fn run(
     }
     let done = [trial.done, vec!["deleted".into()]].concat().join(", ");
     (if errors.is_empty() { Ok(vec![done]) } else { Err(anyhow!(errors.join("\n"))) }, is_interrupted)
+}
+
+/// By Ctrl-C, or by the SIGTERM that ends a job in CI.
+async fn told_to_stop() {
+    let of_kind = async |kind| match signal(kind) {
+        Ok(mut signals) => signals.recv().await.unwrap_or_default(),
+        Err(_) => std::future::pending().await,
+    };
+    tokio::select! {
+        () = of_kind(SignalKind::interrupt()) => {}
+        () = of_kind(SignalKind::terminate()) => {}
+    }
 }
 
 async fn purge(client: &Client, instance: &InstanceRef) -> Result<()> {

@@ -287,7 +287,7 @@ impl Dice {
             25 => Request::Switch(self.paused.get_or_insert(id), Switch::Pause, Vec::new()),
             26..28 => Request::Switch(id, Switch::Repair, self.allow()),
             28 => Request::Abort(id),
-            29 if self.chance(50) => Request::FollowCatalog(id),
+            29 if id == SERVERS[1] => Request::FollowCatalog(id),
             29 => Request::Retry(id),
             _ => Request::Rollout(self.allow()),
         }
