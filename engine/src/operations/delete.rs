@@ -113,7 +113,9 @@ fn must_be_childless(
         child.owner.as_ref().is_none_or(|owner| *owner == instance.common.owner) || caller.role == Role::Operator
     });
     let name = |(key, child): (&String, &Dependant)| {
-        repository.instances.cached(key).map_or(child.id.clone(), |it| it.display_name().to_owned())
+        let name = repository.instances.cached(key).map_or(child.id.clone(), |it| it.display_name().to_owned());
+        // A deleted one no longer answers to its name.
+        if child.is_deleted { format!("{name} (deleted; purge {})", child.id) } else { name }
     };
     let mut names: Vec<_> = named.into_iter().map(name).collect();
     names.sort();

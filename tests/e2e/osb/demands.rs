@@ -225,11 +225,8 @@ async fn a_binding_keeps_its_answer_when_the_next_turns_out_to_be_refused() {
     let gate = broker.osb().instance("gate", "gate", "small");
     gate.provision(json!({})).await.succeeded();
     gate.bind("app", json!({})).await.succeeded();
-    gate.update(json!({"parameters": {"late": true}})).await.succeeded();
-    eventually("the binding tells why it is degraded", || async {
-        broker.cli(["explain", "gate"]).await.stdout.contains("must be an https:// URL")
-    })
-    .await;
+    let cause = gate.update(json!({"parameters": {"late": true}})).await.failed();
+    assert_has(cause, "must be an https:// URL with a host; the change was rolled back");
     assert_eq!(gate.fetch_binding("app").await.body["route_service_url"], "https://gate.example");
 }
 

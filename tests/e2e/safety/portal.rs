@@ -21,6 +21,13 @@ impl Portal {
         Self { http, url, cookie }
     }
 
+    /// Sends an instance's Delete form, as its page has it.
+    pub async fn delete(&self, instance: &str, fields: &[(&str, &str)]) -> Reply {
+        let path = format!("{instance}/delete");
+        let page = self.page(&path).await;
+        self.submit(&path, &[&["once", "slug"].map(|name| (name, value_of(&page, name))), fields].concat()).await
+    }
+
     pub async fn page(&self, path: &str) -> String {
         Reply::of(self.http.get(format!("{}{path}", self.url)).header("cookie", &self.cookie)).await.expect(200).text
     }
@@ -32,7 +39,7 @@ impl Portal {
     }
 }
 
-fn value_of<'a>(page: &'a str, field: &str) -> &'a str {
+pub fn value_of<'a>(page: &'a str, field: &str) -> &'a str {
     page.split_once(&format!(r#"name="{field}" value=""#)).expect(page).1.split('"').next().unwrap()
 }
 

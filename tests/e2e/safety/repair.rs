@@ -54,7 +54,8 @@ async fn the_portal_repairs_a_binding_that_alone_is_lost() {
     until_prints(&broker, "bindings it", " lost ").await;
     assert_has(&portal.page(PAGE).await, &[">Repair<"]);
     assert_has(&portal.page(&format!("{PAGE}/repair")).await, &["Binding web"]);
-    portal.submit(&format!("{PAGE}/switch"), &[("switch", "repair"), ("allow", "")]).await.expect(303);
+    let once = super::portal::value_of(&portal.page(&format!("{PAGE}/repair")).await, "once").to_owned();
+    portal.submit(&format!("{PAGE}/switch"), &[("switch", "repair"), ("once", &once)]).await.expect(303);
     until_prints(&broker, "bindings it", " ready ").await;
     assert!(std::fs::exists(credentials["dir"].as_str().unwrap()).unwrap());
 }

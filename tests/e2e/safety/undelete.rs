@@ -314,16 +314,18 @@ async fn the_portal_says_what_is_kept_and_undeletes_and_purges() {
     run(&broker, "create redis small --id it").await.ok();
     assert_has(&portal.page("/instances/sutler/it/delete").await, &["kept for up to 3 days"]);
     for last in ["undelete", "delete"] {
-        portal.submit("/instances/sutler/it/delete", &[("name", "it")]).await.expect(303);
+        portal.delete("/instances/sutler/it", &[("name", "it")]).await.expect(303);
         let id = until_prints(&broker, "list --deleted -o json", "it.deleted-").await;
         let page =
             format!("/instances/sutler/{}", serde_json::from_str::<Value>(&id).unwrap()[0]["id"].as_str().unwrap());
         assert_has(&portal.page("/instances?state=deleted").await, &[&page]);
         assert_has(&portal.page(&page).await, &[">Undelete<", "Its data is kept until"]);
         assert_has(&portal.page(&format!("{page}/delete")).await, &["cannot be undone"]);
-        portal.submit(&format!("{page}/{last}"), &[("name", "it"), ("purge", "true")]).await.expect(303);
         if last == "undelete" {
+            portal.submit(&format!("{page}/undelete"), &[]).await.expect(303);
             until_state(&broker, "it", "ready").await;
+        } else {
+            portal.delete(&page, &[("name", "it"), ("purge", "true")]).await.expect(303);
         }
     }
     until_prints(&broker, "list --deleted", "No instances").await;

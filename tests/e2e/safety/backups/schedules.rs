@@ -43,7 +43,10 @@ async fn without_a_store_or_on_an_older_revision_it_says_not_backed_up() {
     broker.edit_catalog(CATALOG, with(json!({})).rsplit_once("---").unwrap().0).await;
     let no_store = "not backed up: the Environment has no repository";
     assert_has(&run(&broker, "explain it").await.ok(), &[no_store]);
-    assert_has(&Portal::log_in(&broker).await.page("/instances/default/it").await, &[no_store]);
+    assert_has(
+        &Portal::log_in(&broker).await.page("/instances/default/it").await.to_lowercase(),
+        &[&no_store.to_lowercase()],
+    );
     assert_has(&error_of(&broker, "backup it").await, &[no_store]);
 
     broker.edit_catalog(CATALOG, &with(json!({}))).await;
