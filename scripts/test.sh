@@ -46,7 +46,9 @@ clean_up() {
   [[ -z $(jobs -rp) ]] || say "waiting for the installs to finish"
   wait
   [[ $cluster != own ]] || $TESTCLUSTER down
-  rm -f "$exports"
+  # A long run has pushed them out of sight.
+  grep -s -A4 '^thread .* panicked at' "$exports.log" | cut -c1-2000 >&2 || true
+  rm -f "$exports" "$exports.log"
   [[ -z $skipped ]] || say "$skipped"
 }
 
@@ -92,7 +94,7 @@ dev_test() {
       [[ " $* " == *" -- "* ]] || command+=(--)
       "${command[@]}" --skip cluster::
       ;;
-  esac
+  esac | tee "$exports.log"
 }
 
 dev_simulate() {

@@ -4,9 +4,9 @@ use std::{fs, io, path::Path};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use similar::TextDiff;
-use sutler_catalog::{Catalog, Example, Order, Rendered, TestCase, UNKNOWN_PARAMETER};
+use sutler_catalog::{Catalog, Example, Order, RenderError, Rendered, TestCase, UNKNOWN_PARAMETER};
 
-use crate::{Inspector, expect};
+use crate::{Inspector, expect, inspect::Depth};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Snapshots {
@@ -21,7 +21,8 @@ impl Inspector {
         catalog.plan(&case.service, &case.plan)?;
         let order =
             Order { service: &case.service, plan: &case.plan, params: &case.parameters, example: Example::First };
-        let (rendered, unchecked) = match self.render(catalog, order) {
+        let inspection = self.inspect(catalog, order, Depth::Charts);
+        let (rendered, unchecked) = match self.render_inspected(catalog, order, &inspection) {
             Err(refusal) if case.update.is_none() => return verdict(case, Err(refusal)).map(|()| Vec::new()),
             rendered => rendered?,
         };
@@ -30,7 +31,8 @@ impl Inspector {
             ensure!(unchecked.is_empty(), "the rendering is not whole: {}", unchecked.join("; "));
             failures.extend(snapshot(&root.join(&case.file).with_file_name(name), &rendered, snapshots)?);
         }
-        let outcome = case.update.as_ref().map_or(Ok(Ok(())), |update| self.try_update(catalog, order, update))?;
+        let outcome =
+            case.update.as_ref().map_or(Ok(Ok(())), |update| self.try_update(catalog, (order, &inspection), update))?;
         failures.extend(verdict(case, outcome).err().map(|error| format!("{error:#}")));
         if failures.is_empty() {
             return Ok(unchecked);
@@ -46,14 +48,16 @@ pub fn verdict(case: &TestCase, outcome: Result<()>) -> Result<()> {
         (None, outcome) => outcome,
         (Some(words), Ok(())) => bail!("it was to be refused with `{words}`, but is accepted"),
         // Its hint would hold the name that was meant.
-        (Some(words), Err(error))
-            if error.to_string().contains(UNKNOWN_PARAMETER) && !words.contains(UNKNOWN_PARAMETER) =>
-        {
+        (Some(words), Err(error)) if is_of_unknown_parameter(&error) && !words.contains(UNKNOWN_PARAMETER) => {
             Err(error.context(format!("if this is the refusal that is meant, put `{UNKNOWN_PARAMETER}` in `refused`")))
         }
         (Some(words), Err(error)) if format!("{error:#}").contains(words) => Ok(()),
         (Some(words), Err(error)) => Err(error.context(format!("it is refused, but not with `{words}`"))),
     }
+}
+
+fn is_of_unknown_parameter(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(RenderError::Parameters(all)) if all.iter().any(|it| it.is_unknown))
 }
 
 /// Gives the difference, if there is one.

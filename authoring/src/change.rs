@@ -1,75 +1,72 @@
-//! Why an update would be refused, as far as two renderings show it. The engine's gate also sees the live instance.
+//! Why an update would be refused, as far as two renderings show it. A broker also sees the live instance.
 
-use anyhow::{Result, bail, ensure};
-use serde_json::{Map, Value};
-use sutler_catalog::{Catalog, Order, Plan, Schema, Update};
+use anyhow::{Result, anyhow, ensure};
+use serde_json::Value;
+use sutler_catalog::{Catalog, Order, Rendered, Revision, Schema, Update};
+use sutler_engine::{Baseline, Error, check_plan_change, check_revision_change, credentials_objections};
 use sutler_kube_provider::offline::objections;
 
 use crate::{
     Inspector,
-    inspect::{Depth, Inspected, Inspection},
+    inspect::{Depth, Inspection},
 };
 
 impl Inspector {
-    /// The outer error says that it cannot be told. The inner one is the refusal.
-    pub(crate) fn try_update(&self, catalog: &Catalog, order: Order, update: &Update) -> Result<Result<()>> {
+    /// `before` is of `order`. The outer error says that it cannot be told. The inner one is the refusal.
+    pub(crate) fn try_update(
+        &self,
+        catalog: &Catalog,
+        (order, before): (Order, &Inspection),
+        update: &Update,
+    ) -> Result<Result<()>> {
         let from = catalog.plan(order.service, order.plan)?;
         let to = catalog.plan(order.service, update.plan.as_deref().unwrap_or(order.plan))?;
+        let revisions = [&*from.revision, &*to.revision];
+        let allowed: Vec<_> = from.updates_to.iter().filter_map(|id| catalog.plan(order.service, id).ok()).collect();
+        let may_move = if from.id == to.id { Ok(()) } else { check_plan_change(&from.name, to, &allowed) };
+        if let Err(refusal) = may_move.and_then(|()| check_revision_change(revisions[0], revisions[1])) {
+            return Ok(Err(refusal.into()));
+        }
+        let baseline = |slug, in_binding| {
+            Baseline::new(&self.kinds, (slug, in_binding), revisions, before.desired(in_binding))
+                .map_err(|it| anyhow!(it))
+        };
+        let baselines = [baseline(order.example.slug(), false)?, baseline(order.example.binding_slug(), true)?];
         let mut params = Value::from(order.params.clone());
         json_patch::merge(&mut params, &update.parameters.clone().into());
-        let params = params.as_object().cloned().unwrap_or_default();
-        let before = self.inspect(catalog, order, Depth::Charts);
-        let after = self.inspect(catalog, Order { plan: &to.id, params: &params, ..order }, Depth::Charts);
-        let unchecked = match after.judge() {
-            Ok(unchecked) => [before.judge()?, unchecked].concat(),
+        let params = &params.as_object().cloned().unwrap_or_default();
+        let after = self.inspect_after(catalog, Order { plan: &to.id, params, ..order }, Depth::Charts, &baselines);
+        let (old, mut unchecked) = before.judge()?;
+        let new = match after.judge() {
+            Ok((new, more)) => {
+                unchecked.extend(more);
+                new
+            }
             Err(refusal) => return Ok(Err(refusal)),
         };
-        let outcome = allowed(from, to, [order.params, &params]).and_then(|()| harmless(to, &before, &after));
-        ensure!(outcome.is_err() || unchecked.is_empty(), "the update cannot be judged: {}", unchecked.join("; "));
-        Ok(outcome)
+        let schema = Schema::new(&from.revision.parameters).map_err(|it| anyhow!(it))?;
+        if let Err(violations) = schema.check_change(&old.unmasked_params, &new.unmasked_params) {
+            return Ok(Err(Error::Parameters(violations).into()));
+        }
+        let harms = [of_resources(&baselines, before, &after), of_credentials(revisions, [old, new])].concat();
+        ensure!(!harms.is_empty() || unchecked.is_empty(), "the update cannot be judged: {}", unchecked.join("; "));
+        let refusal = || anyhow!("the update is destructive:\n  {}", harms.join("\n  "));
+        Ok(if harms.is_empty() { Ok(()) } else { Err(refusal()) })
     }
 }
 
-fn allowed(from: &Plan, to: &Plan, [before, after]: [&Map<String, Value>; 2]) -> Result<()> {
-    ensure!(from.id == to.id || from.updates_to.contains(&to.id), "plan {} cannot change to {}", from.name, to.name);
-    let [old, new] = [from, to].map(|plan| Schema::new(&plan.revision.parameters).map_err(anyhow::Error::msg));
-    let (old, new) = (old?, new?);
-    let filled = |schema: &Schema, params| schema.with_defaults(params).as_object().cloned().unwrap_or_default();
-    match old.check_change(&filled(&old, before), &filled(&new, after)) {
-        Err(violations) => bail!(violations.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")),
-        Ok(()) => Ok(()),
-    }
+fn of_resources(baselines: &[Baseline; 2], before: &Inspection, after: &Inspection) -> Vec<String> {
+    let of_part = |(baseline, in_binding): (&Baseline, bool)| {
+        baseline.objections(after.desired(in_binding), |old, new| {
+            let sides = before.find(in_binding, old).zip(after.find(in_binding, new));
+            sides.map(|(old, new)| objections(&old.objects, &new.objects)).unwrap_or_default()
+        })
+    };
+    let harms = baselines.iter().zip([false, true]).flat_map(of_part);
+    harms.map(|harm| after.scrub(&before.scrub(&harm))).collect()
 }
 
-fn harmless(to: &Plan, before: &Inspection, after: &Inspection) -> Result<()> {
-    let mut harms = Vec::new();
-    let is_protected = |it: &&Inspected| !it.desired.policy.disposable && !it.desired.policy.observe;
-    for old in before.resources.iter().filter(is_protected) {
-        let is_it = |new: &&Inspected| {
-            let mut addresses = new.desired.moved_from.iter().chain([&new.desired.address]);
-            new.in_binding == old.in_binding && addresses.any(|address| *address == old.desired.address)
-        };
-        let found = match after.resources.iter().find(is_it) {
-            None => vec!["it would be deleted".into()],
-            Some(new) if is_replaced(old, new) => vec!["it would be replaced".into()],
-            Some(new) if new.desired.policy.disposable || (old.desired.policy.keep && !new.desired.policy.keep) => {
-                vec!["it would lose its protection".into()]
-            }
-            Some(new) => objections(&old.objects, &new.objects),
-        };
-        harms.extend(found.into_iter().map(|harm| format!("{}: {harm}", old.address())));
-    }
-    let credentials = |it: &Inspection| Some(it.rendered.as_ref().ok()?.binding.as_ref()?.credential_digests.clone());
-    let (old, new) = (credentials(before).unwrap_or_default(), credentials(after).unwrap_or_default());
-    let may_change = to.revision.binding().map_or(&[][..], |binding| &binding.may_change);
-    let changed = old.iter().filter(|(key, digest)| new.get(*key) != Some(digest) && !may_change.contains(key));
-    harms.extend(changed.map(|(key, _)| format!("credentials: `{key}` would change")));
-    ensure!(harms.is_empty(), "the update is destructive:\n  {}", harms.join("\n  "));
-    Ok(())
-}
-
-fn is_replaced(old: &Inspected, new: &Inspected) -> bool {
-    // What is moved keeps its name.
-    let is_comparable = old.desired.address == new.desired.address && old.identity.is_some() && new.identity.is_some();
-    old.desired.kind != new.desired.kind || (is_comparable && old.identity != new.identity)
+fn of_credentials(revisions: [&Revision; 2], sides: [&Rendered; 2]) -> Vec<String> {
+    let answers = sides.map(|it| it.binding.as_ref().map_or(&Value::Null, |binding| &binding.unmasked_outputs));
+    credentials_objections(revisions, answers)
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, panic::resume_unwind, thread};
 
 use serde_json::Value;
 use sutler_catalog::{Catalog, Example, Fault, Order, Plan, RenderError, Service, Source};
-use sutler_compositions::{later, model::USES};
+use sutler_compositions::model::USES;
 use sutler_kube_provider::Ref;
 
 use crate::{
@@ -130,7 +130,7 @@ fn shared_names(it: &Inspected, other: &Inspection) -> Vec<String> {
     // Releases share a definition.
     let is_sure = |at: &Ref| {
         let is_shared = it.desired.kind == "helm" && at.is("CustomResourceDefinition");
-        !is_shared && !at.name.is_empty() && ![&at.name, &at.namespace].iter().any(|it| it.contains(later::UNNAMED))
+        !is_shared && !at.name.is_empty() && !it.unnamed.contains(at)
     };
     let refs = |it: &Inspected| it.objects.iter().chain(&it.hooks).map(Ref::of).filter(is_sure).collect::<Vec<_>>();
     let theirs = refs(other);

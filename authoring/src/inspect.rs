@@ -13,6 +13,7 @@ use sutler_compositions::{
     secrets::{MASK, Secrets},
     walk::{DesiredResource, Known, Walk},
 };
+use sutler_engine::{BINDING_PREFIX, Baseline};
 use sutler_helm_provider::offline::{Capabilities, Renderer};
 use sutler_kube_provider::{Ref, fields::map_at};
 use sutler_tofu_provider::Validator;
@@ -51,6 +52,8 @@ pub(crate) struct Inspected {
     /// The Kubernetes objects that stay.
     pub objects: Vec<Value>,
     pub hooks: Vec<Value>,
+    /// Those of both whose names are known only later.
+    pub unnamed: Vec<Ref>,
     /// A permanent one is a fault. Any other says what could not be checked.
     pub errors: Vec<Error>,
     /// Those known when it was reached.
@@ -60,7 +63,7 @@ pub(crate) struct Inspected {
 impl Inspected {
     /// As a preview names it.
     pub fn address(&self) -> String {
-        format!("{}{}", if self.in_binding { "binding/" } else { "" }, self.secrets.scrub(&self.desired.address))
+        format!("{}{}", if self.in_binding { BINDING_PREFIX } else { "" }, self.secrets.scrub(&self.desired.address))
     }
 
     fn shown_objects(&self) -> Vec<Value> {
@@ -82,8 +85,20 @@ pub(crate) struct Inspection {
 }
 
 impl Inspection {
-    /// What an order would fail at, or else what could not be checked.
-    pub fn judge(&self) -> Result<Vec<String>> {
+    pub fn desired(&self, in_binding: bool) -> impl Iterator<Item = &DesiredResource> {
+        self.resources.iter().filter(move |it| it.in_binding == in_binding).map(|it| &it.desired)
+    }
+
+    pub fn find(&self, in_binding: bool, address: &str) -> Option<&Inspected> {
+        self.resources.iter().find(|it| it.in_binding == in_binding && it.desired.address == address)
+    }
+
+    pub fn scrub(&self, text: &str) -> String {
+        self.resources.last().map_or(text.into(), |last| last.secrets.scrub(text))
+    }
+
+    /// What an order would fail at, or else its rendering and what could not be checked.
+    pub fn judge(&self) -> Result<(&Rendered, Vec<String>)> {
         let lines = |permanent: bool| -> Vec<String> {
             let errors = self.resources.iter().flat_map(|it| it.errors.iter().map(move |error| (it, error)));
             let errors = errors.filter(|(_, error)| error.permanent == permanent);
@@ -91,8 +106,8 @@ impl Inspection {
         };
         match (lines(true), &self.rendered) {
             (faults, _) if !faults.is_empty() => bail!("such an order would fail:\n  {}", faults.join("\n  ")),
-            (_, Err(error)) => bail!("{error}"),
-            _ => Ok(lines(false)),
+            (_, Err(error)) => Err(error.clone().into()),
+            (_, Ok(rendered)) => Ok((rendered, lines(false))),
         }
     }
 }
@@ -111,13 +126,20 @@ impl Inspector {
 
     /// `sutler_catalog::render`, with the objects of each chart. Also tells which charts could not be rendered.
     pub fn render(&self, catalog: &Catalog, order: Order) -> Result<(Rendered, Vec<String>)> {
+        self.render_inspected(catalog, order, &self.inspect(catalog, order, Depth::Charts))
+    }
+
+    pub(crate) fn render_inspected(
+        &self,
+        catalog: &Catalog,
+        order: Order,
+        inspection: &Inspection,
+    ) -> Result<(Rendered, Vec<String>)> {
         let mut rendered = sutler_catalog::render(catalog, &self.kinds, order.service, order.plan, order.params)?;
-        let inspection = self.inspect(catalog, order, Depth::Charts);
-        let unchecked = inspection.judge()?;
+        let (_, unchecked) = inspection.judge()?;
         let add_objects = |part: &mut RenderedPart, in_binding: bool| {
             for resource in &mut part.resources {
-                let is_it = |it: &&Inspected| it.in_binding == in_binding && it.desired.address == resource.address;
-                if let Some(it) = inspection.resources.iter().find(is_it).filter(|it| it.release.is_some()) {
+                if let Some(it) = inspection.find(in_binding, &resource.address).filter(|it| it.release.is_some()) {
                     resource.release = it.release.as_deref().map(|name| it.secrets.scrub(name));
                     resource.objects = it.shown_objects();
                 }
@@ -129,8 +151,24 @@ impl Inspector {
     }
 
     pub(crate) fn inspect(&self, catalog: &Catalog, order: Order, depth: Depth) -> Inspection {
+        self.inspect_after(catalog, order, depth, &[])
+    }
+
+    /// For an update, `baselines` are of the instance and of its binding.
+    pub(crate) fn inspect_after(
+        &self,
+        catalog: &Catalog,
+        order: Order,
+        depth: Depth,
+        baselines: &[Baseline],
+    ) -> Inspection {
         let mut resources = Vec::new();
-        let rendered = render_with(catalog, &self.kinds, order, &mut |walk, prediction| {
+        let rendered = render_with(catalog, &self.kinds, order, &mut |walk, mut prediction| {
+            let Prediction { desired, in_binding, .. } = prediction;
+            let name = baselines.get(usize::from(in_binding)).and_then(|baseline| baseline.name_of(desired));
+            if let Some((name, kind)) = name.filter(|it| *it != prediction.name).zip(self.kinds.get(&desired.kind)) {
+                (prediction.readable, prediction.name) = ((kind.predict)(&desired.spec, &name), name);
+            }
             let (inspected, known) = self.runtime.block_on(self.look(catalog, walk, prediction, depth));
             resources.push(inspected);
             known
@@ -153,6 +191,7 @@ impl Inspector {
             release: None,
             objects: Vec::new(),
             hooks: Vec::new(),
+            unnamed: Vec::new(),
             errors: Vec::new(),
             secrets: walk.secrets().clone(),
         };
@@ -173,7 +212,7 @@ impl Inspector {
             "helm" => match self.helm.render(&request, &host).await {
                 Ok(manifests) => {
                     inside = manifests.readable();
-                    inspected.release = Some(manifests.release);
+                    (inspected.release, inspected.unnamed) = (Some(manifests.release), manifests.unnamed);
                     (inspected.objects, inspected.hooks) = (manifests.objects, manifests.hooks);
                 }
                 Err(error) => inspected.errors.push(error),

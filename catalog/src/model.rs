@@ -134,6 +134,11 @@ impl Revision {
         self.root()?.binding.as_ref()
     }
 
+    /// The keys of the credentials that may change after they were handed out.
+    pub fn may_change(&self) -> &[String] {
+        self.binding().map_or(&[], |binding| &binding.may_change)
+    }
+
     pub fn actions(&self) -> impl Iterator<Item = (&String, &Action)> {
         self.root().into_iter().flat_map(|root| &root.actions)
     }

@@ -80,8 +80,7 @@ pub fn check_reserved(
         _ => (!value.is_string()).then(|| "must be the name or id of an instance".into()),
     };
     let changed = after.iter().filter(|(name, value)| before.get(*name) != Some(value));
-    let violations: Vec<_> = changed
-        .filter_map(|(name, value)| Some(Violation { message: fault(name, value)?, field: name.clone() }))
-        .collect();
+    let violations: Vec<_> =
+        changed.filter_map(|(name, value)| Some(Violation::new(name, fault(name, value)?))).collect();
     if violations.is_empty() { Ok(()) } else { Err(violations) }
 }

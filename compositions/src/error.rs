@@ -40,6 +40,10 @@ impl Error {
         Self { source: Some(Arc::new(source)), ..self }
     }
 
+    pub fn source_as<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        self.source.as_ref()?.downcast_ref()
+    }
+
     /// Ends the message with the source's own.
     pub fn because(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
         self.map_message(|message| format!("{message}: {source}")).with_source(source)

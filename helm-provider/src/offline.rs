@@ -71,6 +71,8 @@ pub struct Manifests {
     pub objects: Vec<Value>,
     /// Without tests.
     pub hooks: Vec<Value>,
+    /// Those of both whose names hold a value that is known only later.
+    pub unnamed: Vec<Ref>,
     /// The kinds of which a real cluster may get other objects too.
     uncertain: Vec<String>,
 }
@@ -91,7 +93,7 @@ impl Manifests {
                 readable["secrets"] = Value::Null;
             }
         }
-        self.objects.iter().all(|object| !Ref::of(object).name.contains(later::UNNAMED)).then_some(readable)
+        self.objects.iter().all(|object| !self.unnamed.contains(&Ref::of(object))).then_some(readable)
     }
 }
 
@@ -136,8 +138,14 @@ impl Renderer {
                 let again = self.run(&spec, name, &path, &values, checks_schema).await?;
                 all.iter_mut().zip(&again).for_each(|(object, again)| hide_random(object, again));
             }
+            let mut unnamed = Vec::new();
+            for object in &mut all {
+                let with_stand_ins = Ref::of(object);
+                name_stand_ins(object);
+                unnamed.extend(Some(Ref::of(object)).filter(|at| *at != with_stand_ins));
+            }
             let (hooks, objects) = all.into_iter().partition(|object| manifest::hook_events(object).is_some());
-            Result::Ok(Manifests { release: name.into(), objects, hooks, uncertain })
+            Result::Ok(Manifests { release: name.into(), objects, hooks, unnamed, uncertain })
         };
         let rendered = match render.await {
             Err(error) => {
@@ -234,7 +242,6 @@ impl Renderer {
         for object in &mut objects {
             fields::normalize(object)?;
             place(object, &spec.namespace);
-            name_stand_ins(object);
         }
         Ok(objects)
     }

@@ -87,7 +87,7 @@ fn is_numbered(claim: &Value, prefix: &str) -> bool {
 }
 
 /// The names of the claims that one form of a StatefulSet uses and the other does not, if there are any.
-pub(crate) fn claims_only_in(one: &Value, other: &Value) -> Option<(ClaimSet, BTreeSet<String>)> {
+fn claims_only_in(one: &Value, other: &Value) -> Option<(ClaimSet, BTreeSet<String>)> {
     let set = ClaimSet::of(one, false)?;
     let names = &set.names(None) - &ClaimSet::of(other, false).map(|other| other.names(None)).unwrap_or_default();
     (!names.is_empty()).then_some((set, names))
@@ -128,6 +128,12 @@ pub(crate) fn label_templates(desired: &mut Value, live: Option<&Value>, labels:
         let labels = BTreeMap::deserialize(&present["metadata"]["labels"]).unwrap_or_default();
         desired.pointer_mut(&pointer).into_iter().for_each(|template| fields::add_labels(template, &labels));
     }
+}
+
+/// The claims that the controller deletes if a StatefulSet changes like this, if they exist.
+pub(crate) fn scaled_away(before: &Value, after: &Value) -> Option<(ClaimSet, BTreeSet<String>)> {
+    let deletes = after["spec"]["persistentVolumeClaimRetentionPolicy"]["whenScaled"] == "Delete";
+    claims_only_in(before, after).filter(|_| deletes)
 }
 
 /// Refuses to shrink a disk or, where that is not what anyone asks for (`tolerate`), keeps its size.
@@ -200,8 +206,7 @@ impl ResourceClient<'_> {
 
     /// The claims that the controller deletes if a StatefulSet changes like this.
     pub(crate) async fn claims_scaled_away(&self, before: &Value, after: &Value) -> Result<Vec<Value>> {
-        let deletes = after["spec"]["persistentVolumeClaimRetentionPolicy"]["whenScaled"] == "Delete";
-        let Some((set, names)) = claims_only_in(before, after).filter(|_| deletes) else { return Ok(Vec::new()) };
+        let Some((set, names)) = scaled_away(before, after) else { return Ok(Vec::new()) };
         let mut claims = self.claims_of(&set).await?;
         claims.retain(|claim| names.contains(text(claim, "/metadata/name")));
         Ok(claims)

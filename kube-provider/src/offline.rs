@@ -60,8 +60,7 @@ pub fn objections(before: &[Value], after: &[Value]) -> Vec<String> {
                 causes.extend(lost_protections(old, new).into_iter().map(Cause::Unprotected));
                 causes.extend(replacement(old, new));
                 found.extend(disks::keep_sizes(&mut new.clone(), old, false).err().map(|error| error.message));
-                let deletes = text(new, "/spec/persistentVolumeClaimRetentionPolicy/whenScaled") == "Delete";
-                let claims = disks::claims_only_in(old, new).filter(|_| deletes).into_iter().flat_map(|it| it.1);
+                let claims = disks::scaled_away(old, new).into_iter().flat_map(|it| it.1);
                 let lost = claims.map(|name| Loss { at: Ref::claim("", &name), cause: Cause::ScaledAway(at.clone()) });
                 found.extend(lost.map(|loss| format!("it would {loss}")));
             }

@@ -4,7 +4,7 @@ use std::{fs, net::Ipv4Addr, process::Stdio};
 
 use serde_json::Value;
 use sutler_tests::{
-    repo_root,
+    connect_redis, repo_root,
     sql::{Session, SqlServer, installed},
     wait::eventually,
 };
@@ -80,11 +80,8 @@ async fn redis_keeps_its_data_unless_a_dump_is_whole_and_fits() {
     let mut server = Command::new("redis-server");
     server.args(["--bind", &host, "--save", ""]).args(settings.split_whitespace()).current_dir(&folder);
     let _server = server.stdout(Stdio::null()).kill_on_drop(true).spawn().unwrap();
-    let client = redis::Client::open(format!("redis://sutler:secret@{host}")).unwrap();
-    // On a busy machine, filling it takes longer than the client's default allows.
-    let patient = redis::AsyncConnectionConfig::new().set_response_timeout(None);
-    let connection =
-        eventually("Redis answers", || client.get_multiplexed_async_connection_with_config(&patient)).await;
+    let uri = format!("redis://sutler:secret@{host}");
+    let connection = eventually("Redis answers", || connect_redis(&uri)).await;
     let count = async || redis::cmd("DBSIZE").query_async::<u32>(&mut connection.clone()).await.unwrap();
     let mut filling = redis::pipe();
     (0..20_000).for_each(|key| _ = filling.cmd("SET").arg(key).arg(&[7_u8; 1000][..]));

@@ -2,11 +2,11 @@
 
 use redis::AsyncTypedCommands;
 use serde_json::{Value, json};
-use sutler_tests::{Broker, Store, wait::eventually};
+use sutler_tests::{Broker, Store, connect_redis, wait::eventually};
 
 pub async fn write(credentials: &Value) -> redis::RedisResult<()> {
-    let client = redis::Client::open(credentials["uri"].as_str().unwrap())?;
-    client.get_multiplexed_async_connection().await?.set("key", "value").await
+    let address = credentials["uri"].as_str().unwrap();
+    connect_redis(address).await?.set("key", "value").await
 }
 
 /// The server answers, and says no.
@@ -21,8 +21,8 @@ async fn a_local_redis_is_ordered_used_kept_across_a_restart_and_deleted() {
     let instance = broker.osb().instance("cache", "redis", "redis-small");
     instance.provision(json!({"eviction": "allkeys-lru"})).await.succeeded();
     let credentials = instance.bind("app", json!({})).await.credentials();
-    let client = redis::Client::open(credentials["uri"].as_str().unwrap()).unwrap();
-    let connect = || client.get_multiplexed_async_connection();
+    let address = credentials["uri"].as_str().unwrap();
+    let connect = || connect_redis(address);
     connect().await.unwrap().set("greeting", "hello").await.unwrap();
     let revoked = instance.bind("revoked", json!({})).await.credentials();
     assert_ne!(revoked["password"], credentials["password"]);

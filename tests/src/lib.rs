@@ -17,6 +17,7 @@ use std::{
     fs::File,
     net::TcpListener,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 pub use broker::{Broker, Store};
@@ -49,6 +50,13 @@ pub fn free_port() -> u16 {
 /// `PREFIX-` and ten random characters: a DNS label, if the prefix is one.
 pub fn random_name(prefix: &str) -> String {
     format!("{prefix}-{}", &uuid::Uuid::new_v4().simple().to_string()[..10])
+}
+
+/// The client's own limits, of a second and less, are too short for a busy machine.
+pub async fn connect_redis(uri: &str) -> redis::RedisResult<redis::aio::MultiplexedConnection> {
+    let config = redis::AsyncConnectionConfig::new().set_connection_timeout(Some(Duration::from_secs(10)));
+    let config = config.set_response_timeout(Some(wait::PATIENCE));
+    redis::Client::open(uri)?.get_multiplexed_async_connection_with_config(&config).await
 }
 
 /// For threads outside the test's runtime.

@@ -120,7 +120,16 @@ pub fn failure(command: &str, output: &Output, scrub: impl Fn(&str) -> String) -
     if causes.len() > MOST_ERRORS {
         shown.push(format!("and {} more", causes.len() - MOST_ERRORS));
     }
-    Error::new(format!("`tofu {command}` failed: {}", shown.join("; ")), !causes.iter().all(passing))
+    let failed = Failed { command: command.into(), causes: shown };
+    Error::new(&failed, !causes.iter().all(passing)).with_source(failed)
+}
+
+/// OpenTofu has run, and has said why it failed.
+#[derive(Debug, thiserror::Error)]
+#[error("`tofu {command}` failed: {}", causes.join("; "))]
+pub struct Failed {
+    command: String,
+    pub causes: Vec<String>,
 }
 
 fn one_line(text: &str) -> String {

@@ -14,6 +14,7 @@ use tokio::sync::Mutex;
 use crate::{
     Interface, Settings,
     memo::Memo,
+    messages::Failed,
     provider::Tofu,
     spec::Spec,
     workspace::{Purpose, Workspace},
@@ -77,8 +78,9 @@ impl Validator {
             let mut memo = Memo::default();
             let opened = Workspace::open(&self.tofu, Purpose::Plan, spec, request, &mut memo, host).await;
             let workspace = opened.map_err(|mut error| {
-                let has_run = error.message.contains("` failed: ");
-                error.permanent &= has_run && !NO_DOWNLOAD.iter().any(|words| error.message.contains(words));
+                let is_of_download = |cause: &String| NO_DOWNLOAD.iter().any(|words| cause.contains(words));
+                let is_sure = error.source_as::<Failed>().is_some_and(|it| !it.causes.iter().any(is_of_download));
+                error.permanent &= is_sure;
                 error
             })?;
             if interface.is_none() {

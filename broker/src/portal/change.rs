@@ -163,7 +163,7 @@ pub async fn preview(reference: Path<InstanceRef>, Submitted(visitor, answers): 
     if let Some(Err(message)) =
         page.window.as_ref().and_then(Setting::edited).filter(|it| !it.is_empty()).map(|it| it.parse::<Window>())
     {
-        page.form.refuse(Error::Parameters(vec![Violation { field: "Maintenance window".into(), message }]));
+        page.form.refuse(Error::Parameters(vec![Violation::new("Maintenance window", message)]));
     }
     let Some(mut parameters) = page.form.read(Answers::new(&visitor, &answers)) else { return page.show() };
     parameters.extend(page.read_window());

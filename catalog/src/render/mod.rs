@@ -2,12 +2,9 @@
 
 mod example;
 
-use std::collections::BTreeMap;
-
 use serde::Serialize;
 use serde_json::{Map, Value};
 use sutler_compositions::{
-    digest,
     kind::Kinds,
     model::Policy,
     secrets::Secrets,
@@ -25,6 +22,8 @@ pub struct Rendered {
     pub plan: String,
     /// With defaults filled in.
     pub params: Value,
+    #[serde(skip)]
+    pub unmasked_params: Map<String, Value>,
     #[serde(flatten)]
     pub instance: RenderedPart,
     /// For one example binding, whose `outputs` are what a bind returns.
@@ -38,9 +37,9 @@ pub struct RenderedPart {
     /// In an order in which they could be made.
     pub resources: Vec<RenderedResource>,
     pub outputs: Value,
-    /// Of each credential that is not empty, unmasked, to tell whether it changes.
+    /// To tell whether they change.
     #[serde(skip)]
-    pub credential_digests: BTreeMap<String, String>,
+    pub unmasked_outputs: Value,
     /// Resources whose `when` or `forEach` is known only later.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub undecided: Vec<String>,
@@ -92,7 +91,7 @@ pub struct Prediction<'a> {
 
 type Foresee<'f> = dyn FnMut(&mut Walk, Prediction) -> Known + 'f;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum RenderError {
     #[error("there is no {what} `{name}`; {hint}")]
     Unknown { what: &'static str, name: String, hint: String },
@@ -140,7 +139,7 @@ pub fn render_with(
     }
     let params = schema.resolve(&params).map_err(RenderError::Parameters)?;
     let known_secrets = schema.secrets(&params);
-    let params = Value::Object(params);
+    let (unmasked_params, params) = (params.clone(), Value::Object(params));
     let shown_params = known_secrets.mask(&params);
     let mut inputs = walk::Inputs { known_secrets, ..example.inputs(revision, params) };
 
@@ -165,6 +164,7 @@ pub fn render_with(
         service: revision.service.clone(),
         plan: revision.plan.clone(),
         params: shown_params,
+        unmasked_params,
         instance,
         binding: binding.transpose()?,
     })
@@ -216,12 +216,10 @@ fn predict(
             objects: Vec::new(),
         }
     });
-    let credentials = outcome.outputs["credentials"].as_object().into_iter().flatten();
-    let given = credentials.filter(|(_, value)| !value.is_null() && *value != "");
     Ok(RenderedPart {
-        credential_digests: given.map(|(key, value)| (key.clone(), digest::of_json(value))).collect(),
         resources: resources.collect(),
         outputs: secrets.mask(&outcome.outputs),
+        unmasked_outputs: outcome.outputs,
         undecided: outcome.undecided,
     })
 }

@@ -47,6 +47,15 @@ pub struct Violation {
     /// Dotted, and empty for the whole.
     pub field: String,
     pub message: String,
+    /// The schema has no such field.
+    #[serde(skip)]
+    pub is_unknown: bool,
+}
+
+impl Violation {
+    pub fn new(field: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { field: field.into(), message: message.into(), is_unknown: false }
+    }
 }
 
 pub const UNKNOWN_PARAMETER: &str = "is not a known parameter";
@@ -105,7 +114,7 @@ impl Schema {
 
     /// Fills in defaults, then validates. Messages never echo a value.
     pub fn resolve(&self, given: &Params) -> Result<Params, Vec<Violation>> {
-        let whole = |message: &str| vec![Violation { field: String::new(), message: message.into() }];
+        let whole = |message: &str| vec![Violation::new("", message)];
         let mut params = Value::Object(given.clone());
         let cost = Cost::of(&self.value, &params);
         let cost = cost.ok_or_else(|| whole("take too much work to check; give fewer or less deeply nested values"))?;
@@ -204,18 +213,18 @@ impl Schema {
                 Some(close) => format!("{UNKNOWN_PARAMETER}; did you mean `{close}`?"),
                 None => UNKNOWN_PARAMETER.to_owned(),
             };
-            Violation { field: dotted(&field, shown_key(&shape, name, is_secret)), message }
+            Violation { field: dotted(&field, shown_key(&shape, name, is_secret)), message, is_unknown: true }
         };
         match error.kind() {
             ValidationErrorKind::Required { property } => {
                 let field = dotted(&field, property.as_str().unwrap_or_default());
-                vec![Violation { field, message: "is required".into() }]
+                vec![Violation::new(field, "is required")]
             }
             ValidationErrorKind::AdditionalProperties { unexpected }
             | ValidationErrorKind::UnevaluatedProperties { unexpected } => {
                 unexpected.iter().take(MOST_VIOLATIONS).map(unknown).collect()
             }
-            _ => vec![Violation { field, message: requirement(error) }],
+            _ => vec![Violation::new(field, requirement(error))],
         }
     }
 }
@@ -349,7 +358,7 @@ fn compare(
         return;
     }
     if shape.is_marked("immutable") {
-        return violations.push(Violation { field: field.into(), message: "cannot be changed after creation".into() });
+        return violations.push(Violation::new(field, "cannot be changed after creation"));
     }
     let is_secret = is_secret || shape.is_marked("writeOnly");
     let keys: BTreeSet<_> = [before, after].into_iter().filter_map(Value::as_object).flat_map(Map::keys).collect();

@@ -1,5 +1,7 @@
 //! Evaluates templates against a scope.
 
+use std::ops::Range;
+
 use serde_json::Value;
 
 use super::{
@@ -11,7 +13,7 @@ use super::{
 };
 use crate::{
     json,
-    secrets::{LONG, Secrets},
+    secrets::{LONG, Secrets, with_surroundings},
 };
 
 const MAX_DEPTH: usize = 64;
@@ -41,16 +43,16 @@ impl Ledger {
         let mut result = Ok(false);
         json::each_scalar(&data.shown(), true, &mut |text| {
             if let Ok(tainted) = result {
-                result = self.shortest_secret(text).map(|found| tainted || found.is_some());
+                result = self.find_secrets(text).map(|found| tainted || !found.is_empty());
             }
         });
         result
     }
 
-    fn shortest_secret(&mut self, text: &str) -> Result<Option<usize>, Gap> {
+    fn find_secrets(&mut self, text: &str) -> Result<Vec<Range<usize>>, Gap> {
         let search = self.secrets.search(text, self.budget.left());
         self.budget.spend(search.work)?;
-        Ok(search.found.iter().map(|(range, _)| range.len()).min())
+        Ok(search.found.into_iter().map(|(range, _)| range).collect())
     }
 
     fn add_secrets(&mut self, data: &Data) -> Result<(), Gap> {
@@ -73,7 +75,8 @@ struct Local {
 struct Writer {
     text: String,
     later: Option<String>,
-    hides_secret: bool,
+    /// Where secrets are that are too short to be found again by themselves.
+    short_secrets: Vec<Range<usize>>,
 }
 
 impl Writer {
@@ -192,11 +195,10 @@ impl<'a> Evaluator<'a> {
         if let Some(reference) = writer.later {
             return Err(Gap::Later { reference, sketch: writer.text });
         }
-        let text = writer.text.into();
-        if writer.hides_secret {
-            self.ledger.add_secrets(&text)?;
+        for secret in writer.short_secrets {
+            self.ledger.add_secrets(&with_surroundings(&writer.text, secret).into())?;
         }
-        Ok(text)
+        Ok(writer.text.into())
     }
 
     fn write(&mut self, nodes: &[Node], writer: &mut Writer) -> Result<(), Gap> {
@@ -220,7 +222,9 @@ impl<'a> Evaluator<'a> {
         })?;
         // A short secret is found only as a word, and letters may be put around this one.
         if self.ledger.secrets.has_short() {
-            writer.hides_secret |= self.ledger.shortest_secret(&text)?.is_some_and(|length| length < LONG);
+            let (found, start) = (self.ledger.find_secrets(&text)?, writer.text.len());
+            let short = found.into_iter().filter(|range| range.len() < LONG);
+            writer.short_secrets.extend(short.map(|range| start + range.start..start + range.end));
         }
         writer.push(&text, &mut self.ledger.budget)
     }

@@ -14,6 +14,9 @@ use crate::expr::{budget::STEP, urlencode};
 /// Anything shorter turns up by chance inside other words, so it counts only as a whole word.
 pub(crate) const LONG: usize = 6;
 
+/// What is needed to find a secret inside a longer text in base64.
+const LONG_IN_BASE64: usize = 11;
+
 const FILTER_BITS: u32 = 15;
 
 #[derive(Clone, Default)]
@@ -105,6 +108,26 @@ impl<'a> Search<'a> {
     }
 }
 
+/// A short secret with as many of the words around it as it takes to find it again, however the text is encoded. They
+/// come from its own line if that has enough.
+pub(crate) fn with_surroundings(text: &str, Range { mut start, mut end }: Range<usize>) -> &str {
+    let is_letter = |letter: char| !letter.is_whitespace();
+    let word_start = |at: usize| text[..at].trim_end_matches(is_letter).len();
+    let word_end = |at: usize| text.len() - text[at..].trim_start_matches(is_letter).len();
+    (start, end) = (word_start(start), word_end(end));
+    while end - start < LONG_IN_BASE64 {
+        let (before, after) = (text[..start].trim_end().len(), text.len() - text[end..].trim_start().len());
+        let left = (before > 0).then(|| text[before..start].contains('\n'));
+        let right = (after < text.len()).then(|| text[end..after].contains('\n'));
+        match (left, right) {
+            (None, None) => return text,
+            (None, _) | (Some(true), Some(false)) => end = word_end(after),
+            _ => start = word_start(before),
+        }
+    }
+    &text[start..end]
+}
+
 fn common_length(a: &[u8], b: &[u8]) -> usize {
     const BLOCK: usize = 64;
     let same = BLOCK * a.chunks_exact(BLOCK).zip(b.chunks_exact(BLOCK)).take_while(|(a, b)| a == b).count();
@@ -132,7 +155,8 @@ fn forms(secret: &str) -> Vec<String> {
         STANDARD.encode(secret),
     ];
     // Inside a longer base64 text, a secret starts at one of three offsets.
-    for rest in (0..3).filter_map(|skip| secret.as_bytes().get(skip..)).filter(|rest| rest.len() >= 9) {
+    for rest in (0..3).filter_map(|skip| secret.as_bytes().get(skip..)).filter(|rest| rest.len() >= LONG_IN_BASE64 - 2)
+    {
         forms.push(STANDARD.encode(&rest[..rest.len() / 3 * 3]));
     }
     forms.sort();

@@ -20,7 +20,7 @@ use std::{cmp::Reverse, collections::BTreeSet, fmt, ops::Range, sync::Arc};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 
-pub(crate) use self::exact::LONG;
+pub(crate) use self::exact::{LONG, with_surroundings};
 pub use self::placeholders::Placeholders;
 use self::{
     exact::Search,

@@ -109,6 +109,28 @@ fn what_is_computed_from_a_secret_is_secret() {
 }
 
 #[test]
+fn a_short_secret_hides_only_the_words_next_to_it_and_is_found_in_any_encoding() {
+    use base64::{Engine, engine::general_purpose::STANDARD};
+    for (template, shown) in [
+        ("port 1\nrequirepass @\nsize 2\n", "port 1\n(secret)\nsize 2\n"),
+        ("port 1\n@ is the pin\nsize 2", "port 1\n(secret)\nsize 2"),
+        ("run --port 1 --pass=x@y --size 2", "run --port 1 (secret) --size 2"),
+        ("größe 1\nport 1\npin\n@\nsize 2", "größe 1\n(secret)\nsize 2"),
+        (" @\n", "(secret)"),
+    ] {
+        let text = json!(template.replace('@', "{{secrets.a.pin}}"));
+        let (kinds, blueprint) = (kinds(), blueprint(&format!("main: {{outputs: {{text: {text}}}}}")));
+        let mut inputs = inputs(json!({}));
+        inputs.secrets = json!({"a": {"pin": "q7z"}});
+        let walk = Walk::instance(&blueprint, &kinds, inputs);
+        let text = walk.outcome().outputs["text"].take();
+        assert_eq!(walk.secrets().mask_words(&text).as_str().unwrap().trim(), shown.trim());
+        assert!(!walk.secrets().scrub(&format!("bad value {text}")).contains("q7z"), "{text}");
+        assert!(walk.secrets().taints_text(&STANDARD.encode(text.as_str().unwrap())), "{text}");
+    }
+}
+
+#[test]
 fn what_is_predicted_from_a_secret_is_secret() {
     let (kinds, blueprint) = (
         kinds(),

@@ -69,7 +69,7 @@ impl Node {
     }
 
     async fn log_in(&self, user: &str, password: &str) -> RedisResult<MultiplexedConnection> {
-        let mut connection = redis::Client::open((self.host, self.port))?.get_multiplexed_async_connection().await?;
+        let mut connection = sutler_tests::connect_redis(&format!("redis://{}:{}", self.host, self.port)).await?;
         cmd("AUTH").arg(user).arg(password).exec_async(&mut connection).await?;
         Ok(connection)
     }

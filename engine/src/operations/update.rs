@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use sutler_catalog::{Catalog, Plan};
 
 use super::{Operations, allowing, holder::OWNER_IN_CONTEXT, validate, validate::new_spec};
-use crate::planner::{ChangePlan, PreviewOptions};
+use crate::planner::{ChangePlan, PreviewOptions, check_plan_change, check_revision_change};
 use crate::queries::Receipt;
 use crate::records::{
     About, AuditOutcome, Caller, Instance, InstanceRef, Phase, Request, Role, Spec, Stage, Subject, Task, Update,
@@ -184,15 +184,7 @@ impl Operations {
         loaded: Arc<LoadedRevision>,
     ) -> Result<Target> {
         let current = self.repository.revisions.get(&instance.spec.revision).await?;
-        if loaded.revision.parent != current.revision.parent {
-            return Err(Error::Unsupported("an instance's parent cannot change".into()));
-        }
-        if spec.plan_id != instance.spec.plan_id && loaded.revision.cluster != current.revision.cluster {
-            return Err(Error::Unsupported(format!(
-                "plan {} is on another cluster, and instances do not move",
-                spec.plan
-            )));
-        }
+        check_revision_change(&current.revision, &loaded.revision)?;
         self.check_parameters(&instance.spec, &spec, &current, &loaded).await?;
         Ok(Target { spec: self.validate(instance, spec, &loaded).await?, loaded })
     }
@@ -332,11 +324,5 @@ fn destination<'a>(catalog: &'a Catalog, spec: &Spec, request: &UpdateRequest) -
     if plan.id == spec.plan_id {
         return Ok(Some(plan).filter(|_| request.version.is_some() && request.version != spec.version));
     }
-    let allowed = spec.next_plans(catalog);
-    if allowed.iter().any(|allowed| allowed.id == plan.id) {
-        return Ok(Some(plan));
-    }
-    let names: Vec<_> = allowed.iter().map(|plan| plan.name.as_str()).collect();
-    let choice = if names.is_empty() { "no other plan".to_owned() } else { format!("only {}", names.join(", ")) };
-    Err(Error::Unsupported(format!("plan {} cannot change to {}: it can change to {choice}", spec.plan, plan.name)))
+    check_plan_change(&spec.plan, plan, &spec.next_plans(catalog)).map(|()| Some(plan))
 }

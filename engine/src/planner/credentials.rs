@@ -1,6 +1,7 @@
 //! Whether credentials that were handed out would stop being true. A new key breaks nothing.
 
 use serde_json::{Value, json};
+use sutler_catalog::Revision;
 use sutler_compositions::{
     diff::{self, FieldChange},
     provider::Action,
@@ -42,11 +43,18 @@ fn harm(keys: Vec<String>) -> Option<Harm> {
 pub(crate) fn credentials_harm(
     handed_out: &Value,
     answer: &Value,
-    loaded: &LoadedRevision,
+    revision: &Revision,
     rotating: &Rotating,
 ) -> Option<Harm> {
     let fields = differences(handed_out, answer);
-    harm(broken_keys(fields.iter().filter(|field| !rotating.explains(field)), loaded.may_change()))
+    harm(broken_keys(fields.iter().filter(|field| !rotating.explains(field)), revision.may_change()))
+}
+
+/// The harm of letting more keys change.
+pub(super) fn weakening(current: &Revision, target: &Revision) -> Option<Harm> {
+    let freed = target.may_change().iter().filter(|key| !current.may_change().contains(key));
+    let keys: Vec<_> = freed.map(String::as_str).collect();
+    (!keys.is_empty()).then(|| Harm::Weakening(format!("`mayChange` gains {}", keys.join(", "))))
 }
 
 /// Credentials that will come from another used instance, and so are likely to change.
@@ -102,7 +110,7 @@ impl Answers<'_> {
         };
         let mut change = ResourceChange::new(CREDENTIALS, CREDENTIALS, Action::Update);
         plan.broken_credentials =
-            broken_keys(fields.iter().filter(is_new), &[target.may_change(), self.stale].concat());
+            broken_keys(fields.iter().filter(is_new), &[target.revision.may_change(), self.stale].concat());
         change.add_harm(harm(plan.broken_credentials.clone()));
         let masked = |side: Option<Value>| side.map(|_| json!(MASK));
         change.fields.extend(fields.into_iter().map(|it| FieldChange {
@@ -110,12 +118,10 @@ impl Answers<'_> {
             after: masked(it.after),
             ..it
         }));
-        let freed: Vec<_> = target.may_change().iter().filter(|key| !current.may_change().contains(key)).collect();
-        if !freed.is_empty() {
-            let shown = |loaded: &LoadedRevision| json!({"(mayChange)": loaded.may_change().join(", ")});
+        if let Some(harm) = weakening(&current.revision, &target.revision) {
+            let shown = |loaded: &LoadedRevision| json!({"(mayChange)": loaded.revision.may_change().join(", ")});
             change.fields.extend(diff::fields(&shown(current), &shown(target), &Secrets::default()));
-            let keys: Vec<_> = freed.into_iter().map(String::as_str).collect();
-            change.add_harm(Some(Harm::Weakening(format!("`mayChange` gains {}", keys.join(", ")))));
+            change.add_harm(Some(harm));
         }
         plan.changes.extend((!change.fields.is_empty()).then_some(change));
         plan

@@ -4,7 +4,7 @@
 use std::{collections::BTreeSet, fmt, net::IpAddr};
 
 use sutler_compositions::{
-    kind::{Endpoint, Placement},
+    kind::{Endpoint, Kinds, Placement},
     model::Policy,
     provider::{Action, Health, Permits},
 };
@@ -14,6 +14,7 @@ use super::{
     matching::{LeftOver, Matched, Matcher},
 };
 use crate::records::{BINDING_PREFIX, CHILD_PREFIX, CREDENTIALS, Entries, Entry, Instance, Provenance, Removal};
+use crate::repository::Repository;
 use crate::support::Result;
 
 /// How many of the things that go along are named.
@@ -60,9 +61,9 @@ pub(crate) enum Disposal {
 }
 
 pub(crate) struct Gate<'a> {
-    planner: &'a Planner,
-    /// Absent for a binding, which has no dependants.
-    instance: Option<&'a Instance>,
+    kinds: &'a Kinds,
+    /// With where its dependants are. Absent for a binding, which has none.
+    instance: Option<(&'a Instance, &'a Repository)>,
     /// As they were before the pass or preview.
     entries: &'a Entries,
     mandate: Mandate,
@@ -98,7 +99,13 @@ impl<'a> Gate<'a> {
         mandate: Mandate,
         allow: Vec<String>,
     ) -> Self {
-        Self { planner, instance, entries, mandate, allow }
+        let instance = instance.map(|instance| (instance, &*planner.repository));
+        Self { kinds: &planner.kinds, instance, entries, mandate, allow }
+    }
+
+    /// For an update of resources that are only made up.
+    pub(super) fn offline(kinds: &'a Kinds, entries: &'a Entries) -> Self {
+        Self { kinds, instance: None, entries, mandate: Mandate::Change, allow: Vec::new() }
     }
 
     /// Refuses the harm, unless the operator has allowed it. What was allowed for an update's way there does not
@@ -122,7 +129,7 @@ impl<'a> Gate<'a> {
 
     /// That part of `change` which the removal of what it replaces does not show.
     pub fn weakening(&self, matched: &Matched) -> Option<Harm> {
-        let rotation = self.instance.and_then(|instance| instance.rotations.get(&matched.entry.name));
+        let rotation = self.instance.and_then(|(instance, _)| instance.rotations.get(&matched.entry.name));
         let stops_rotating =
             matched.stored.is_some_and(|it| it.on_rotate().is_some()) && matched.entry.on_rotate().is_none();
         if stops_rotating && rotation.is_some_and(|it| it.unfinished.is_some()) && self.mandate != Mandate::Rollback {
@@ -140,7 +147,7 @@ impl<'a> Gate<'a> {
     pub fn left_over<'m>(&self, matcher: &Matcher<'m>) -> Vec<LeftOver<'m>> {
         // So does what an unfinished upgrade has left over, until the instance is back and that goes on.
         let is_waiting = |it: &Instance| it.desired_spec().deleted || (it.is_upgrading && it.restoring.is_some());
-        let is_deleted = self.instance.is_some_and(is_waiting);
+        let is_deleted = self.instance.is_some_and(|(instance, _)| is_waiting(instance));
         let mut left_over = matcher.left_over();
         left_over.retain(|it| !(is_deleted && it.replaced_by.is_none() && it.entry.is_protected()));
         left_over
@@ -251,8 +258,8 @@ impl<'a> Gate<'a> {
             .collect();
         // Which of an instance's resources its dependants use is not recorded, so any may be their server.
         let mut names = BTreeSet::new();
-        self.instance.inspect(|instance| {
-            self.visit_dependants(instance, "", &mut |prefix, entry| {
+        self.instance.inspect(|(instance, repository)| {
+            visit_dependants(repository, instance, "", &mut |prefix, entry| {
                 if holds(entry, true) {
                     names.insert(format!("{prefix}{}", without_keys(&entry.address)));
                 }
@@ -263,13 +270,13 @@ impl<'a> Gate<'a> {
     }
 
     fn may_host(&self, entry: &Entry) -> bool {
-        self.planner.kinds.get(&entry.kind).is_some_and(|kind| (kind.may_host)(&entry.spec))
+        self.kinds.get(&entry.kind).is_some_and(|kind| (kind.may_host)(&entry.spec))
     }
 
     /// The server of the instance that an entry is known to be in, if it has failed or was stopped, and is about to be
     /// deleted. Any other may come back with the entry in it, even a lost one.
     pub fn dead_server<'i>(&self, entry: &Entry, instance: &'i Instance) -> Option<&'i Entry> {
-        let endpoint = |entry: &Entry| (self.planner.kinds.get(&entry.kind)?.endpoint)(&entry.spec);
+        let endpoint = |entry: &Entry| (self.kinds.get(&entry.kind)?.endpoint)(&entry.spec);
         let Some(Endpoint::Dials { host, port }) = endpoint(entry) else { return None };
         let resources = &instance.common.status.resources;
         let goes = |entry: &Entry| !entry.is_kept() && !entry.policy.observe;
@@ -294,7 +301,7 @@ impl<'a> Gate<'a> {
     }
 
     fn placement(&self, entry: &Entry) -> Placement {
-        match self.planner.kinds.get(&entry.kind).map_or(Placement::Elsewhere, |kind| (kind.placement)(&entry.spec)) {
+        match self.kinds.get(&entry.kind).map_or(Placement::Elsewhere, |kind| (kind.placement)(&entry.spec)) {
             Placement::Namespace(name) if name.is_empty() => Placement::Namespace(entry.name.clone()),
             placement => placement,
         }
@@ -313,18 +320,17 @@ impl<'a> Gate<'a> {
             }
         }
     }
+}
 
-    fn visit_dependants(&self, instance: &Instance, prefix: &str, visit: &mut dyn FnMut(&str, &Entry)) {
-        let repository = &self.planner.repository;
-        let (of_binding, of_child) = (format!("{prefix}{BINDING_PREFIX}"), format!("{prefix}{CHILD_PREFIX}"));
-        for binding in instance.bindings.keys().filter_map(|key| repository.bindings.cached(key)) {
-            binding.common.status.resources.values().for_each(|entry| visit(&of_binding, entry));
-        }
-        let is_its_child = |child: &std::sync::Arc<Instance>| child.parent == Some(instance.reference());
-        for child in instance.children.keys().filter_map(|key| repository.instances.cached(key)).filter(is_its_child) {
-            child.common.status.resources.values().for_each(|entry| visit(&of_child, entry));
-            self.visit_dependants(&child, &of_child, visit);
-        }
+fn visit_dependants(repository: &Repository, instance: &Instance, prefix: &str, visit: &mut dyn FnMut(&str, &Entry)) {
+    let (of_binding, of_child) = (format!("{prefix}{BINDING_PREFIX}"), format!("{prefix}{CHILD_PREFIX}"));
+    for binding in instance.bindings.keys().filter_map(|key| repository.bindings.cached(key)) {
+        binding.common.status.resources.values().for_each(|entry| visit(&of_binding, entry));
+    }
+    let is_its_child = |child: &std::sync::Arc<Instance>| child.parent == Some(instance.reference());
+    for child in instance.children.keys().filter_map(|key| repository.instances.cached(key)).filter(is_its_child) {
+        child.common.status.resources.values().for_each(|entry| visit(&of_child, entry));
+        visit_dependants(repository, &child, &of_child, visit);
     }
 }
 

@@ -11,6 +11,8 @@ mod gate;
 mod inputs;
 mod logins;
 mod matching;
+mod moves;
+mod offline;
 mod overlap;
 mod password;
 mod plan;
@@ -49,6 +51,8 @@ pub(crate) use self::{
 };
 pub use self::{
     adoption::{SecretKey, Seed},
+    moves::{check_plan_change, check_revision_change},
+    offline::{Baseline, credentials_objections},
     plan::{ChangePlan, InnerDiff, ResourceChange},
 };
 use crate::records::Subject;

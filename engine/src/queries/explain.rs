@@ -124,8 +124,13 @@ impl Queries {
             common.timeline.iter().map(|it| Event { at: it.at, message: format!("{prefix}{}", it.text()) }).collect()
         };
         let mut timeline = events("", &instance.common);
-        timeline
-            .extend(bindings.iter().flat_map(|binding| events(&format!("binding {}: ", binding.id), &binding.common)));
+        for binding in &bindings {
+            let name = match self.repository.user_of(&instance, &binding.as_dependant()).await? {
+                Some(user) => format!("for {}", user.display_name()),
+                None => binding.id.clone(),
+            };
+            timeline.extend(events(&format!("binding {name}: "), &binding.common));
+        }
         timeline.sort_by_key(|event| event.at);
         let relative = |key: &String| {
             self.repository

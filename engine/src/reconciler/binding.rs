@@ -161,7 +161,9 @@ impl Pass<'_, Binding> {
         self.writer.status(|status| rotating.add_readings(planner, &status.resources));
         let flaws = new_flaws(self.loaded, &outcome, &[binding.handed_out()]);
         result.failed.extend(flaws.iter().map(refusal_by_platforms));
-        let harm = binding.handed_out().and_then(|old| credentials_harm(old, &outcome.outputs, self.loaded, &rotating));
+        let harm = binding
+            .handed_out()
+            .and_then(|old| credentials_harm(old, &outcome.outputs, &self.loaded.revision, &rotating));
         if let (true, Err(refusal)) = (result.is_ready(), self.gate.check(CREDENTIALS, harm)) {
             result.refuse(refusal);
         }

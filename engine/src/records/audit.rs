@@ -31,6 +31,9 @@ pub struct AuditEntry {
     pub platform: Option<String>,
     pub instance: Option<String>,
     pub binding: Option<String>,
+    /// The name of the instance whose `uses` that binding serves.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub used_by: Option<String>,
     /// The instance as it was then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub about: Option<About>,
@@ -127,6 +130,7 @@ impl AuditEntry {
             platform: subject.map(|subject| subject.instance().platform.clone()),
             instance: subject.map(|subject| short(&subject.instance().id)),
             binding: subject.and_then(Subject::binding_id).map(short),
+            used_by: None,
             about: None,
             outcome,
         }

@@ -23,6 +23,11 @@ impl AuditBatches {
         }
     }
 
+    pub fn retain(&mut self, is_wanted: impl Fn(&AuditEntry) -> bool) {
+        self.0.values_mut().for_each(|batch| batch.0.retain(&is_wanted));
+        self.0.retain(|_, batch| !batch.0.is_empty());
+    }
+
     pub fn entries(&self) -> impl DoubleEndedIterator<Item = &AuditEntry> {
         self.0.values().flat_map(|batch| &batch.0)
     }

@@ -54,6 +54,10 @@ pub(crate) fn encode<T: Versioned>(value: &T) -> Vec<u8> {
     serde_json::to_vec(&Envelope { format: T::FORMAT, value }).expect("records have only text keys")
 }
 
+pub(crate) fn encode_into<T: Versioned>(writer: impl std::io::Write, value: &T) -> serde_json::Result<()> {
+    serde_json::to_writer(writer, &Envelope { format: T::FORMAT, value })
+}
+
 pub(crate) fn decode<T: Versioned>(key: &str, body: &[u8]) -> Result<T> {
     // Serde's own message is left out, because it may quote a secret.
     let damaged =

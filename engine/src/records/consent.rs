@@ -8,7 +8,7 @@ use super::{common::keep_last, instance::Instance};
 /// What `--allow` calls a change of credentials that were handed out.
 pub(crate) const CREDENTIALS: &str = "credentials";
 /// Put before the address of a binding's resource, in previews and in `--allow`.
-pub(crate) const BINDING_PREFIX: &str = "binding/";
+pub const BINDING_PREFIX: &str = "binding/";
 /// The same, for a child's.
 pub(crate) const CHILD_PREFIX: &str = "child/";
 

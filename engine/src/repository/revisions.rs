@@ -35,11 +35,6 @@ pub(crate) struct LoadedRevision {
 }
 
 impl LoadedRevision {
-    /// The keys of the credentials that may change after they were handed out.
-    pub fn may_change(&self) -> &[String] {
-        self.revision.binding().map_or(&[], |binding| &binding.may_change)
-    }
-
     /// A binding follows its instance to revisions whose schema it may not meet, and must go on working.
     pub fn binding_params(&self, given: &Map<String, Value>) -> Map<String, Value> {
         self.binding_schema.resolve(given).unwrap_or_else(|_| given.clone())

@@ -1,13 +1,16 @@
 //! The export file: a header, then the compressed state under AES-256-GCM, with a key from PBKDF2-HMAC-SHA256.
+//! The state is in lines of JSON: the archive, and then the audit trail in pieces, so that it is never unpacked whole.
 
 use std::{
-    io::{Read, Write},
+    io::{BufWriter, Read, Write},
     num::NonZeroU32,
 };
 
 use aws_lc_rs::{aead, pbkdf2};
 use flate2::{Compression, read::DeflateDecoder, write::DeflateEncoder};
 
+use super::Archive;
+use crate::records::{AuditSegment, Versioned, decode, encode_into};
 use crate::support::{Cause, Error, Random, Result};
 
 /// The 1 is the version of this layout, and fixes the number of rounds.
@@ -19,10 +22,38 @@ const MIB: usize = 1 << 20;
 pub const LARGEST_EXPORT: usize = 256 * MIB;
 const LARGEST_CONTENT: usize = 1024 * MIB;
 
-pub(super) fn seal(content: &[u8], passphrase: &str) -> Result<Vec<u8>> {
-    check_size(content.len(), LARGEST_CONTENT)?;
-    let mut encoder = DeflateEncoder::new(Vec::new(), Compression::fast());
-    let mut body = encoder.write_all(content).and_then(|()| encoder.finish()).map_err(internal)?;
+pub(super) struct Packer(BufWriter<DeflateEncoder<Vec<u8>>>);
+
+impl Packer {
+    pub fn new() -> Self {
+        Self(BufWriter::with_capacity(MIB / 16, DeflateEncoder::new(Vec::new(), Compression::fast())))
+    }
+
+    pub fn with_line(mut self, value: &impl Versioned) -> Result<Self> {
+        encode_into(&mut self.0, value).map_err(internal)?;
+        self.0.write_all(b"\n").map_err(internal)?;
+        check_size(self.0.get_ref().total_in() as usize + self.0.buffer().len(), LARGEST_CONTENT)?;
+        Ok(self)
+    }
+
+    pub fn seal(self, passphrase: &str) -> Result<Vec<u8>> {
+        let encoder = self.0.into_inner().map_err(|error| internal(error.into_error()))?;
+        seal(encoder.finish().map_err(internal)?, passphrase)
+    }
+}
+
+pub(super) fn unpack(file: Vec<u8>, passphrase: &str) -> Result<Archive> {
+    let content = open(file, passphrase)?;
+    let mut lines = content.trim_ascii_end().split(|byte| *byte == b'\n');
+    let mut archive: Archive = decode("export", lines.next().unwrap_or_default())?;
+    for line in lines {
+        let piece: AuditSegment = decode("export", line)?;
+        piece.batches.0.into_iter().for_each(|(key, batch)| archive.audit.add(key, batch));
+    }
+    Ok(archive)
+}
+
+fn seal(mut body: Vec<u8>, passphrase: &str) -> Result<Vec<u8>> {
     let salt: [u8; SALT] = Random::system().value();
     key(passphrase, &salt)?.seal_in_place_append_tag(nonce(), aead::Aad::from(MAGIC), &mut body).map_err(internal)?;
     let file = [MAGIC, &salt, &body].concat();
@@ -31,7 +62,7 @@ pub(super) fn seal(content: &[u8], passphrase: &str) -> Result<Vec<u8>> {
     Ok(file)
 }
 
-pub(super) fn open(mut file: Vec<u8>, passphrase: &str) -> Result<Vec<u8>> {
+fn open(mut file: Vec<u8>, passphrase: &str) -> Result<Vec<u8>> {
     check_size(file.len(), LARGEST_EXPORT)?;
     if !file.starts_with(MAGIC) || file.len() < MAGIC.len() + SALT {
         return Err(Error::Invalid("this is not an export that this version of Sutler can read".into()));
@@ -73,8 +104,8 @@ mod tests {
 
     #[test]
     fn only_the_whole_file_opens_and_only_with_its_passphrase() {
-        let file = seal(b"the state", "correct horse").unwrap();
-        assert_eq!(open(file.clone(), "correct horse").unwrap(), b"the state");
+        let file = Packer::new().with_line(&AuditSegment::default()).unwrap().seal("correct horse").unwrap();
+        assert!(open(file.clone(), "correct horse").unwrap().ends_with(b"\"isFull\":false}}\n"));
         let refusal = |file: &[u8], passphrase| open(file.to_vec(), passphrase).unwrap_err().to_string();
         assert!(refusal(&file, "another horse").contains("passphrase is wrong"));
         assert!(refusal(&file[..file.len() - 1], "correct horse").contains("damaged"));

@@ -2,18 +2,21 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    pin::pin,
     sync::Arc,
 };
 
 use data_encoding::BASE64;
 use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tokio::task::spawn_blocking;
 
-use super::{AT_ONCE, Archive, InstanceBundle, Transfers, envelope};
+use super::{AT_ONCE, Archive, InstanceBundle, Transfers, envelope::Packer};
 use crate::records::{
-    AuditBatches, AuditEntry, AuditOutcome, Binding, Caller, Control, History, Instance, InstanceFilter, Managed,
-    Phase, Request, encode,
+    AuditBatches, AuditEntry, AuditOutcome, AuditSegment, Binding, Caller, Control, History, Instance, InstanceFilter,
+    InstanceRef, Managed, Phase, Request,
 };
 use crate::repository::{Collection, Listed, Repository, Room, folder_blob, pin_owner, revision_key};
 use crate::support::{Error, Result, SHORTEST_PASSPHRASE, check_passphrase};
@@ -94,7 +97,7 @@ impl Transfers {
         }
         let rollouts = if is_whole { self.repository.rollouts.list().await? } else { Vec::new() };
         let rollouts = rollouts.into_iter().map(|history| history.value).collect();
-        let audit = self.trail_of((!is_whole).then_some(&bundles)).await?;
+        let (audit, starts) = (AuditBatches::default(), (!is_whole).then(|| starts_of(&bundles)));
         let slugs: HashSet<_> = bundles.iter().map(|it| &it.instance.common.slug).collect();
         let logs = self.repository.action_logs.list().await?.into_iter();
         let logs = logs.filter(|it| slugs.contains(&it.key) || (is_whole && it.value.purged_at.is_some()));
@@ -105,8 +108,9 @@ impl Transfers {
             Archive { made_at, bundles, revisions: BTreeMap::new(), blobs, rollouts, audit, action_logs, usage };
         self.add_revisions(&mut archive).await?;
         let (instances, bindings) = (archive.bundles.len(), archive.bundles.iter().map(|it| it.bindings.len()).sum());
-        let seal = move || envelope::seal(&encode(&archive), &passphrase);
-        let file = tokio::task::spawn_blocking(seal).await??;
+        let packer = spawn_blocking(move || Packer::new().with_line(&archive)).await??;
+        let packer = self.add_trail(packer, starts).await?;
+        let file = spawn_blocking(move || packer.seal(&passphrase)).await??;
         Ok(Exported { file, instances, bindings })
     }
 
@@ -264,18 +268,26 @@ impl Transfers {
         Ok(found.into_iter().flatten().collect())
     }
 
-    /// All of the audit trail, or what concerns these instances. An id may have been another tenant's before.
-    async fn trail_of(&self, bundles: Option<&Vec<InstanceBundle>>) -> Result<AuditBatches> {
-        let instances = bundles.into_iter().flatten().map(|bundle| &bundle.instance);
-        let since: HashMap<_, _> =
-            instances.map(|it| ((&it.common.owner.platform, &it.id), it.common.created_at)).collect();
+    /// All of the audit trail, or what concerns the instances in `starts`.
+    async fn add_trail(&self, mut packer: Packer, starts: Option<HashMap<InstanceRef, Timestamp>>) -> Result<Packer> {
         let concerns = |entry: &AuditEntry| {
-            let start =
-                entry.platform.as_ref().zip(entry.instance.as_ref()).and_then(|named| since.get(&named).copied());
-            bundles.is_none() || start.is_some_and(|start| entry.at >= start)
+            let Some(starts) = &starts else { return true };
+            let instance = entry.platform.as_ref().zip(entry.instance.as_ref());
+            let start = instance.and_then(|(platform, id)| starts.get(&InstanceRef::new(platform, id)));
+            start.is_some_and(|start| entry.at >= *start)
         };
-        self.repository.audit.trail.select(concerns).await
+        let mut pieces = pin!(self.repository.audit.trail.pieces().await?);
+        while let Some(mut batches) = pieces.try_next().await? {
+            batches.retain(concerns);
+            packer = spawn_blocking(move || packer.with_line(&AuditSegment { batches, is_full: false })).await??;
+        }
+        Ok(packer)
     }
+}
+
+/// An id may have been another tenant's before.
+fn starts_of(bundles: &[InstanceBundle]) -> HashMap<InstanceRef, Timestamp> {
+    bundles.iter().map(|it| (it.instance.reference(), it.instance.common.created_at)).collect()
 }
 
 /// Of two records between which resources are passing, leaves the one that has them.

@@ -17,7 +17,7 @@ use super::{AT_ONCE, Archive, InstanceBundle, Transfers, envelope};
 use crate::planner::{Checkpoints, Planner};
 use crate::records::{
     ActionLog, AuditAction, AuditOutcome, Binding, Caller, Common, Control, Entry, History, Instance, InstanceRef,
-    Named, Removal, RolloutState, Subject, decode, secrets_of,
+    Named, Removal, RolloutState, Subject, secrets_of,
 };
 use crate::repository::{AuditFilter, LoadedRevision, Repository, Room, Write};
 use crate::support::{Error, Result};
@@ -84,7 +84,7 @@ impl Transfers {
     ) -> Result<ImportReport> {
         let answer = async {
             caller.must_be_operator("import state")?;
-            let open = move || decode("export", &envelope::open(file, &passphrase)?);
+            let open = move || envelope::unpack(file, &passphrase);
             let mut archive: Archive = tokio::task::spawn_blocking(open).await??;
             self.take_files(&mut archive).await?;
             self.take_in(caller, archive, Terms { reclaim, is_recovery: false }).await

@@ -74,7 +74,7 @@ struct Archive {
     /// Folders, pins and attachments by name, in base64.
     blobs: BTreeMap<String, String>,
     rollouts: Vec<History>,
-    /// By record key.
+    /// By record key. When it is written, the trail follows the archive instead.
     audit: AuditBatches,
     /// By slug.
     #[serde(default)]

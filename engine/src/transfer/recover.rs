@@ -15,9 +15,7 @@ use super::{
     state_backup::state_repository,
 };
 use crate::planner::{BackupStore, Checkpoints};
-use crate::records::{
-    ActionLog, Caller, Common, Condition, Entry, InstanceRef, LATEST, Subject, Trigger, decode, short_id,
-};
+use crate::records::{ActionLog, Caller, Common, Condition, Entry, InstanceRef, LATEST, Subject, Trigger, short_id};
 use crate::repository::LoadedRevision;
 use crate::support::{Error, Result};
 
@@ -67,7 +65,7 @@ impl Transfers {
         })?;
         let file = self.jobs.read(&repository, &chosen.id).await.map_err(|error| store.fault(&error))?;
         let passphrase = store.passphrase.clone();
-        tokio::task::spawn_blocking(move || decode("export", &envelope::open(file, &passphrase)?)).await?
+        tokio::task::spawn_blocking(move || envelope::unpack(file, &passphrase)).await?
     }
 
     /// Edits the copies, parents first, and tells what is to become of each.

@@ -9,8 +9,9 @@ use sutler_tests::{broker::Reply, random_name};
 
 use crate::{
     Options, Store,
+    growth::export,
     plane::Plane,
-    report::{Report, typical},
+    report::{Figure, Report, typical},
     stage::{Order, Stage, fetch, settings},
 };
 
@@ -37,7 +38,7 @@ pub async fn run(options: &Options, store: Store, report: &Report) {
     let (old, busy, (size, steps)) =
         (stage.order("token", 1).await.remove(0), stage.order("token", 1).await, sizes(100_000));
     let credentials = &bind_path(&stage, &busy[0]).await;
-    let mut times = Vec::new();
+    let (mut times, mut peaks) = (Vec::new(), Vec::new());
     for more in steps {
         stream::iter(0..more).for_each_concurrent(200, |_| fetch(stage.osb.request(Method::GET, credentials))).await;
         stage.settle().await;
@@ -45,7 +46,12 @@ pub async fn run(options: &Options, store: Store, report: &Report) {
             stage.time_get(&format!("/audit?instance={}", old.id)).await,
             stage.time_cli(&["audit", &old.id]).await,
         ]);
+        export(&stage).await;
+        peaks.push(stage.process().peak_mib());
     }
+    let shown = [peaks[0], peaks[1]].map(|peak| format!("{peak:.0} MiB"));
+    let work = "audit entries: peak memory, with an export";
+    report.add(store, Figure::of_growth(work, size, shown, peaks[1] / peaks[0], MOST));
     for (place, work) in ["one instance's by REST", "`sutler audit INSTANCE`"].into_iter().enumerate() {
         report.add_growth(store, &format!("audit entries: {work}"), size, [times[0][place], times[1][place]], MOST);
     }

@@ -171,7 +171,7 @@ async fn resources(plane: Plane, store: Store, size: usize) -> (Plane, Costs) {
     (stage.plane, Costs { size, times, peak_mib })
 }
 
-async fn export(stage: &Stage) -> Duration {
+pub async fn export(stage: &Stage) -> Duration {
     let mut command = stage.broker.cli_command();
     command.args(["export", &random_name("export")]).env("SUTLER_PASSPHRASE", random_name("a long passphrase"));
     timed(async { Ran::of(&mut command).await.ok() }).await

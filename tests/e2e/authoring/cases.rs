@@ -37,8 +37,8 @@ async fn a_case_fails_for_each_thing_that_does_not_hold() {
         (json!({"update": {"plan": "large"}, "refused": "large"}), "there is no plan `large`"),
         (update(json!({"persistenceSize": "1Gi"})), "a disk cannot shrink"),
         (update(json!({"logLevel": "warning"})), "volumeClaimTemplates"),
-        (update(json!({"replicaCount": 2})), "credentials: `port` would change"),
-        (update(json!({"replicaCount": 0})), "`password` would change"),
+        (update(json!({"replicaCount": 2})), "credentials that were handed out would change (port)"),
+        (update(json!({"replicaCount": 0})), "would change (password"),
         (json!({"parameters": {"replicaCont": 9}, "refused": "replicaCount"}), "if this is the refusal"),
         (json!({"expects": {}}), "tests.yaml:1:"),
         (json!({"snapshot": "../catalog.yaml"}), "snapshot"),
@@ -129,4 +129,59 @@ async fn under_dev_waiting_failed_and_ready_instances_follow_each_save() {
     assert_eq!(reaches("ready", &Value::Null).await, first);
     broker.edit_catalog("all.yaml", &worker("sleep 602", true)).await;
     reaches("ready", &first).await;
+}
+
+const TWO_PLANS: &str = r#"
+apiVersion: sutler.dev/v1
+kind: Service
+metadata: {name: cache}
+spec:
+  description: A cache
+  plans:
+    - {name: old, description: Old, composition: old, updatesTo: [new]}
+    - {name: new, description: New, composition: new}
+---
+apiVersion: sutler.dev/v1
+kind: Composition
+metadata: {name: old}
+spec:
+  resources:
+    admin: {password: {}}
+    note: {onDelete: keep, object: {apiVersion: v1, kind: ConfigMap, metadata: {namespace: notes}}}
+    home: {disposable: true, object: {apiVersion: v1, kind: Namespace, metadata: {name: "a-{{instance.slug}}"}}}
+    disk: {object: {apiVersion: v1, kind: PersistentVolumeClaim, metadata: {namespace: "a-{{instance.slug}}"}}}
+  binding: {credentials: {password: "{{resources.admin.value}}"}}
+---
+apiVersion: sutler.dev/v1
+kind: Composition
+metadata: {name: new}
+spec:
+  resources:
+    root: {movedFrom: admin, password: {}}
+    card: {movedFrom: note, onDelete: keep, object: {apiVersion: v1, kind: ConfigMap, metadata: {namespace: notes}}}
+    space: {movedFrom: home, disposable: true, object: {apiVersion: v1, kind: Namespace, metadata: {name: "a-{{instance.slug}}"}}}
+    data: {movedFrom: disk, object: {apiVersion: v1, kind: PersistentVolumeClaim, metadata: {namespace: "a-{{instance.slug}}"}}}
+  binding: {credentials: {password: "{{resources.root.value}}"}}
+---
+apiVersion: sutler.dev/v1
+kind: Test
+metadata: {name: it}
+spec: {service: cache, plan: old, update: {plan: new}}
+"#;
+
+#[tokio::test]
+async fn an_update_passes_the_gate_that_a_brokers_would() {
+    let shell = from_chart().await;
+    shell.write("plans/catalog.yaml", TWO_PLANS);
+    shell.run("sutler test plans").await;
+    for (old, new, words) in [
+        ("movedFrom: admin, ", "", "admin would be deleted, and it is not disposable"),
+        ("movedFrom: note, onDelete: keep", "movedFrom: note", "`onDelete: keep` is dropped"),
+        ("    space: {", "    #", "home would be deleted, but data is still wanted in it"),
+        ("root.value}}\"}", "root.value}}\"}, mayChange: [password]", "`mayChange` gains password"),
+        (", updatesTo: [new]", "", "it can change to no other plan"),
+    ] {
+        shell.write("plans/catalog.yaml", &TWO_PLANS.replace(old, new));
+        assert_holds(&failure(&shell, "sutler test plans").await, &[words]);
+    }
 }

@@ -17,7 +17,7 @@ use sutler_tests::{
     Broker, Store,
     broker::{Instance, Reply},
     cluster::{self, Namespace, kubectl},
-    random_name, repo_root,
+    connect_redis, random_name, repo_root,
     wait::{PATIENCE, eventually},
 };
 use tokio::process::Command;
@@ -41,8 +41,8 @@ async fn use_and_delete(broker: &Broker, store: Store, instance: &Instance, name
     let (host, port, password) = (&credentials["host"], &credentials["port"], &credentials["password"]);
     let from_parts = format!("redis://default:{}@{}:{port}", password.as_str().unwrap(), host.as_str().unwrap());
     assert_eq!(credentials["uri"], from_parts);
-    let client = redis::Client::open(from_parts.as_str()).unwrap();
-    let mut connection = eventually("Redis takes the login", || client.get_multiplexed_async_connection()).await;
+    let address = from_parts.as_str();
+    let mut connection = eventually("Redis takes the login", || connect_redis(address)).await;
     connection.set("greeting", "hello").await.unwrap();
     assert_eq!(connection.get("greeting").await.unwrap().as_deref(), Some("hello"));
     let read = Ran::of(Command::new("redis-cli").args(["-u", &from_parts, "get", "greeting"])).await;

@@ -11,6 +11,7 @@ use sutler_store::{Draft, Kind};
 use sutler_tests::{
     Store,
     cluster::{Namespace, client, helm, kubectl},
+    connect_redis,
     wait::eventually,
 };
 
@@ -92,8 +93,8 @@ async fn a_released_kubernetes_store_carries_on_without_a_restart_or_a_new_helm_
     restore_all(&fixture, broker.namespace()).await;
 
     // This Redis saves nothing, so the key is there only as long as its process lives.
-    let redis = redis::Client::open(fixture.redis_uri()).unwrap();
-    let connect = || redis.get_multiplexed_async_connection();
+    let address = fixture.redis_uri();
+    let connect = || connect_redis(address);
     eventually("Redis runs", || async { connect().await?.set("greeting", "hello").await }).await;
     let field = async |object: &str, path: &str| {
         kubectl(["get", object, "-n", &home, "-o", &format!("jsonpath={{{path}}}")]).await

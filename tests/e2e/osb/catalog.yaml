@@ -119,6 +119,7 @@ metadata: {name: default}
 spec:
   quotas:
     - {per: organization, organization: thrifty, limit: 3}
+    - {per: organization, organization: barred, service: vault, plan: large, limit: 0}
     - {per: space, organization: thrifty, plan: large, limit: 1}
   sharedParents:
     - {platform: default, id: commons}

@@ -157,6 +157,8 @@ async fn quotas_count_orders_and_plan_changes(store: Store) {
     assert_has(fourth.provision(json!({})).await.refused(400), "quota of 3");
     fourth.start_deprovision().await.expect(410);
     big.start_provision(json!({})).await.expect(200);
+    let barred = order("barred", "large", "a").owned_by("barred", "a").provision(json!({})).await;
+    assert_has(barred.refused(400), "allows this organization or team no instances of vault, plan large");
 
     big.deprovision().await.succeeded();
     little.update(json!({"plan_id": "large", "parameters": {"spare": 4}})).await.failed();

@@ -57,6 +57,12 @@ spec:
         let instance = broker.osb().instance("db", "gated", "only");
         instance.start_provision(json!({})).await.expect(202);
         eventually("a part is made", || async { !owned(&namespace).await.is_empty() }).await;
+        let cause = format!("gate does not exist yet in namespace {}; it has `observe: true`, so Sutler", &*namespace);
+        eventually("the poll says what is missing", || async {
+            let text = broker.osb().poll("/v2/service_instances/db", None).await.text;
+            if text.contains(&cause) { Ok(()) } else { Err(text) }
+        })
+        .await;
         instance.deprovision().await.succeeded();
         assert_eq!(owned(&namespace).await, "");
 

@@ -304,9 +304,13 @@ async fn a_stale_page_does_nothing_and_a_refused_one_can_be_sent_again() {
     let refused = notes.sso.broker.cli(["update", "reader", "--team", "blue"]).await;
     assert!(refused.stderr.contains("teams share none"), "{refused:?}");
     browser.open(&page).await;
+    browser.see("binding for reader: ").await;
     browser.click("Used by reader").await;
     assert!(!browser.see("A binding of diary").await.contains("Revoke"));
     notes.cli("delete reader --yes").await;
+    let trail = notes.sso.broker.cli(["audit", "diary", "-o", "json"]).await.json();
+    let of_reader: Vec<_> = trail.as_array().unwrap().iter().filter(|it| it["who"] == "instance reader").collect();
+    assert!(of_reader.len() >= 3 && of_reader.iter().all(|it| it["usedBy"] == "reader"), "{of_reader:?}");
 
     browser.open(&format!("{page}/delete")).await;
     browser.fill("Type diary to confirm", "diary").await;

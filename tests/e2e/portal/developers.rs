@@ -39,8 +39,8 @@ async fn a_redis_is_ordered_watched_bound_used_changed_and_deleted() {
     browser.click("Create binding").await;
     let uri = revealed_uri(&browser).await;
     browser.review("credentials").await;
-    let client = redis::Client::open(uri.as_str()).unwrap();
-    client.get_multiplexed_async_connection().await.unwrap().set("greeting", "hello").await.unwrap();
+    let address = uri.as_str();
+    connect_redis(address).await.unwrap().set("greeting", "hello").await.unwrap();
     let clipboard = json!({"permissions": ["clipboardReadWrite", "clipboardSanitizedWrite"]});
     browser.devtools("Browser.grantPermissions", clipboard).await;
     browser.click("Copy uri").await;
@@ -61,7 +61,7 @@ async fn a_redis_is_ordered_watched_bound_used_changed_and_deleted() {
     assert!(preview.contains("default (noeviction)") && preview.contains("allkeys-lru"), "{preview}");
     assert!(preview.contains("/files/redis.conf") && preview.contains("512mb"), "{preview}");
     let setting = async |name: &str| {
-        let mut connection = client.get_multiplexed_async_connection().await.unwrap();
+        let mut connection = connect_redis(address).await.unwrap();
         let info: redis::InfoDict = redis::cmd("INFO").arg("memory").query_async(&mut connection).await.unwrap();
         info.get::<String>(name).unwrap()
     };
@@ -70,7 +70,7 @@ async fn a_redis_is_ordered_watched_bound_used_changed_and_deleted() {
     browser.see_in("#timeline", "update succeeded").await;
     assert_eq!(setting("maxmemory").await, (512 << 20).to_string());
     assert_eq!(setting("maxmemory_policy").await, "allkeys-lru");
-    let kept = client.get_multiplexed_async_connection().await.unwrap().get("greeting").await.unwrap();
+    let kept = connect_redis(address).await.unwrap().get("greeting").await.unwrap();
     assert_eq!(kept.as_deref(), Some("hello"));
 
     browser.click("Delete").await;

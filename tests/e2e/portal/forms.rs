@@ -139,6 +139,20 @@ async fn a_form_that_is_stale_or_sent_twice_and_a_broker_that_is_away_are_told_t
 }
 
 #[tokio::test]
+async fn a_page_that_shows_typed_json_again_is_not_cached_if_it_may_hold_a_secret() {
+    let free_form = "      logins: {type: object, additionalProperties: {type: string, writeOnly: true}}\n      users:";
+    let (broker, browser) = as_operator_of(&RELAY.replace("      users:", free_form)).await;
+    let (session, url) = (Session::of(&browser).await, format!("{}/portal/services/relay/order", broker.url));
+    let faulty = [("plan", "small"), ("name", "mine"), ("param:workers", "many"), ("param:key", "my-own-key")];
+    let plain = session.post(&url, &faulty).await;
+    assert!(plain.text.contains("must be a number") && !plain.text.contains("my-own-key"), "{}", plain.text);
+    assert_eq!(plain.headers["cache-control"], "private, no-cache");
+    let typed = session.post(&url, &[&faulty[..], &[("param:logins", r#"{"ann": "anns-word"}"#)]].concat()).await;
+    assert!(typed.text.contains("anns-word"), "{}", typed.text);
+    assert_eq!(typed.headers["cache-control"], "no-store");
+}
+
+#[tokio::test]
 async fn a_stale_page_cancels_no_newer_rollout() {
     let (broker, browser) = as_operator_of(CATALOG).await;
     let window = (jiff::Timestamp::now() + jiff::SignedDuration::from_hours(72)).strftime("%a 02:00-03:00 UTC");

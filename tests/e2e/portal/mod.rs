@@ -21,7 +21,7 @@ use reqwest::{Method, RequestBuilder};
 use sutler_tests::{
     Broker, Store,
     broker::{ADMIN_TOKEN, Builder, Reply},
-    free_port, repo_root,
+    connect_redis, free_port, repo_root,
     wait::eventually,
 };
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -45,7 +45,7 @@ async fn log_in_by_link(broker: &Broker, browser: &Browser) {
 }
 
 async fn ping(uri: &str) -> redis::RedisResult<String> {
-    redis::Client::open(uri)?.get_multiplexed_async_connection().await?.ping().await
+    connect_redis(uri).await?.ping().await
 }
 
 fn api(broker: &Broker, token: &str, method: Method, path: &str) -> RequestBuilder {

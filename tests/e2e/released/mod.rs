@@ -7,7 +7,7 @@ use std::fs;
 
 use fixture::Fixture;
 use redis::AsyncTypedCommands;
-use sutler_tests::{Broker, Store, broker::Ran, wait::eventually};
+use sutler_tests::{Broker, Store, broker::Ran, connect_redis, wait::eventually};
 
 /// A stopped broker with the folders of the fixture's programs, and no state yet.
 async fn broker_for(fixture: &Fixture) -> Broker {
@@ -21,9 +21,8 @@ async fn broker_for(fixture: &Fixture) -> Broker {
 async fn carry_on(fixture: &Fixture, broker: &mut Broker) {
     scenario::all_is_as_the_release_left_it(fixture, broker).await;
     scenario::operations_in_flight_end(fixture, broker).await;
-    let client = redis::Client::open(fixture.redis_uri()).unwrap();
-    eventually("the old login works", || async { client.get_multiplexed_async_connection().await?.set("a", 1).await })
-        .await;
+    let address = fixture.redis_uri();
+    eventually("the old login works", || async { connect_redis(address).await?.set("a", 1).await }).await;
     scenario::new_requests_work(fixture, broker).await;
     scenario::everything_can_be_deleted(broker).await;
 

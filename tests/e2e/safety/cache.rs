@@ -56,7 +56,7 @@ impl Cache {
 }
 
 pub async fn connect(credentials: &Value) -> RedisResult<MultiplexedConnection> {
-    redis::Client::open(credentials["uri"].as_str().unwrap())?.get_multiplexed_async_connection().await
+    sutler_tests::connect_redis(credentials["uri"].as_str().unwrap()).await
 }
 
 pub async fn write(credentials: &Value, value: &str) {

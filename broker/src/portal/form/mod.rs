@@ -295,7 +295,7 @@ impl Form {
         self.status = failure.status;
         let Error::Parameters(violations) = error else { return self.problems.push(failure.cause) };
         for violation in violations {
-            let Violation { field, message } = &violation;
+            let Violation { field, message, .. } = &violation;
             let is_about =
                 |name: &str| field.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
             let text = |name: &str| if name == field { message.clone() } else { violation.to_string() };

@@ -138,8 +138,16 @@ impl AuditLog {
         self.instances.cached(&reference.key()).map(|instance| About::of(&instance)).or_else(remembered)
     }
 
+    fn user(&self, entry: &AuditEntry) -> Option<String> {
+        let (platform, binding) = (entry.platform.as_ref()?, entry.binding.as_ref()?);
+        let used = InstanceRef::new(platform, entry.instance.as_ref()?);
+        let id = self.instances.cached(&used.key())?.bindings.get(&used.binding(binding).key())?.user.clone()?;
+        Some(self.instances.cached(&InstanceRef::new(platform, &id).key())?.display_name().into())
+    }
+
     fn enqueue(&self, mut entry: AuditEntry) -> Result<oneshot::Receiver<()>> {
         entry.about = entry.about.take().or_else(|| self.about(&entry));
+        entry.used_by = self.user(&entry);
         tracing::info!(
             who = entry.who,
             request_id = entry.request_id,

@@ -3,7 +3,7 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
 use super::filter::AuditFilter;
@@ -48,8 +48,15 @@ impl Trail {
         Ok(entries)
     }
 
-    pub async fn select(&self, is_wanted: impl Fn(&AuditEntry) -> bool) -> Result<AuditBatches> {
-        self.find(|_| true, is_wanted, usize::MAX).await
+    /// The whole trail, a segment's worth at a time.
+    pub async fn pieces(&self) -> Result<impl Stream<Item = Result<AuditBatches>>> {
+        let loose = AuditBatches(self.batches.list().await?.into_iter().map(|it| (it.key, it.value)).collect());
+        let numbers: Vec<_> = self.current_indexes().await?.iter().map(|index| index.number).collect();
+        Ok(stream::iter([Ok(loose)]).chain(stream::iter(numbers).then(|number| self.segment(number))))
+    }
+
+    async fn segment(&self, number: u64) -> Result<AuditBatches> {
+        Ok(Arc::unwrap_or_clone(self.segments.fresh(&SegmentIndex::key(number)).await?.unwrap_or_default()).batches)
     }
 
     /// The newest `limit` of the wanted entries, and perhaps more.
@@ -73,8 +80,7 @@ impl Trail {
             if limit < usize::MAX && found.entries().filter(|entry| entry.at > index.until).count() >= limit {
                 break;
             }
-            let segment = self.segments.fresh(&SegmentIndex::key(index.number)).await?.unwrap_or_default();
-            Arc::unwrap_or_clone(segment).batches.0.into_iter().for_each(|(key, batch)| add(&mut found, key, batch));
+            self.segment(index.number).await?.0.into_iter().for_each(|(key, batch)| add(&mut found, key, batch));
         }
         Ok(found)
     }

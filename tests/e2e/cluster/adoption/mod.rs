@@ -9,7 +9,7 @@ use sutler_tests::{
     Broker, Store,
     broker::Ran,
     cluster::{Namespace, helm, kubectl},
-    repo_root,
+    connect_redis, repo_root,
     wait::eventually,
 };
 
@@ -31,7 +31,7 @@ async fn a_redis_from_helm_install_is_adopted_with_no_pod_restarted() {
     let chart = repo_root().join(CATALOG).join("chart");
     let values = "--set=password=the-old-password,memory=32mb";
     helm(["install", "legacy", chart.to_str().unwrap(), "-n", &home, "--wait", values]).await;
-    let connect = async |uri: &str| redis::Client::open(uri)?.get_multiplexed_async_connection().await;
+    let connect = async |uri: &str| connect_redis(uri).await;
     let uri = format!("redis://:the-old-password@redis.{home}.svc");
     eventually("Redis answers", || async { connect(&uri).await?.set("greeting", "hello").await }).await;
     let pod = "-o=jsonpath={.metadata.uid} {.status.containerStatuses[0].containerID}";

@@ -6,14 +6,14 @@ use sutler_tests::{
     Broker, Store,
     broker::sutler,
     cluster::{Namespace, apply, kubectl, try_kubectl},
-    repo_root,
+    connect_redis, repo_root,
     wait::eventually,
 };
 
 use super::decoded;
 
 async fn connect(secret: &Value) -> redis::RedisResult<redis::aio::MultiplexedConnection> {
-    redis::Client::open(secret["uri"].as_str().unwrap())?.get_multiplexed_async_connection().await
+    connect_redis(secret["uri"].as_str().unwrap()).await
 }
 
 #[tokio::test]
