@@ -22,7 +22,7 @@ impl Inspector {
         let order =
             Order { service: &case.service, plan: &case.plan, params: &case.parameters, example: Example::First };
         let inspection = self.inspect(catalog, order, Depth::Charts);
-        let (rendered, unchecked) = match self.render_inspected(catalog, order, &inspection) {
+        let (rendered, mut unchecked) = match self.render_inspected(catalog, order, &inspection) {
             Err(refusal) if case.update.is_none() => return verdict(case, Err(refusal)).map(|()| Vec::new()),
             rendered => rendered?,
         };
@@ -31,8 +31,11 @@ impl Inspector {
             ensure!(unchecked.is_empty(), "the rendering is not whole: {}", unchecked.join("; "));
             failures.extend(snapshot(&root.join(&case.file).with_file_name(name), &rendered, snapshots)?);
         }
-        let outcome =
-            case.update.as_ref().map_or(Ok(Ok(())), |update| self.try_update(catalog, (order, &inspection), update))?;
+        let outcome = case
+            .update
+            .as_ref()
+            .map_or(Ok(Ok(Vec::new())), |update| self.try_update(catalog, (order, &inspection), update))?;
+        let outcome = outcome.map(|more| unchecked.extend(more));
         failures.extend(verdict(case, outcome).err().map(|error| format!("{error:#}")));
         if failures.is_empty() {
             return Ok(unchecked);

@@ -1,9 +1,12 @@
 //! Why an update would be refused, as far as two renderings show it. A broker also sees the live instance.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, anyhow, ensure};
 use serde_json::Value;
 use sutler_catalog::{Catalog, Order, Rendered, Revision, Schema, Update};
-use sutler_engine::{Baseline, Error, check_plan_change, check_revision_change, credentials_objections};
+use sutler_compositions::walk::Outcome;
+use sutler_engine::{Baseline, Error, check_plan_change, check_revision_change, revision_objections};
 use sutler_kube_provider::offline::objections;
 
 use crate::{
@@ -13,12 +16,13 @@ use crate::{
 
 impl Inspector {
     /// `before` is of `order`. The outer error says that it cannot be told. The inner one is the refusal.
+    /// An update that passes gives what only a broker can judge.
     pub(crate) fn try_update(
         &self,
         catalog: &Catalog,
         (order, before): (Order, &Inspection),
         update: &Update,
-    ) -> Result<Result<()>> {
+    ) -> Result<Result<Vec<String>>> {
         let from = catalog.plan(order.service, order.plan)?;
         let to = catalog.plan(order.service, update.plan.as_deref().unwrap_or(order.plan))?;
         let revisions = [&*from.revision, &*to.revision];
@@ -48,25 +52,41 @@ impl Inspector {
         if let Err(violations) = schema.check_change(&old.unmasked_params, &new.unmasked_params) {
             return Ok(Err(Error::Parameters(violations).into()));
         }
-        let harms = [of_resources(&baselines, before, &after), of_credentials(revisions, [old, new])].concat();
+        let unbound = Outcome::default();
+        let answers =
+            old.binding.as_ref().map(|it| [&it.outcome, new.binding.as_ref().map_or(&unbound, |it| &it.outcome)]);
+        let harms = [of_resources(&baselines, before, (&after, new)), revision_objections(revisions, answers)].concat();
         ensure!(!harms.is_empty() || unchecked.is_empty(), "the update cannot be judged: {}", unchecked.join("; "));
         let refusal = || anyhow!("the update is destructive:\n  {}", harms.join("\n  "));
-        Ok(if harms.is_empty() { Ok(()) } else { Err(refusal()) })
+        Ok(if harms.is_empty() { Ok(unknowns([old, new], &to.revision)) } else { Err(refusal()) })
     }
 }
 
-fn of_resources(baselines: &[Baseline; 2], before: &Inspection, after: &Inspection) -> Vec<String> {
-    let of_part = |(baseline, in_binding): (&Baseline, bool)| {
-        baseline.objections(after.desired(in_binding), |old, new| {
+fn of_resources(baselines: &[Baseline; 2], before: &Inspection, (after, new): (&Inspection, &Rendered)) -> Vec<String> {
+    let of_part = |in_binding: bool| {
+        let part = if in_binding { new.binding.as_ref() } else { Some(&new.instance) };
+        let wanted = (after.desired(in_binding), part.map_or(&[][..], |it| &it.undecided));
+        baselines[usize::from(in_binding)].objections((!in_binding).then_some(&baselines[1]), wanted, |old, new| {
             let sides = before.find(in_binding, old).zip(after.find(in_binding, new));
             sides.map(|(old, new)| objections(&old.objects, &new.objects)).unwrap_or_default()
         })
     };
-    let harms = baselines.iter().zip([false, true]).flat_map(of_part);
-    harms.map(|harm| after.scrub(&before.scrub(&harm))).collect()
+    [false, true].into_iter().flat_map(of_part).map(|harm| after.scrub(&before.scrub(&harm))).collect()
 }
 
-fn of_credentials(revisions: [&Revision; 2], sides: [&Rendered; 2]) -> Vec<String> {
-    let answers = sides.map(|it| it.binding.as_ref().map_or(&Value::Null, |binding| &binding.unmasked_outputs));
-    credentials_objections(revisions, answers)
+fn unknowns(sides: [&Rendered; 2], target: &Revision) -> Vec<String> {
+    let parts = || sides.iter().flat_map(|it| it.binding.iter().chain([&it.instance]));
+    let answers = sides.iter().flat_map(|it| &it.binding).filter(|_| sides[0].binding.is_some());
+    let later =
+        answers.flat_map(|it| &it.outcome.later).filter_map(|at| at.strip_prefix("/credentials/")?.split('/').next());
+    let keys: BTreeSet<_> = later.filter(|key| !target.may_change().iter().any(|it| it == key)).collect();
+    let undecided: BTreeSet<_> = parts().flat_map(|it| &it.undecided).map(String::as_str).collect();
+    let note = |(names, what): (BTreeSet<&str>, &str)| {
+        (!names.is_empty())
+            .then(|| format!("what the update does to {what} known only later: {}", Vec::from_iter(names).join(", ")))
+    };
+    [(keys, "credentials that are"), (undecided, "resources whose `when` or `forEach` is")]
+        .into_iter()
+        .filter_map(note)
+        .collect()
 }

@@ -165,10 +165,18 @@ impl Inspector {
         let mut resources = Vec::new();
         let rendered = render_with(catalog, &self.kinds, order, &mut |walk, mut prediction| {
             let Prediction { desired, in_binding, .. } = prediction;
-            let name = baselines.get(usize::from(in_binding)).and_then(|baseline| baseline.name_of(desired));
-            if let Some((name, kind)) = name.filter(|it| *it != prediction.name).zip(self.kinds.get(&desired.kind)) {
-                (prediction.readable, prediction.name) = ((kind.predict)(&desired.spec, &name), name);
+            let earlier = baselines.get(usize::from(in_binding)).and_then(|baseline| baseline.identify(desired));
+            let (name, spec) = earlier.unwrap_or_else(|| (prediction.name.clone(), desired.spec.clone()));
+            let made_up = made_up(&desired.kind, &spec, &name);
+            if let Some(kind) = self.kinds.get(&desired.kind).filter(|_| name != prediction.name) {
+                prediction.readable = (kind.predict)(&spec, &name);
             }
+            if let Some(made_up) = made_up {
+                let password = made_up["value"].as_str().map(String::from);
+                walk.add_secrets(password.as_slice());
+                json_patch::merge(&mut prediction.readable, &made_up);
+            }
+            prediction.name = name;
             let (inspected, known) = self.runtime.block_on(self.look(catalog, walk, prediction, depth));
             resources.push(inspected);
             known
@@ -200,14 +208,6 @@ impl Inspector {
             (Request { name, spec, later, policy, ..Request::default() }, self.host(catalog, revision));
         let mut inside = None;
         match desired.kind.as_str() {
-            "password" => {
-                let length = desired.spec["length"].as_u64().and_then(|it| it.try_into().ok()).unwrap_or(32);
-                // With each sort of character that a real one has, for a schema that asks.
-                let value = format!("Aa0{}", digest::of_bytes(request.name.as_bytes()));
-                let value: String = value.chars().cycle().take(length).collect();
-                walk.add_secrets(std::slice::from_ref(&value));
-                readable = json!({"value": value, "next": value, "username": desired.spec["username"]});
-            }
             "object" => inspected.objects.push(readable["object"].clone()),
             "helm" => match self.helm.render(&request, &host).await {
                 Ok(manifests) => {
@@ -234,5 +234,20 @@ impl Inspector {
     fn host<'a>(&'a self, catalog: &'a Catalog, revision: &'a Revision) -> LocalHost<'a> {
         let folder = |(path, digest): (&'a String, &'a String)| Some((&**path, (&**digest, catalog.folder(digest)?)));
         LocalHost { scratch: &self.scratch, folders: revision.folders.iter().filter_map(folder).collect() }
+    }
+}
+
+/// What a password or a port shows. It follows from the name, so it is the same before and after an update.
+fn made_up(kind: &str, spec: &Value, name: &str) -> Option<Value> {
+    let digest = digest::of_bytes(name.as_bytes());
+    match kind {
+        "password" => {
+            let length = spec["length"].as_u64().and_then(|it| it.try_into().ok()).unwrap_or(32);
+            // With each sort of character that a real one has, for a schema that asks.
+            let value: String = format!("Aa0{digest}").chars().cycle().take(length).collect();
+            Some(json!({"value": value, "next": value, "username": spec["username"]}))
+        }
+        "port" => Some(json!({"value": 20_000 + u16::from_str_radix(&digest[..3], 16).ok()?})),
+        _ => None,
     }
 }

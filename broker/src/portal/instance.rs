@@ -4,8 +4,7 @@ use actix_web::{HttpRequest, http::StatusCode, web::Path};
 use askama::Template;
 use serde_json::Value;
 use sutler_engine::{
-    BindingView, Choices, Error, Event, Explanation, InstanceRef, InstanceView, OperationState, PhaseName, Receipt,
-    Switch,
+    Choices, Error, Event, Explanation, InstanceRef, InstanceView, OperationState, PhaseName, Receipt, Switch,
 };
 
 use super::{
@@ -148,8 +147,4 @@ pub async fn ask_to_repair(visitor: Visitor, reference: Path<InstanceRef>) -> An
     visitor.page(SECTION, &format!("Repair {}", about.instance.name)).show(&Repair { visitor: &visitor, about: &about })
 }
 
-impl Details<'_> {
-    fn user_of(&self, binding: &BindingView) -> Option<&InstanceView> {
-        self.about.used_by.iter().find(|user| binding.user.as_ref() == Some(&user.id))
-    }
-}
+impl Details<'_> {}

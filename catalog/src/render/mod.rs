@@ -15,7 +15,7 @@ pub use self::example::Example;
 use crate::{Catalog, Flaw, PARENT_REFERENCE, Plan, Revision, Schema, Violation, answer_flaws, read::report::choices};
 
 /// Secrets are masked. A value that is known only later reads `(known later: REFERENCE)`.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Rendered {
     pub service: String,
@@ -31,15 +31,15 @@ pub struct Rendered {
     pub binding: Option<RenderedPart>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RenderedPart {
     /// In an order in which they could be made.
     pub resources: Vec<RenderedResource>,
     pub outputs: Value,
-    /// To tell whether they change.
+    /// Unmasked, to tell what an update changes.
     #[serde(skip)]
-    pub unmasked_outputs: Value,
+    pub outcome: walk::Outcome,
     /// Resources whose `when` or `forEach` is known only later.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub undecided: Vec<String>,
@@ -219,7 +219,7 @@ fn predict(
     Ok(RenderedPart {
         resources: resources.collect(),
         outputs: secrets.mask(&outcome.outputs),
-        unmasked_outputs: outcome.outputs,
-        undecided: outcome.undecided,
+        undecided: outcome.undecided.clone(),
+        outcome,
     })
 }

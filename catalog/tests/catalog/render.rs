@@ -15,7 +15,7 @@ fn an_order_is_shown_offline_without_its_secrets() {
 fn a_bad_order_says_why() {
     let catalog = load(&CACHE.replace("{{plan.memory}}", "{{add plan.memory 1}}")).unwrap();
     let error =
-        |service, plan, given| render(&catalog, &kinds(), service, plan, &params(given)).unwrap_err().to_string();
+        |service, plan, given| render(&catalog, &kinds(), service, plan, &params(given)).err().unwrap().to_string();
     assert_eq!(error("cash", "small", json!({})), "there is no service `cash`; did you mean `cache`?");
     assert_eq!(error("cache", "tiny", json!({})), "there is no plan `tiny`; there are `small`, `large`");
     assert!(error("cache", "small", json!({"eviction": 1})).contains("eviction: must be one of"));

@@ -195,8 +195,8 @@ impl<'a> Evaluator<'a> {
         if let Some(reference) = writer.later {
             return Err(Gap::Later { reference, sketch: writer.text });
         }
-        for secret in writer.short_secrets {
-            self.ledger.add_secrets(&with_surroundings(&writer.text, secret).into())?;
+        for wider in writer.short_secrets.into_iter().flat_map(|secret| with_surroundings(&writer.text, secret)) {
+            self.ledger.add_secrets(&wider.into())?;
         }
         Ok(writer.text.into())
     }

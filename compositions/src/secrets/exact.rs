@@ -108,9 +108,15 @@ impl<'a> Search<'a> {
     }
 }
 
-/// A short secret with as many of the words around it as it takes to find it again, however the text is encoded. They
-/// come from its own line if that has enough.
-pub(crate) fn with_surroundings(text: &str, Range { mut start, mut end }: Range<usize>) -> &str {
+/// A short secret in its word, and with as many of the words around it as it takes to find it again however the text
+/// is encoded. They come from its own line if that has enough.
+pub(crate) fn with_surroundings(text: &str, secret: Range<usize>) -> [&str; 2] {
+    let before = text[..secret.start].trim_end_matches(char::is_alphanumeric);
+    let after = text[secret.end..].trim_start_matches(char::is_alphanumeric);
+    [&text[before.len()..text.len() - after.len()], with_neighbours(text, secret)]
+}
+
+fn with_neighbours(text: &str, Range { mut start, mut end }: Range<usize>) -> &str {
     let is_letter = |letter: char| !letter.is_whitespace();
     let word_start = |at: usize| text[..at].trim_end_matches(is_letter).len();
     let word_end = |at: usize| text.len() - text[at..].trim_start_matches(is_letter).len();

@@ -89,12 +89,22 @@ pub struct Outcome {
     pub waiting: Vec<Problem>,
     /// JSON pointers to those values in the outputs. An output that has one is not in `outputs`.
     pub awaited: Vec<String>,
+    /// Those outputs, with words in the place of each such value.
+    pub unfinished: serde_json::Map<String, Value>,
     /// The addresses whose `when` or `forEach` is known only later, each with all that is below it.
     pub undecided: Vec<String>,
     /// Every resource was handed out and settled, and the outputs are resolved, perhaps as known later.
     pub complete: bool,
     /// Every resource that reads `bindings` has been settled.
     pub bindings_applied: bool,
+}
+
+impl Outcome {
+    /// The unfinished outputs too.
+    pub fn all_outputs(&self) -> Value {
+        let finished = self.outputs.as_object().into_iter().flatten();
+        finished.chain(&self.unfinished).map(|(name, value)| (name.clone(), value.clone())).collect()
+    }
 }
 
 /// A message may quote a tenant's text, once for each resource.
@@ -284,10 +294,12 @@ impl<'a> Walk<'a> {
                     outcome.waiting.push(self.problem(&root.label(index), gap));
                     let awaited = holes.iter().filter(|(_, gap)| matches!(gap, Gap::Waiting(_)));
                     outcome.awaited.extend(awaited.map(|(pointer, _)| json::child("", name) + pointer));
+                    outcome.unfinished.insert(name.to_owned(), value.shown());
                 } else {
-                    outcome.later.extend(holes.iter().map(|(pointer, _)| json::child("", name) + pointer));
                     outputs.insert(name.to_owned(), value.shown());
                 }
+                let later = holes.iter().filter(|(_, gap)| !matches!(gap, Gap::Waiting(_)));
+                outcome.later.extend(later.map(|(pointer, _)| json::child("", name) + pointer));
             }
             outcome.complete = root.unfinished == 0 && outcome.errors.is_empty() && outcome.waiting.is_empty();
             outcome.bindings_applied = self.bindings_applied(ROOT);

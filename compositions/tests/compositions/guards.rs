@@ -116,6 +116,7 @@ fn a_short_secret_hides_only_the_words_next_to_it_and_is_found_in_any_encoding()
         ("port 1\n@ is the pin\nsize 2", "port 1\n(secret)\nsize 2"),
         ("run --port 1 --pass=x@y --size 2", "run --port 1 (secret) --size 2"),
         ("größe 1\nport 1\npin\n@\nsize 2", "größe 1\n(secret)\nsize 2"),
+        ("mysql -u root -p@ --port 1", "mysql (secret) --port 1"),
         (" @\n", "(secret)"),
     ] {
         let text = json!(template.replace('@', "{{secrets.a.pin}}"));
@@ -126,6 +127,10 @@ fn a_short_secret_hides_only_the_words_next_to_it_and_is_found_in_any_encoding()
         let text = walk.outcome().outputs["text"].take();
         assert_eq!(walk.secrets().mask_words(&text).as_str().unwrap().trim(), shown.trim());
         assert!(!walk.secrets().scrub(&format!("bad value {text}")).contains("q7z"), "{text}");
+        let words: Vec<_> = text.as_str().unwrap().split_inclusive([' ', '\n', '=', '-']).collect();
+        for (start, end) in (0..words.len()).flat_map(|start| (start..words.len()).map(move |end| (start, end))) {
+            assert!(!walk.secrets().scrub(&format!("near {}", words[start..=end].concat())).contains("q7z"), "{text}");
+        }
         assert!(walk.secrets().taints_text(&STANDARD.encode(text.as_str().unwrap())), "{text}");
     }
 }

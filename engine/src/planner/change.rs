@@ -17,7 +17,7 @@ use super::{
     replay::{binding_walk, replay},
     rotating::Rotating,
 };
-use crate::records::{BINDING_PREFIX, CHILD_PREFIX, CREDENTIALS, Instance, Spec};
+use crate::records::{BINDING_PREFIX, CHILD_PREFIX, CREDENTIALS, Instance, Phase, Spec};
 use crate::repository::LoadedRevision;
 use crate::support::{Cause, Error, Result};
 
@@ -36,6 +36,15 @@ impl<'a> PreviewOptions<'a> {
     pub fn live(allow: &'a [String]) -> Self {
         Self { depth: Depth::Live, inside: true, allow, operating: false }
     }
+}
+
+/// What an update turns out to do to bindings and children.
+pub(crate) struct LateFindings {
+    /// Each with its address.
+    pub harms: Vec<(String, Harm)>,
+    /// What those that were ready would now fail at, and wait for.
+    pub problems: Vec<String>,
+    pub awaited: Vec<String>,
 }
 
 /// One instance, between two revisions that may be the same.
@@ -124,14 +133,14 @@ impl Planner {
     }
 
     /// The plan could judge neither values that were known only later, nor children that have come since. `walk` is
-    /// the instance's, with all values known. Gives each harm with its address, and why a binding would fail.
+    /// the instance's, with all values known.
     pub async fn late_harms(
         &self,
         instance: &Instance,
         walk: &Walk<'_>,
         target: &LoadedRevision,
         rotating: &Rotating,
-    ) -> Result<(Vec<(String, Harm)>, Vec<String>)> {
+    ) -> Result<LateFindings> {
         let change = Change {
             planner: self,
             instance,
@@ -144,11 +153,12 @@ impl Planner {
             invents_values: true,
             prefix: "",
         };
-        let ChangePlan { broken_credentials: broken, changes, problems, .. } = change.dependants(None, walk).await?;
+        let ChangePlan { broken_credentials: broken, changes, problems, awaited, .. } =
+            change.dependants(None, walk).await?;
         let of_children = changes.into_iter().filter(|change| change.address.starts_with(CHILD_PREFIX));
         let removals = of_children.map(|change| (change.address, removal(change.action)));
         let credentials = (!broken.is_empty()).then(|| (CREDENTIALS.into(), Harm::Credentials(broken)));
-        Ok((removals.chain(credentials).collect(), problems))
+        Ok(LateFindings { harms: removals.chain(credentials).collect(), problems, awaited })
     }
 }
 
@@ -187,6 +197,7 @@ impl Change<'_> {
                         .is_ok_and(|it| it.is_some_and(|it| it.scope == after.scope)),
                 };
                 own.changes.retain(|_| !reads_the_same);
+                own.problems.retain(|_| !reads_the_same);
                 plan.absorb(own);
             }
         }
@@ -199,18 +210,21 @@ impl Change<'_> {
         let bindings = self.planner.repository.bindings_of(self.instance).await?;
         let live = bindings.iter().filter_map(|binding| Some((binding, binding.handed_out()?)));
         for (index, (binding, handed_out)) in live.collect::<Vec<_>>().into_iter().enumerate() {
+            // Without `old`, only its condition tells whether a fault is this change's doing.
+            let (is_late, is_ready) = (old.is_none(), binding.common.phase() == Phase::Ready);
             let binding = self.redactor.binding(binding);
+            let mut own = ChangePlan::default();
             let mut old = old.map(|old| binding_walk(&binding, old, self.current));
             let mut new = binding_walk(&binding, new, self.target);
             if self.target.revision.binding().is_some() {
                 // All bindings come from one template, so the first tells what changes inside their resources.
                 let options = PreviewOptions { inside: self.options.inside && index == 0, ..self.options };
-                plan.absorb(Change { options, prefix, ..*self }.resources(&binding, old.as_mut(), &mut new).await?);
+                own = Change { options, prefix, ..*self }.resources(&binding, old.as_mut(), &mut new).await?;
             } else if let Some(old) = &mut old {
                 let scope = self.planner.scope(self.instance, &binding.common.slug, self.current);
                 replay(old, scope, &self.redactor.entries(&binding.common.status.resources));
             }
-            let (before, awaited) = old.map(|old| old.outcome()).map(|it| (it.outputs, it.awaited)).unzip();
+            let (before, awaited) = old.map(|old| old.outcome()).map(|it| (it.all_outputs(), it.awaited)).unzip();
             let answers = Answers {
                 handed_out: (self.options.depth == Depth::Live).then_some(handed_out),
                 before: before.as_ref().unwrap_or(handed_out),
@@ -223,8 +237,12 @@ impl Change<'_> {
             // A placeholder has not the form of the secret that it stands for.
             let is_secret = |at: &str| answers.after.outputs.pointer(at).is_some_and(|it| new.secrets().taints(it));
             flaws.retain(|flaw| self.options.depth == Depth::Live || !is_secret(&flaw.pointer));
-            let problems = flaws.iter().map(refusal_by_platforms).collect();
-            plan.absorb(ChangePlan { problems, ..answers.plan(self.current, self.target) });
+            own.problems.extend(flaws.iter().map(refusal_by_platforms));
+            own.problems.retain(|_| is_ready || !is_late);
+            let waiting = answers.after.waiting.iter().filter(|_| is_ready && is_late);
+            own.awaited = waiting.map(|it| format!("{prefix}{}: {}", it.at, it.message)).collect();
+            own.absorb(answers.plan(self.current, self.target));
+            plan.absorb(own);
         }
         Ok(plan)
     }
@@ -254,7 +272,13 @@ impl Change<'_> {
         };
         let mut plan = change.resources(child, old.as_mut(), &mut new).await?;
         plan.absorb(change.dependants(old.as_ref(), &new).await?);
-        let is_broken_by_it = !plan.problems.is_empty() && old.is_some_and(|old| old.outcome().complete);
+        let was_whole = match before {
+            Some(_) => old.is_some_and(|old| old.outcome().complete),
+            // Otherwise the problems are of bindings that were ready.
+            None => new.outcome().errors.is_empty() || child.common.phase() == Phase::Ready,
+        };
+        let is_broken_by_it = !plan.problems.is_empty() && was_whole;
+        plan.awaited.clear();
         plan.problems =
             Vec::from_iter(is_broken_by_it.then(|| {
                 format!("a child, of service {}, cannot be evaluated with the new outputs", child.spec.service)

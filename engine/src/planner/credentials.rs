@@ -50,6 +50,13 @@ pub(crate) fn credentials_harm(
     harm(broken_keys(fields.iter().filter(|field| !rotating.explains(field)), revision.may_change()))
 }
 
+/// `credentials_harm` for made-up answers, apart from what is known only later on either side.
+pub(super) fn foreseen_harm([before, after]: [&Outcome; 2], target: &Revision) -> Option<Harm> {
+    let (fields, later) = (differences(&before.outputs, &after.outputs), [&*before.later, &*after.later].concat());
+    let is_sure = |field: &&FieldChange| field.after.is_none() || !is_among(&field.path, &later);
+    harm(broken_keys(fields.iter().filter(is_sure), target.may_change()))
+}
+
 /// The harm of letting more keys change.
 pub(super) fn weakening(current: &Revision, target: &Revision) -> Option<Harm> {
     let freed = target.may_change().iter().filter(|key| !current.may_change().contains(key));
@@ -87,22 +94,14 @@ impl Answers<'_> {
         if let Some((handed_out, before)) = self.handed_out.zip(Some(self.before).filter(is_known)) {
             plan.stale_credentials = broken_keys(&differences(handed_out, before), &[]);
         }
-        // A live value that was handed out and is no longer there.
-        let vanished = |awaited: &[String]| -> Vec<FieldChange> {
-            let field = |pointer: &String| {
-                let path = pointer.strip_prefix(&format!("/{CREDENTIALS}"))?.to_owned();
-                let before = self.handed_out?.pointer(pointer).cloned();
-                Some(FieldChange { path, before, after: None, was_secret: false })
-            };
-            awaited.iter().filter_map(field).collect()
-        };
-        plan.stale_credentials.extend(broken_keys(&vanished(self.awaited_before), &[]));
-        let is_complete = self.after.complete || target.revision.binding().is_none();
-        let mut fields = if is_complete { differences(self.before, &self.after.outputs) } else { Vec::new() };
-        plan.later_credentials = fields.extract_if(.., |field| self.is_later(&field.path)).map(|it| it.path).collect();
-        let newly_awaited: Vec<_> =
-            self.after.awaited.iter().filter(|at| !self.awaited_before.contains(at)).cloned().collect();
-        fields.extend(vanished(&newly_awaited).into_iter().filter(|field| field.before.is_some()));
+        // One value that is awaited must not hide a change of the others.
+        let after = self.after.all_outputs();
+        let is_evaluated = self.after.complete || is_known(&&after) || target.revision.binding().is_none();
+        let mut fields = if is_evaluated { differences(self.before, &after) } else { Vec::new() };
+        let is_later = |field: &mut FieldChange| is_among(&field.path, &self.after.later);
+        plan.later_credentials = fields.extract_if(.., is_later).map(|it| it.path).collect();
+        let was_given = |path: &str| self.handed_out.is_some_and(|answer| answer[CREDENTIALS].pointer(path).is_some());
+        fields.retain(|field| was_given(&field.path) || !is_among(&field.path, self.awaited_before));
         // Going back to what was handed out breaks nothing.
         let is_new = |field: &&FieldChange| {
             self.handed_out.is_none_or(|answer| answer[CREDENTIALS].pointer(&field.path) != field.after.as_ref())
@@ -126,10 +125,10 @@ impl Answers<'_> {
         plan.changes.extend((!change.fields.is_empty()).then_some(change));
         plan
     }
+}
 
-    fn is_later(&self, path: &str) -> bool {
-        let whole = format!("/{CREDENTIALS}{path}/");
-        let mut later = self.after.later.iter().map(|later| format!("{later}/"));
-        later.any(|later| whole.starts_with(&later) || later.starts_with(&whole))
-    }
+/// Whether a field of the credentials holds, or lies inside, one of these places in an answer.
+fn is_among(path: &str, pointers: &[String]) -> bool {
+    let whole = format!("/{CREDENTIALS}{path}/");
+    pointers.iter().map(|at| format!("{at}/")).any(|at| whole.starts_with(&at) || at.starts_with(&whole))
 }

@@ -64,6 +64,8 @@ pub(crate) struct Gate<'a> {
     kinds: &'a Kinds,
     /// With where its dependants are. Absent for a binding, which has none.
     instance: Option<(&'a Instance, &'a Repository)>,
+    /// Offline, the resources of the instance's one binding.
+    made_up_binding: Option<&'a Entries>,
     /// As they were before the pass or preview.
     entries: &'a Entries,
     mandate: Mandate,
@@ -100,19 +102,22 @@ impl<'a> Gate<'a> {
         allow: Vec<String>,
     ) -> Self {
         let instance = instance.map(|instance| (instance, &*planner.repository));
-        Self { kinds: &planner.kinds, instance, entries, mandate, allow }
+        Self { kinds: &planner.kinds, instance, made_up_binding: None, entries, mandate, allow }
     }
 
     /// For an update of resources that are only made up.
-    pub(super) fn offline(kinds: &'a Kinds, entries: &'a Entries) -> Self {
-        Self { kinds, instance: None, entries, mandate: Mandate::Change, allow: Vec::new() }
+    pub(super) fn offline(kinds: &'a Kinds, entries: &'a Entries, made_up_binding: Option<&'a Entries>) -> Self {
+        Self { kinds, instance: None, made_up_binding, entries, mandate: Mandate::Change, allow: Vec::new() }
     }
 
-    /// Refuses the harm, unless the operator has allowed it. What was allowed for an update's way there does not
-    /// let its rollback remove anything.
+    /// What was allowed for an update's way there does not let its rollback remove anything.
+    pub fn allows(&self, address: &str) -> bool {
+        self.mandate != Mandate::Rollback && covers(&self.allow, address)
+    }
+
+    /// Refuses the harm, unless the operator has allowed it.
     pub fn check(&self, address: &str, harm: Option<Harm>) -> Result<(), String> {
-        let is_allowed = self.mandate != Mandate::Rollback && covers(&self.allow, address);
-        let Some(harm) = harm.filter(|_| !is_allowed) else { return Ok(()) };
+        let Some(harm) = harm.filter(|_| !self.allows(address)) else { return Ok(()) };
         let prefix = if self.instance.is_none() && address != CREDENTIALS { BINDING_PREFIX } else { "" };
         let command = if matches!(self.mandate, Mandate::Upkeep | Mandate::Repair) { "sutler repair " } else { "" };
         let address = format!("{prefix}{address}");
@@ -258,13 +263,13 @@ impl<'a> Gate<'a> {
             .collect();
         // Which of an instance's resources its dependants use is not recorded, so any may be their server.
         let mut names = BTreeSet::new();
-        self.instance.inspect(|(instance, repository)| {
-            visit_dependants(repository, instance, "", &mut |prefix, entry| {
-                if holds(entry, true) {
-                    names.insert(format!("{prefix}{}", without_keys(&entry.address)));
-                }
-            })
-        });
+        let mut visit = |prefix: &str, entry: &Entry| {
+            if holds(entry, true) {
+                names.insert(format!("{prefix}{}", without_keys(&entry.address)));
+            }
+        };
+        self.instance.inspect(|(instance, repository)| visit_dependants(repository, instance, "", &mut visit));
+        self.made_up_binding.iter().flat_map(|it| it.values()).for_each(|entry| visit(BINDING_PREFIX, entry));
         contents.extend(names.into_iter().map(|name| Content { name, serial: None }));
         contents
     }

@@ -37,7 +37,7 @@ pub(crate) use self::{
     actions::{BackupStore, Effect, default_params, load_steps},
     adoption::{Candidate, LABEL, Takeover, check_label},
     answer::{new_flaws, refusal_by_platforms},
-    change::PreviewOptions,
+    change::{LateFindings, PreviewOptions},
     context::{Checkpoints, EntryWriter, ProviderContext},
     credentials::credentials_harm,
     gate::{Disposal, Gate, Mandate},
@@ -52,7 +52,7 @@ pub(crate) use self::{
 pub use self::{
     adoption::{SecretKey, Seed},
     moves::{check_plan_change, check_revision_change},
-    offline::{Baseline, credentials_objections},
+    offline::{Baseline, revision_objections},
     plan::{ChangePlan, InnerDiff, ResourceChange},
 };
 use crate::records::Subject;

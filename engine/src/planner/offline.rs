@@ -2,13 +2,16 @@
 
 use serde_json::Value;
 use sutler_catalog::Revision;
-use sutler_compositions::{kind::Kinds, walk::DesiredResource};
+use sutler_compositions::{
+    kind::Kinds,
+    walk::{DesiredResource, Outcome},
+};
 
 use super::{
-    credentials::{credentials_harm, weakening},
-    gate::{Gate, Harm},
+    credentials::{foreseen_harm, weakening},
+    gate::{Gate, Harm, covers},
     matching::{MatchScope, Matcher},
-    rotating::Rotating,
+    upgrade::upgrade_objections,
 };
 use crate::records::{BINDING_PREFIX, CREDENTIALS, Entries, Entry};
 
@@ -37,19 +40,24 @@ impl<'a> Baseline<'a> {
         Ok(Self { target: scope(target), entries, prefix: if in_binding { BINDING_PREFIX } else { "" } })
     }
 
-    /// The default name of its outside thing. One that is moved keeps its name.
-    pub fn name_of(&self, desired: &DesiredResource) -> Option<String> {
-        Some(Matcher::new(self.target, &self.entries).pair(desired).ok()?.entry.name)
+    /// The default name of its outside thing, and the spec that counts. One that is moved keeps its name, and a value
+    /// that is made once keeps its settings.
+    pub fn identify(&self, desired: &DesiredResource) -> Option<(String, Value)> {
+        let matched = Matcher::new(self.target, &self.entries).pair(desired).ok()?;
+        let made = matched.stored.filter(|_| matched.kind.generated).map(|stored| stored.spec.clone());
+        Some((matched.entry.name, made.unwrap_or(matched.entry.spec)))
     }
 
     /// Why the change to `wanted` would be refused. `inside` gets the old and the new address of a resource that stays
     /// and may lose no data, and gives what its provider would object to.
     pub fn objections<'d>(
         &self,
-        wanted: impl Iterator<Item = &'d DesiredResource>,
+        binding: Option<&Self>,
+        (wanted, undecided): (impl Iterator<Item = &'d DesiredResource>, &[String]),
         inside: impl Fn(&str, &str) -> Vec<String>,
     ) -> Vec<String> {
-        let (gate, prefix) = (Gate::offline(self.target.kinds, &self.entries), self.prefix);
+        let (gate, prefix) =
+            (Gate::offline(self.target.kinds, &self.entries, binding.map(|it| &it.entries)), self.prefix);
         let said = |address: &str, harm: Harm| harm.of(&format!("{prefix}{address}")).to_string();
         let (mut matcher, mut entries, mut found) = (Matcher::new(self.target, &self.entries), Vec::new(), Vec::new());
         for desired in wanted {
@@ -66,7 +74,8 @@ impl<'a> Baseline<'a> {
             found.extend(stays.into_iter().flat_map(|old| inside(&old.address, &desired.address)).map(named));
             entries.push(matched.entry);
         }
-        let left_over = gate.left_over(&matcher);
+        let mut left_over = gate.left_over(&matcher);
+        left_over.retain(|it| it.replaced_by.is_some() || !covers(undecided, &it.entry.address));
         for gone in &left_over {
             match gate.removal(gone, &left_over, &entries) {
                 Ok(harm) => found.extend(harm.map(|harm| said(gone.address(), harm))),
@@ -77,8 +86,8 @@ impl<'a> Baseline<'a> {
     }
 }
 
-/// Why a binding's answer may not change like this.
-pub fn credentials_objections([current, target]: [&Revision; 2], [before, after]: [&Value; 2]) -> Vec<String> {
-    let harms = [credentials_harm(before, after, target, &Rotating::default()), weakening(current, target)];
-    harms.iter().flatten().map(|harm| harm.of(CREDENTIALS).to_string()).collect()
+/// Why the change would be refused, apart from its resources. `answers` are of a binding that was made before it.
+pub fn revision_objections([current, target]: [&Revision; 2], answers: Option<[&Outcome; 2]>) -> Vec<String> {
+    let harms = answers.into_iter().flat_map(|answers| [foreseen_harm(answers, target), weakening(current, target)]);
+    harms.flatten().map(|harm| harm.of(CREDENTIALS).to_string()).chain(upgrade_objections(current, target)).collect()
 }

@@ -149,7 +149,7 @@ impl Planner {
             own.secrets.push(next.into());
         }
         let Replayed { walk, rotating, .. } = self.replay_instance(&rotated, loaded).await?;
-        match self.late_harms(&rotated, &walk, loaded, &rotating).await?.0.first() {
+        match self.late_harms(&rotated, &walk, loaded, &rotating).await?.harms.first() {
             None => Ok(()),
             Some((address, harm)) => Err(Error::permanent(format!(
                 "{}; credentials follow a rotation only where they hold the password itself, or in keys that `mayChange` lists; nothing was changed",

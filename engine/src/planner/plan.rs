@@ -40,6 +40,9 @@ pub struct ChangePlan {
     /// Pointers to those that are known only later.
     #[serde(skip)]
     pub later_credentials: Vec<String>,
+    /// What bindings would wait for, once the instance's resources are ready.
+    #[serde(skip)]
+    pub awaited: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -137,6 +140,7 @@ impl ChangePlan {
             (&mut self.stale_credentials, other.stale_credentials),
             (&mut self.broken_credentials, other.broken_credentials),
             (&mut self.later_credentials, other.later_credentials),
+            (&mut self.awaited, other.awaited),
         ] {
             let news: Vec<_> = news.into_iter().filter(|it| !known.contains(it)).collect();
             known.extend(news);

@@ -1,7 +1,8 @@
 //! Compares the resources that a revision wants with those that are stored.
 
-use std::collections::HashSet;
+use std::{borrow::Cow, collections::HashSet};
 
+use json_patch::{PatchOperation::Remove, RemoveOperation};
 use serde_json::{Value, json};
 use sutler_compositions::{
     diff::Masking,
@@ -335,7 +336,13 @@ fn invented(desired: &DesiredResource, matched: &Matched) -> Option<Value> {
 
 /// What others will read of it. `sure` is what its provider has foreseen.
 fn foresee(desired: &DesiredResource, matched: &Matched, is_rewritten: bool, sure: Option<Value>) -> Known {
-    let mut predicted = (matched.kind.predict)(&desired.spec, &matched.entry.name);
+    // What is left alone stays as it is outside, whatever the spec says now.
+    let mut spec = Cow::Borrowed(&desired.spec);
+    let ignored = desired.policy.ignore_changes.iter().filter(|_| matched.stored.is_some());
+    for path in ignored.filter_map(|pointer| pointer.parse().ok()) {
+        let _ = json_patch::patch(spec.to_mut(), &[Remove(RemoveOperation { path })]);
+    }
+    let mut predicted = (matched.kind.predict)(&spec, &matched.entry.name);
     sure.inspect(|sure| json_patch::merge(&mut predicted, sure));
     let kept = matched.stored.filter(|_| !is_rewritten || matched.kind.generated);
     let Some((stored, readable)) = kept.and_then(|stored| Some((stored, stored.readable.as_ref()?))) else {

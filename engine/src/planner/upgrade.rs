@@ -1,5 +1,7 @@
 //! What a change of revision takes beyond its resources: actions before and after, and whether it is one-way.
 
+use std::fmt::Display;
+
 use serde_json::{Value, json};
 use sutler_catalog::Revision;
 use sutler_compositions::{diff, expr, provider::Action, secrets::Secrets, walk};
@@ -10,6 +12,7 @@ use crate::repository::LoadedRevision;
 
 /// Its address in a preview, and for `--allow`.
 const DATA_VERSION: &str = "dataVersion";
+const GOES_DOWN: Harm = Harm::DataVersion("go down, and the older program may not read the data");
 
 /// By the template of `source`, which may be another revision. A constant tells nothing of another.
 fn data_version(revision: &Revision, source: &Revision) -> Option<String> {
@@ -40,6 +43,23 @@ pub(crate) fn is_lower(from: Option<&str>, to: Option<&str>) -> bool {
     }
 }
 
+/// The data versions on both sides of a change.
+fn data_versions(old: &Revision, new: &Revision) -> (Option<String>, Option<String>) {
+    (data_version(old, new), data_version(new, old))
+}
+
+/// What a made-up instance would meet.
+pub(super) fn upgrade_objections(old: &Revision, new: &Revision) -> Vec<String> {
+    let (from, to) = data_versions(old, new);
+    let down = is_lower(from.as_deref(), to.as_deref()).then(|| GOES_DOWN.of(DATA_VERSION).to_string());
+    let has_backup = old.backup().is_some();
+    down.into_iter().chain((from != to && !has_backup).then(|| without_backup("its service has no `backup`"))).collect()
+}
+
+fn without_backup(why: impl Display) -> String {
+    format!("a one-way change takes a backup first, but {why}; the operator's --allow {NO_BACKUP} goes on without")
+}
+
 impl Planner {
     pub(super) fn plan_upgrade(
         &self,
@@ -49,7 +69,7 @@ impl Planner {
         allow: &[String],
     ) {
         let (old, new) = (&*current.revision, &*target.revision);
-        let (from, to) = (data_version(old, new), data_version(new, old));
+        let (from, to) = data_versions(old, new);
         let upgrade = new.upgrade().cloned().unwrap_or_default();
         let has_actions = upgrade.data_version.is_none() && (upgrade.before.is_some() || upgrade.after.is_some());
         if current.digest == target.digest || !instance.common.is_provisioned() || (from == to && !has_actions) {
@@ -66,19 +86,20 @@ impl Planner {
         let before = from.as_ref().map_or(json!({}), |version| json!({"version": version}));
         change.fields = diff::fields(&before, &shown, &Secrets::default());
         let risks = [
-            (is_lower(from.as_deref(), to.as_deref()), "go down, and the older program may not read the data"),
-            (plan.one_way && instance.is_upgrading, "change again, and the last upgrade has not finished"),
+            (is_lower(from.as_deref(), to.as_deref()), GOES_DOWN),
+            (
+                plan.one_way && instance.is_upgrading,
+                Harm::DataVersion("change again, and the last upgrade has not finished"),
+            ),
         ];
-        change.add_harm(risks.into_iter().find(|(applies, _)| *applies).map(|(_, risk)| Harm::DataVersion(risk)));
+        change.add_harm(risks.into_iter().find(|(applies, _)| *applies).map(|(_, risk)| risk));
         plan.changes.insert(0, change);
 
         let needs_backup = plan.one_way && !allow.iter().any(|name| name == NO_BACKUP);
         if instance.restoring.is_some() {
             plan.problems.push("that takes an upgrade of its data; bring it back as it was first".into());
         } else if let (true, Err(why)) = (needs_backup, instance.backed_up(&self.repository.catalog(), old)) {
-            plan.problems.push(format!(
-                "a one-way change takes a backup first, but {why}; the operator's --allow {NO_BACKUP} goes on without"
-            ));
+            plan.problems.push(without_backup(why));
         }
     }
 }

@@ -110,6 +110,13 @@ pub enum ResourceState {
     Deleting,
 }
 
+impl Explanation {
+    /// The instance whose `uses` a binding serves.
+    pub fn user_of(&self, binding: &BindingView) -> Option<&InstanceView> {
+        self.used_by.iter().find(|user| binding.user.as_ref() == Some(&user.id))
+    }
+}
+
 impl ResourceState {
     pub fn name(self) -> &'static str {
         self.into()

@@ -13,8 +13,8 @@ use super::{
     status_writer::{Position, StatusWriter},
     upgrade::begin_one_way,
 };
-use crate::planner::{ChangePlan, Gate, Gathered, Logins, Mandate, PreviewOptions};
-use crate::records::{ActionKind, Common, Consent, Failure, Instance, Milestone, Phase, Stage, Task};
+use crate::planner::{ChangePlan, Gate, Gathered, LateFindings, Logins, Mandate, PreviewOptions};
+use crate::records::{ActionKind, CREDENTIALS, Common, Consent, Failure, Instance, Milestone, Phase, Stage, Task};
 use crate::support::{Next, Result};
 
 /// How long the effects of an aborted operation get to end by themselves. One that is cut off may yet arrive.
@@ -247,11 +247,13 @@ impl Pass<'_, Instance> {
         if matches!(stage, Some(Stage::Applying | Stage::RollingBack(_))) {
             // What its resources show now is this update's doing, so what it observes does not count as rotated.
             self.writer.status(|status| rotating.add_renewals(planner, &status.resources));
-            let (harms, problems) = planner.late_harms(instance, &walk, self.loaded, &rotating).await?;
-            // The check before the update found none, so they are its doing.
-            if stage == Some(&Stage::Applying) && !problems.is_empty() && !instance.desired_spec().deleted {
+            let LateFindings { harms, problems, awaited } =
+                planner.late_harms(instance, &walk, self.loaded, &rotating).await?;
+            if stage == Some(&Stage::Applying) && !instance.desired_spec().deleted {
                 result.failed.extend(problems);
-                left_over.clear();
+                // A value may come a little after its resource is ready.
+                result.waiting.extend(awaited.into_iter().filter(|_| !self.gate.allows(CREDENTIALS)));
+                left_over.retain(|_| result.is_ready());
             }
             for (address, harm) in harms {
                 if let Err(refusal) = self.gate.check(&address, Some(harm)) {

@@ -13,8 +13,9 @@ use super::Archive;
 use crate::records::{AuditSegment, Versioned, decode, encode_into};
 use crate::support::{Cause, Error, Random, Result};
 
-/// The 1 is the version of this layout, and fixes the number of rounds.
-const MAGIC: &[u8] = b"sutler-export 1\n";
+/// The number is the version of this layout, and fixes the number of rounds. Version 1 has only the first line.
+const MAGIC: &[u8] = b"sutler-export 2\n";
+const READABLE: [&[u8]; 2] = [b"sutler-export 1\n", MAGIC];
 const ROUNDS: NonZeroU32 = NonZeroU32::new(600_000).expect("it is not zero");
 const SALT: usize = 32;
 const MIB: usize = 1 << 20;
@@ -64,11 +65,11 @@ fn seal(mut body: Vec<u8>, passphrase: &str) -> Result<Vec<u8>> {
 
 fn open(mut file: Vec<u8>, passphrase: &str) -> Result<Vec<u8>> {
     check_size(file.len(), LARGEST_EXPORT)?;
-    if !file.starts_with(MAGIC) || file.len() < MAGIC.len() + SALT {
-        return Err(Error::Invalid("this is not an export that this version of Sutler can read".into()));
-    }
-    let (salt, body) = file[MAGIC.len()..].split_at_mut(SALT);
-    let opened = key(passphrase, salt)?.open_in_place(nonce(), aead::Aad::from(MAGIC), body);
+    let magic = READABLE.into_iter().find(|magic| file.starts_with(magic) && file.len() >= magic.len() + SALT);
+    let magic =
+        magic.ok_or_else(|| Error::Invalid("this is not an export that this version of Sutler can read".into()))?;
+    let (salt, body) = file[magic.len()..].split_at_mut(SALT);
+    let opened = key(passphrase, salt)?.open_in_place(nonce(), aead::Aad::from(magic), body);
     let packed = opened.map_err(|_| Error::Invalid("the passphrase is wrong, or the file is damaged".into()))?;
     let mut content = Vec::new();
     DeflateDecoder::new(&*packed).take(LARGEST_CONTENT as u64 + 1).read_to_end(&mut content).map_err(internal)?;

@@ -143,11 +143,20 @@ impl Intake<'_> {
         let mut instances = Vec::new();
         while !bundles.is_empty() {
             let waiting: HashSet<_> = bundles.iter().map(|bundle| bundle.instance.reference()).collect();
-            let awaits_parent =
-                |it: &InstanceBundle| it.instance.parent.as_ref().is_some_and(|parent| waiting.contains(parent));
-            let (later, now): (Vec<_>, Vec<_>) = bundles.into_iter().partition(awaits_parent);
+            // One that is being revoked may be of an instance that its own has come to use since.
+            let bindings = bundles
+                .iter()
+                .flat_map(|it| &it.bindings)
+                .filter(|it| it.handed_out().is_some() && !it.common.is_removing());
+            let users: HashSet<_> =
+                bindings.filter_map(|it| Some(InstanceRef::new(&it.instance.platform, it.user.as_ref()?))).collect();
+            let must_wait = |it: &InstanceBundle| {
+                let awaits_parent = it.instance.parent.as_ref().is_some_and(|parent| waiting.contains(parent));
+                awaits_parent || users.contains(&it.instance.reference())
+            };
+            let (later, now): (Vec<_>, Vec<_>) = bundles.into_iter().partition(must_wait);
             if now.is_empty() {
-                return Err(Error::Invalid("the export has instances that are each other's parents".into()));
+                return Err(Error::Invalid("the export has instances that need each other".into()));
             }
             let arrivals = stream::iter(now).map(|bundle| self.receive(bundle)).buffer_unordered(AT_ONCE);
             instances.extend(arrivals.try_collect::<Vec<_>>().await?);

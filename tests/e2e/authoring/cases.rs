@@ -147,21 +147,23 @@ metadata: {name: old}
 spec:
   resources:
     admin: {password: {}}
+    port: {port: {}}
     note: {onDelete: keep, object: {apiVersion: v1, kind: ConfigMap, metadata: {namespace: notes}}}
     home: {disposable: true, object: {apiVersion: v1, kind: Namespace, metadata: {name: "a-{{instance.slug}}"}}}
     disk: {object: {apiVersion: v1, kind: PersistentVolumeClaim, metadata: {namespace: "a-{{instance.slug}}"}}}
-  binding: {credentials: {password: "{{resources.admin.value}}"}}
+  binding: {credentials: {uri: "redis://h:{{resources.port.value}}", uid: "{{resources.note.object.metadata.uid}}", password: "{{resources.admin.value}}"}}
 ---
 apiVersion: sutler.dev/v1
 kind: Composition
 metadata: {name: new}
 spec:
   resources:
-    root: {movedFrom: admin, password: {}}
+    root: {movedFrom: admin, password: {length: 40}}
+    door: {movedFrom: port, port: {}}
     card: {movedFrom: note, onDelete: keep, object: {apiVersion: v1, kind: ConfigMap, metadata: {namespace: notes}}}
     space: {movedFrom: home, disposable: true, object: {apiVersion: v1, kind: Namespace, metadata: {name: "a-{{instance.slug}}"}}}
     data: {movedFrom: disk, object: {apiVersion: v1, kind: PersistentVolumeClaim, metadata: {namespace: "a-{{instance.slug}}"}}}
-  binding: {credentials: {password: "{{resources.root.value}}"}}
+  binding: {credentials: {uri: "redis://h:{{resources.door.value}}", uid: "{{resources.card.object.metadata.uid}}", password: "{{resources.root.value}}"}}
 ---
 apiVersion: sutler.dev/v1
 kind: Test
@@ -173,12 +175,14 @@ spec: {service: cache, plan: old, update: {plan: new}}
 async fn an_update_passes_the_gate_that_a_brokers_would() {
     let shell = from_chart().await;
     shell.write("plans/catalog.yaml", TWO_PLANS);
-    shell.run("sutler test plans").await;
+    assert_holds(&shell.run("sutler test plans").await, &["credentials that are known only later: uid"]);
     for (old, new, words) in [
         ("movedFrom: admin, ", "", "admin would be deleted, and it is not disposable"),
         ("movedFrom: note, onDelete: keep", "movedFrom: note", "`onDelete: keep` is dropped"),
         ("    space: {", "    #", "home would be deleted, but data is still wanted in it"),
         ("root.value}}\"}", "root.value}}\"}, mayChange: [password]", "`mayChange` gains password"),
+        ("redis://h:{{resources.door", "rediss://h:{{resources.door", "would change (uri)"),
+        ("{name: new}\nspec:", "{name: new}\nspec:\n  upgrade: {dataVersion: '2'}", "takes a backup first"),
         (", updatesTo: [new]", "", "it can change to no other plan"),
     ] {
         shell.write("plans/catalog.yaml", &TWO_PLANS.replace(old, new));

@@ -122,3 +122,97 @@ async fn a_username_that_is_made_with_a_password_reaches_only_new_bindings() {
     assert_eq!(credentials_of(&instance, "old").await["uri"], "redis://:x@host");
     assert!(!run(&broker, "bindings it").await.ok().contains("degraded"));
 }
+
+mod cluster {
+    use sutler_tests::cluster::{Namespace, kubectl};
+
+    use super::*;
+
+    fn config_map(namespace: &str, name: &str, data: Value) -> Value {
+        let metadata = json!({"name": name, "namespace": namespace});
+        json!({"object": {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}})
+    }
+
+    async fn until_binding_is(broker: &Broker, instance: &str, standing: &str) {
+        eventually(&format!("the binding is {standing}"), || async {
+            run(broker, &format!("bindings {instance} -o json")).await.json()[0]["standing"] == standing
+        })
+        .await;
+    }
+
+    #[tokio::test]
+    async fn a_binding_that_is_degraded_already_neither_blocks_an_update_nor_hides_a_change() {
+        let namespace = Namespace::new().await;
+        kubectl(["create", "configmap", "seen", "-n", &namespace, "--from-literal=url=https://a.example"]).await;
+        let patch = async |data: Value| {
+            kubectl(["patch", "configmap", "seen", "-n", &namespace, "-p", &json!({"data": data}).to_string()]).await
+        };
+        patch(json!({"ca": "text"})).await;
+        let texts = ["host", "note"].map(|name| (name, json!({"default": "one"})));
+        let fields = json!({"requires": ["route_forwarding"], "parameters": {"properties": Value::from_iter(texts)}});
+        let mut composition = json!({
+            "resources": {
+                "own": config_map(&namespace, "own", json!({"host": "{{params.host}}", "first": "{{params.note}}"})),
+                "seen": config_map(&namespace, "seen", json!({})),
+            },
+            "binding": {
+                "routeServiceUrl": "{{resources.seen.object.data.url}}",
+                "credentials": {
+                    "ca": "{{resources.seen.object.data.ca}}",
+                    "host": "{{resources.own.object.data.host}}",
+                    "first": "{{resources.own.object.data.first}}",
+                },
+            },
+        });
+        composition["resources"]["own"]["ignoreChanges"] = json!(["/data/first"]);
+        composition["resources"]["seen"]["observe"] = true.into();
+        let broker = serving(&service("app", fields, composition)).with_cluster().start().await;
+        run(&broker, "create app small it").await.ok();
+        run(&broker, "bind it first").await.ok();
+        let troubles = [json!({"url": "http://a.example"}), json!({"ca": null})];
+        for (number, trouble) in troubles.into_iter().enumerate() {
+            patch(trouble).await;
+            until_binding_is(&broker, "it", "degraded").await;
+            run(&broker, &format!(r#"update it -c {{"note":"{number}"}}"#)).await.ok();
+            let refusal = error_of(&broker, r#"update it -c {"host":"two"}"#).await;
+            assert!(refusal.contains("would change (host)"), "{refusal}");
+            patch(json!({"url": "https://a.example", "ca": "text"})).await;
+            until_binding_is(&broker, "it", "ready").await;
+        }
+    }
+
+    #[tokio::test]
+    async fn an_update_does_not_succeed_without_what_a_child_or_a_bindings_resource_reads() {
+        let namespace = Namespace::new().await;
+        let all = "{{ternary (eq params.drop 'child') (dict own='a') (dict own='a' child='b')}}";
+        let data = json!({"{{ternary (eq params.drop 'own') 'other' 'own'}}": "{{instance.slug}}"});
+        let parent = json!({
+            "resources": {"all": config_map(&namespace, "all", all.into()), "own": config_map(&namespace, "own", data)},
+            "outputs": {"data": "{{resources.all.object.data}}"},
+            "binding": {
+                "resources": {"copy": config_map(&namespace, "copy", json!({"a": "{{resources.own.object.data.own}}"}))},
+                "credentials": {"a": "b"},
+            },
+        });
+        let child = json!({"binding": {"credentials": {"key": "{{parent.outputs.data.child}}"}}});
+        let catalog = service("app", json!({"parameters": {"properties": {"drop": {"default": ""}}}}), parent)
+            + &service("child", json!({"parent": {"service": "app"}}), child);
+        let broker = serving(&catalog).with_cluster().start().await;
+        run(&broker, "create app small it").await.ok();
+        run(&broker, r#"create child small kid -c {"parent_reference":"it"}"#).await.ok();
+        run(&broker, "bind it first").await.ok();
+        run(&broker, "bind kid first").await.ok();
+
+        let refusal = error_of(&broker, r#"update it -c {"drop":"child"}"#).await;
+        assert!(refusal.contains("a child, of service child, cannot be evaluated"), "{refusal}");
+        run(&broker, r#"update it -c {"drop":"own"} --no-wait"#).await.ok();
+        eventually("the update says what it waits for", || async {
+            let text = run(&broker, "explain it").await.stdout;
+            if text.contains("binding/copy: ") { Ok(()) } else { Err(text) }
+        })
+        .await;
+        run(&broker, "abort it").await.ok();
+        until_binding_is(&broker, "it", "ready").await;
+        until_binding_is(&broker, "kid", "ready").await;
+    }
+}

@@ -4,7 +4,7 @@ use super::{parents::family, *};
 
 const PASSPHRASE: &str = "a-passphrase-for-tests";
 
-async fn transfer(broker: &Broker, command: &str, file: &std::path::Path, flags: &[&str]) -> String {
+pub async fn transfer(broker: &Broker, command: &str, file: &std::path::Path, flags: &[&str]) -> String {
     Ran::of(broker.cli_command().env("SUTLER_PASSPHRASE", PASSPHRASE).arg(command).arg(file).args(flags)).await.ok()
 }
 

@@ -2,7 +2,7 @@
 
 use sutler_tests::sql::{SqlServer, installed};
 
-use super::*;
+use super::{export::transfer, *};
 
 #[tokio::test]
 async fn the_example_logs_in_to_its_database_and_cache_until_it_is_deleted() {
@@ -131,4 +131,20 @@ async fn a_preview_tells_that_using_another_instance_changes_the_credentials() {
     run(&broker, r#"update secret -c {"db":"b"} --allow credentials"#).await.ok();
     assert_has(&run(&broker, r#"update plain -c {"db":"b"} --dry-run"#).await.stdout, &["/passed", "known later"]);
     run(&broker, r#"update plain -c {"db":"b"}"#).await.ok();
+}
+
+#[tokio::test]
+async fn an_import_finds_the_bindings_of_instances_that_use_others() {
+    let fields = json!({"uses": {"next": {"service": "link", "optional": true}}});
+    let catalog = service("link", fields, json!({"binding": {"credentials": {"a": "b"}}}));
+    let (old, new) = tokio::join!(serving(&catalog).start(), serving(&catalog).start());
+    run(&old, "create link small 0").await.ok();
+    for number in 1..6 {
+        run(&old, &format!(r#"create link small {number} -c {{"next":"{}"}}"#, number - 1)).await.ok();
+    }
+    assert_has(&run(&old, "audit 0").await.ok(), &["(binding for 1)"]);
+    let file = old.dir().join("export");
+    transfer(&old, "export", &file, &[]).await;
+    let report = transfer(&new, "import", &file, &["-o=json"]).await;
+    assert_eq!(report.matches(r#""differences": []"#).count(), 6, "{report}");
 }

@@ -45,8 +45,8 @@ pub async fn run(options: Options) -> Result<()> {
     let entries: Vec<AuditEntry> = common.connection.open()?.get(&["audit"], &filter).await?;
     let row = |it: &AuditEntry| {
         let who = it.on_behalf_of.as_ref().map_or(it.who.clone(), |user| format!("{} for {user}", it.who));
-        let subject: Vec<_> =
-            [&it.platform, &it.instance, &it.binding].into_iter().filter_map(Option::as_deref).collect();
+        let binding = it.used_by.as_ref().map(|user| format!("(binding for {user})")).or(it.binding.clone());
+        let subject: Vec<_> = [&it.platform, &it.instance, &binding].into_iter().filter_map(Option::as_deref).collect();
         let about = it.about.as_ref().map(|it| format!("{} ({} {}, of {})", it.name, it.service, it.plan, it.team));
         [time(it.at), who, it.action.to_string(), about.unwrap_or_default(), subject.join("/"), it.outcome.to_string()]
     };

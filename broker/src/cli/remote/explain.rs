@@ -70,8 +70,9 @@ fn text(explanation: &Explanation) -> String {
     let facts =
         columns(facts.chain(day_two_facts(explanation).into_iter().map(|(label, fact)| [format!("{label}:"), fact])));
     let bindings = bindings.iter().map(|it| {
-        let line =
-            [it.binding.id.clone(), "binding".into(), it.binding.standing.name().into(), it.binding.message.clone()];
+        let user = explanation.user_of(&it.binding);
+        let name = user.map_or(it.binding.id.clone(), |user| format!("for {}", user.name));
+        let line = [name, "binding".into(), it.binding.standing.name().into(), it.binding.message.clone()];
         Node(line, it.resources.iter().map(resource).collect())
     });
     let nodes = resources.iter().map(resource).chain(bindings).chain(children.iter().map(child)).collect();
