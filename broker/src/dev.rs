@@ -1,31 +1,18 @@
 //! `serve --dev`: every instance follows the catalog as it is saved.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
-use sutler_engine::{
-    Caller, Engine, Error, InstanceRef, InstanceView, OperationKind, OperationState, PhaseName, Polled, Receipt, Role,
-};
+use sutler_engine::{Caller, Engine, Error, InstanceRef, InstanceView, OperationState, Polled, Receipt, Role};
 
 const PATIENCE: Duration = Duration::from_secs(3600);
 const WHILE_BUSY: Duration = Duration::from_millis(500);
 
 pub async fn follow(engine: Arc<Engine>) {
     let (caller, mut catalogs) = (Caller::new("serve --dev", Role::Operator), engine.catalog_changes());
-    // Their updates may be on the way to a revision that is no longer wanted, even if their own is served again.
-    let mut touched = HashSet::new();
     loop {
-        let catalog = catalogs.borrow_and_update().clone();
-        let mut due = engine.queries.instances(&caller);
-        due.retain(|it| {
-            let is_behind = catalog.plan(&it.service_id, &it.plan_id).is_ok_and(|plan| plan.digest != it.revision);
-            let is_moving = touched.contains(&it.slug) && it.last_operation.state == OperationState::InProgress;
-            let has_failed = it.standing == PhaseName::Failed;
-            (is_behind || is_moving || has_failed)
-                && it.standing != PhaseName::Paused
-                && it.last_operation.kind != OperationKind::Delete
-        });
-        touched = due.iter().map(|it| it.slug.clone()).collect();
+        catalogs.mark_unchanged();
+        let due = engine.queries.behind_catalog(&caller);
         let all = async {
             join_all(due.iter().map(|view| bring_along(&engine, &caller, view))).await;
             std::future::pending::<()>().await

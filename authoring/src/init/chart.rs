@@ -19,9 +19,8 @@ use sutler_helm_provider::{
 use super::{
     HOME, copy_into,
     draft::{Draft, step},
-    home,
-    objects::{self, SecretKey},
-    values::{self, Setting, is_login_secret, is_user_name},
+    home, objects,
+    values::{self, Setting, is_database_name, is_login_secret, is_user_name},
 };
 use crate::{Inspector, host::LocalHost};
 
@@ -71,10 +70,12 @@ pub fn draft(inspector: &Inspector, source: &ChartSource) -> Result<Draft> {
     draft.files = files;
     let settings = values::settings(&values);
     let mut passwords: Vec<_> = settings.iter().filter(|it| values::is_password(it)).collect();
-    let render = |passwords: &[&Setting]| {
-        let values = values::with(given.clone(), passwords.iter().map(|it| (&it.path[..], marker(it))));
+    let render_with = |passwords: &[&Setting], other: Option<(&[&str], Value)>| {
+        let markers = passwords.iter().map(|it| (&it.path[..], marker(it).into()));
+        let values = values::with(given.clone(), markers.chain(other));
         inspector.runtime.block_on(inspector.helm.render(&request(values), &host))
     };
+    let render = |passwords: &[&Setting]| render_with(passwords, None);
     // Without a trial, only the sure ones stay.
     if render(&passwords).is_err() {
         passwords.retain(|it| !values::may_be_a_name(it));
@@ -110,13 +111,25 @@ pub fn draft(inspector: &Inspector, source: &ChartSource) -> Result<Draft> {
     for password in &passwords {
         composition.set(&value(password), format!("{{{{resources.{}.value}}}}", resource_of(password)));
     }
+    let rendered = render(&passwords);
     for (setting, schema) in values::parameters(&settings, &schema) {
+        // Such as the number of replicas, in a chart that runs one server by default.
+        let changes_nothing = |usual: &Manifests| {
+            let other = render_with(&passwords, Some((&setting.path, values::another(&schema))));
+            other.is_ok_and(|other| (&other.objects, &other.hooks) == (&usual.objects, &usual.hooks))
+        };
+        if rendered.as_ref().is_ok_and(changes_nothing) {
+            continue;
+        }
         composition.set(&value(setting), format!("{{{{params.{}}}}}", step(&setting.name())));
         draft.parameters.set(&[setting.name()], schema);
     }
     composition
         .review(&helm(&["values"]), "set resources, and stop the pods of a deleted instance by `instance.deleted`");
-    match render(&passwords) {
+    if rendered.as_ref().is_ok_and(|it| !objects::has_disk(&it.objects)) {
+        composition.review(&helm(&["values"]), "the chart claims no disk, so any data is lost with its pod");
+    }
+    match rendered {
         Ok(manifests) => add_binding(&mut draft, &manifests, &settings, &passwords),
         Err(error) => {
             let advice =
@@ -204,8 +217,7 @@ fn add_binding(draft: &mut Draft, manifests: &Manifests, settings: &[Setting], p
             draft.case.set(&["expect", "credentials", "namespace"], slug);
         }
     }
-    let mut logins = objects::secret_keys(objects);
-    logins.retain(SecretKey::is_login);
+    let logins = objects::logins(objects);
     let usual = |key: &str| match key.to_snake_case() {
         name if name.ends_with("password") => "password".to_owned(),
         _ if is_user_name(key) => "username".into(),
@@ -217,14 +229,21 @@ fn add_binding(draft: &mut Draft, manifests: &Manifests, settings: &[Setting], p
         let (secret, key) = (step(short_name(release, &login.secret)), step(&login.key));
         composition.set(&credential(&name), format!("{{{{resources.server.secrets.{secret}.{key}}}}}"));
     }
-    let beside_password = |it: &&Setting| {
-        let is_sibling =
-            |other: &&Setting| other.path.split_last().map(|it| it.1) == it.path.split_last().map(|it| it.1);
-        it.path.last().is_some_and(|key| is_user_name(key)) && passwords.iter().any(is_sibling)
+    let is_beside_password = |it: &&Setting| {
+        passwords.iter().any(|other| other.path.split_last().map(|it| it.1) == it.path.split_last().map(|it| it.1))
     };
-    let user = settings.iter().filter(beside_password).find_map(|it| it.value.as_str().filter(|name| !name.is_empty()));
-    if let Some(user) = user.filter(|_| !logins.iter().any(|login| is_user_name(&login.key))) {
-        composition.set(&credential("username"), literal(&user.into()));
+    let given = |is_named: fn(&str) -> bool| {
+        let named =
+            settings.iter().filter(is_beside_password).filter(|it| it.path.last().is_some_and(|key| is_named(key)));
+        named.filter_map(|it| it.value.as_str()).find(|text| !text.is_empty())
+    };
+    let root = matches!(&logins[..], [only] if only.key.to_snake_case().ends_with("root_password")).then_some("root");
+    for (name, is_named, usual) in
+        [("username", is_user_name as fn(&str) -> bool, root), ("database", is_database_name, None)]
+    {
+        if let Some(text) = given(is_named).or(usual).filter(|_| !logins.iter().any(|login| is_named(&login.key))) {
+            composition.set(&credential(name), literal(&text.into()));
+        }
     }
     let advice = match logins.iter().any(|login| is_login_secret(&login.key)) {
         true => {

@@ -7,7 +7,7 @@ use sutler_kube_provider::{
     masking::decode,
 };
 
-use super::values::{is_login_secret, is_user_name};
+use super::values::{is_database_name, is_login_secret, is_user_name};
 
 /// Parts of the names of Services and ports that are not for clients.
 const INTERNAL: [&str; 12] = [
@@ -50,7 +50,7 @@ pub struct SecretKey {
 }
 
 impl SecretKey {
-    pub fn is_login(&self) -> bool {
+    fn is_login(&self) -> bool {
         let is_internal = [
             "replication",
             "metrics",
@@ -62,10 +62,30 @@ impl SecretKey {
             "inter-broker",
             "inter_broker",
         ];
-        (is_login_secret(&self.key) || is_user_name(&self.key))
+        (is_login_secret(&self.key) || is_user_name(&self.key) || is_database_name(&self.key))
             && !self.value.is_empty()
             && !is_internal.iter().any(|word| self.key.to_lowercase().contains(word))
     }
+}
+
+/// The keys that a client needs. Where pods name only some of the passwords, the others are nobody's.
+pub fn logins(objects: &[Value]) -> Vec<SecretKey> {
+    let readers = Value::from_iter(objects.iter().filter(|it| !Ref::of(it).is("Secret")).cloned()).to_string();
+    let mut logins = secret_keys(objects);
+    logins.retain(SecretKey::is_login);
+    let is_read = |it: &SecretKey| readers.contains(&it.key);
+    let named: Vec<_> =
+        logins.iter().filter(|it| is_login_secret(&it.key) && is_read(it)).map(|it| it.secret.clone()).collect();
+    logins.retain(|it| !is_login_secret(&it.key) || is_read(it) || !named.contains(&it.secret));
+    logins
+}
+
+/// An operator's object may stand for one.
+pub fn has_disk(objects: &[Value]) -> bool {
+    objects.iter().any(|object| {
+        let at = Ref::of(object);
+        at.is("PersistentVolumeClaim") || at.is_custom() || !items(object, "/spec/volumeClaimTemplates").is_empty()
+    })
 }
 
 pub fn secret_keys(objects: &[Value]) -> Vec<SecretKey> {

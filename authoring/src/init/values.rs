@@ -95,6 +95,10 @@ pub fn is_user_name(name: &str) -> bool {
     ["user", "username", "user_name"].iter().any(|end| name.to_snake_case().ends_with(end))
 }
 
+pub fn is_database_name(name: &str) -> bool {
+    name == "database"
+}
+
 pub fn is_password(setting: &Setting) -> bool {
     let is_text = setting.value.is_string() || setting.value.is_null();
     let names_another = setting.path.iter().any(|key| key.starts_with("existing") || key.starts_with("external"));
@@ -140,13 +144,24 @@ pub fn parameters<'a>(settings: &'a [Setting<'a>], chart_schema: &Value) -> Vec<
     all
 }
 
+/// A value of a parameter's that is not its default.
+pub fn another(schema: &Value) -> Value {
+    let default = &schema["default"];
+    match (schema["enum"].as_array(), default) {
+        (Some(all), _) => all.iter().find(|it| *it != default).unwrap_or(default).clone(),
+        (_, Value::Bool(flag)) => (!flag).into(),
+        (_, Value::Number(number)) => number.as_i64().map_or(2, |it| it.saturating_add(2)).into(),
+        _ => "997Gi".into(),
+    }
+}
+
 fn resolved<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
     schema["$ref"].as_str().and_then(|target| root.pointer(target.strip_prefix('#')?)).unwrap_or(schema)
 }
 
-pub fn with<'a>(mut values: Value, settings: impl IntoIterator<Item = (&'a [&'a str], String)>) -> Value {
-    for (path, text) in settings {
-        *path.iter().fold(&mut values, |value, key| &mut value[key]) = text.into();
+pub fn with<'a>(mut values: Value, settings: impl IntoIterator<Item = (&'a [&'a str], Value)>) -> Value {
+    for (path, given) in settings {
+        *path.iter().fold(&mut values, |value, key| &mut value[key]) = given;
     }
     values
 }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, OnceLock, PoisonError},
 };
 
 use serde_json::Value;
@@ -13,7 +13,8 @@ use super::{exact::Forms, fragments::Fragments};
 pub(super) struct Layer {
     pub known: BTreeSet<Arc<str>>,
     in_order: Vec<Arc<str>>,
-    pub forms: Forms,
+    /// Made on first use, since many sets are only passed on.
+    forms: OnceLock<Forms>,
     pub inputs: Vec<Arc<Value>>,
     /// Of the first so many in `in_order`. It is filled in on use, since most sets never hide anything.
     fragments: Mutex<(usize, Arc<Fragments>)>,
@@ -36,8 +37,16 @@ impl Layer {
     pub fn add(&mut self, text: &str) {
         let secret = Arc::<str>::from(text);
         self.known.insert(secret.clone());
-        self.forms.add(&secret);
+        self.forms.get_mut().into_iter().for_each(|forms| forms.add(&secret));
         self.in_order.push(secret);
+    }
+
+    pub fn forms(&self) -> &Forms {
+        self.forms.get_or_init(|| {
+            let mut forms = Forms::default();
+            self.in_order.iter().for_each(|secret| forms.add(secret));
+            forms
+        })
     }
 
     pub fn fragments(&self) -> Arc<Fragments> {

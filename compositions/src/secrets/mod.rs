@@ -190,13 +190,13 @@ impl Secrets {
 
     /// Whether any secret is shorter than [`LONG`].
     pub(crate) fn has_short(&self) -> bool {
-        self.layers().any(|layer| layer.forms.has_short)
+        self.layers().any(|layer| layer.forms().has_short)
     }
 
     /// Stops once its work is over the limit.
     pub(crate) fn search(&self, text: &str, limit: usize) -> Search<'_> {
         let mut search = Search::default();
-        self.layers().for_each(|layer| layer.forms.search(text, limit, &mut search));
+        self.layers().for_each(|layer| layer.forms().search(text, limit, &mut search));
         search
     }
 

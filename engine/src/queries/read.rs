@@ -6,7 +6,7 @@ use super::{
     Queries,
     view::{BindingView, Credentials, InstanceView},
 };
-use crate::records::{AuditEntry, AuditOutcome, BindingRef, Caller, Instance, InstanceRef, Subject};
+use crate::records::{AuditEntry, AuditOutcome, BindingRef, Caller, Instance, InstanceRef, PhaseName, Subject};
 use crate::repository::AuditFilter;
 use crate::support::{Cause, Error, Result};
 
@@ -29,6 +29,21 @@ impl Queries {
         let spec = instance.requested_spec();
         let own = self.repository.revisions.get(&spec.revision).await?.schema.without_secrets(&spec.params);
         Ok(own.into_iter().chain(spec.reserved.clone()).collect())
+    }
+
+    /// The instances that have failed, or neither have the served revision of their plan nor are on their way to it.
+    pub fn behind_catalog(&self, caller: &Caller) -> Vec<InstanceView> {
+        let catalog = self.repository.catalog();
+        let mut views = self.instances(caller);
+        views.retain(|view| {
+            let instance = self.repository.instances.cached(&InstanceRef::new(&view.owner.platform, &view.id).key());
+            let spec = instance.as_deref().filter(|it| !it.common.is_removing()).map(Instance::desired_spec);
+            spec.is_some_and(|spec| {
+                let is_behind = spec.plan_in(&catalog).is_some_and(|plan| plan.digest != spec.revision);
+                view.standing == PhaseName::Failed || (is_behind && view.standing != PhaseName::Paused)
+            })
+        });
+        views
     }
 
     /// Oldest first.

@@ -129,6 +129,16 @@ async fn under_dev_waiting_failed_and_ready_instances_follow_each_save() {
     assert_eq!(reaches("ready", &Value::Null).await, first);
     broker.edit_catalog("all.yaml", &worker("sleep 602", true)).await;
     reaches("ready", &first).await;
+
+    // A restart gives up no update that is on its way to the served revision.
+    broker.edit_catalog("all.yaml", &worker("sleep 603", false)).await;
+    reaches("updating", &Value::Null).await;
+    broker.cli(["create", "worker", "only", "other", "--no-wait"]).await.ok();
+    let aborts = async |broker: &Broker| broker.cli(["audit", "--action=abort", "-o=json"]).await.json();
+    let (before, mut broker) = (aborts(&broker).await, broker);
+    broker.restart().await;
+    broker.cli(["delete", "other", "--yes"]).await.ok();
+    assert_eq!(aborts(&broker).await, before);
 }
 
 const TWO_PLANS: &str = r#"

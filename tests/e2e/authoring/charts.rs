@@ -114,3 +114,25 @@ async fn what_depends_on_the_cluster_is_no_fault_and_a_broken_template_always_is
     edit(&shell, "catalog/catalog.yaml", "{{params.logLevel}}", "{{resources.home.object.status.phase}}");
     assert_eq!(check("{{ if }}").await.code, Some(1));
 }
+
+#[tokio::test]
+async fn init_leaves_out_what_the_chart_does_not_use() {
+    let shell = Shell::new().link("original", "tests/e2e/authoring/chart");
+    shell.run("cp -rL original chart").await;
+    edit(&shell, "chart/values.yaml", "  username: default", "  database: shop");
+    edit(&shell, "chart/values.yaml", "  enabled: true", "  enabled: false");
+    let template = shell.read("chart/templates/redis.yaml").replace("redis-password", "root-password");
+    let template = template.replace("  cookie:", "  app-password:").replace("{{ .Values.replicaCount }}", "1");
+    shell.write("chart/templates/redis.yaml", &template);
+    assert_holds(&shell.run("sutler init catalog --from-chart chart").await, &["claims no disk"]);
+    let documents: Vec<Value> = serde_saphyr::from_multiple(&shell.read("catalog/catalog.yaml")).unwrap();
+    assert_eq!(
+        Vec::from_iter(documents[0]["spec"]["parameters"]["properties"].as_object().unwrap().keys()),
+        ["logLevel"]
+    );
+    let credentials = &documents[1]["spec"]["binding"]["credentials"];
+    assert_eq!(
+        ["username", "password", "database"].map(|key| &credentials[key]),
+        ["root", "{{resources.server.secrets.redis.root-password}}", "shop"]
+    );
+}
