@@ -17,7 +17,8 @@ pub(crate) const LONG: usize = 6;
 /// What is needed to find a secret inside a longer text in base64.
 const LONG_IN_BASE64: usize = 11;
 
-const FILTER_BITS: u32 = 15;
+/// Of the filter, in words of 64 bits. It grows to have at least one for each form, so that few of its bits are set.
+const SMALLEST_FILTER: usize = 512;
 
 #[derive(Clone, Default)]
 pub(super) struct Forms {
@@ -37,10 +38,14 @@ pub(crate) struct Search<'a> {
 
 impl Forms {
     pub fn add(&mut self, secret: &Arc<str>) {
-        self.filter.resize(1 << (FILTER_BITS - 6), 0);
-        for form in forms(secret) {
-            let bit = filter_bit(&form.as_bytes()[..form.len().min(LONG)]);
-            self.filter[bit / 64] |= 1 << (bit % 64);
+        let forms = forms(secret);
+        let count = self.secrets.len() + forms.len();
+        if self.filter.len() < count {
+            self.filter = vec![0; (2 * count).next_power_of_two().max(SMALLEST_FILTER)];
+            self.secrets.keys().for_each(|form| mark(&mut self.filter, form));
+        }
+        for form in forms {
+            mark(&mut self.filter, form.as_bytes());
             self.has_short |= form.len() < LONG;
             self.secrets.entry(form.as_bytes().into()).or_default().push(secret.clone());
         }
@@ -96,7 +101,7 @@ impl Forms {
     }
 
     fn may_start(&self, bytes: &[u8]) -> bool {
-        let bit = filter_bit(bytes);
+        let bit = filter_bit(&self.filter, bytes);
         self.filter[bit / 64] & (1 << (bit % 64)) != 0
     }
 }
@@ -140,26 +145,22 @@ fn common_length(a: &[u8], b: &[u8]) -> usize {
     same + a[same..].iter().zip(&b[same..]).take_while(|(a, b)| a == b).count()
 }
 
-fn filter_bit(bytes: &[u8]) -> usize {
+fn mark(filter: &mut [u64], form: &[u8]) {
+    let bit = filter_bit(filter, &form[..form.len().min(LONG)]);
+    filter[bit / 64] |= 1 << (bit % 64);
+}
+
+fn filter_bit(filter: &[u64], bytes: &[u8]) -> usize {
     let mut key = [0; 8];
     key[..bytes.len()].copy_from_slice(bytes);
-    (u64::from_le_bytes(key).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - FILTER_BITS)) as usize
+    (u64::from_le_bytes(key).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - (filter.len() * 64).ilog2())) as usize
 }
 
 fn forms(secret: &str) -> Vec<String> {
-    let quoted = Value::from(secret).to_string();
-    let escaped = &quoted[1..quoted.len() - 1];
-    let mut forms = vec![
-        secret.to_owned(),
-        secret.trim().to_owned(),
-        escaped.to_owned(),
-        // Go's JSON, which Helm and OpenTofu print.
-        escaped.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026"),
-        urlencode(secret),
-        // Go's `urlquery`, and forms.
-        urlencode(secret).replace("%20", "+"),
-        STANDARD.encode(secret),
-    ];
+    // As generated passwords and hashes are. No quoting changes them.
+    let is_plain = secret.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    let mut forms = vec![secret.to_owned(), STANDARD.encode(secret)];
+    forms.extend((!is_plain).then(|| quoted_forms(secret)).into_iter().flatten());
     // Inside a longer base64 text, a secret starts at one of three offsets.
     for rest in (0..3).filter_map(|skip| secret.as_bytes().get(skip..)).filter(|rest| rest.len() >= LONG_IN_BASE64 - 2)
     {
@@ -168,4 +169,18 @@ fn forms(secret: &str) -> Vec<String> {
     forms.sort();
     forms.dedup();
     forms
+}
+
+fn quoted_forms(secret: &str) -> [String; 5] {
+    let quoted = Value::from(secret).to_string();
+    let escaped = &quoted[1..quoted.len() - 1];
+    [
+        secret.trim().to_owned(),
+        escaped.to_owned(),
+        // Go's JSON, which Helm and OpenTofu print.
+        escaped.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026"),
+        urlencode(secret),
+        // Go's `urlquery`, and forms.
+        urlencode(secret).replace("%20", "+"),
+    ]
 }

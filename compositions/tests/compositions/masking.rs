@@ -173,6 +173,15 @@ fn a_secret_of_the_tenants_own_does_not_confirm_a_guess_either() {
 }
 
 #[test]
+fn secrets_are_found_however_many_have_been_added_since_the_first_search() {
+    let all: Vec<_> = (0..3000).map(|number| format!("{number:x}")).map(|it| it.repeat(1 + it.len() % 2 * 3)).collect();
+    let mut known = secrets("first-secret");
+    assert!(known.taints_text("the first-secret"));
+    all.iter().for_each(|secret| known.add(secret));
+    assert!(all.iter().all(|secret| known.within(&json!(format!("a {secret} b"))).contains(secret)));
+}
+
+#[test]
 fn a_secret_added_after_a_scrub_is_hidden_too() {
     let mut secrets = secrets("Zq81kfLw02mx");
     let earlier = secrets.clone();
