@@ -168,7 +168,9 @@ impl Inspector {
             let earlier = baselines.get(usize::from(in_binding)).and_then(|baseline| baseline.identify(desired));
             let (name, spec) = earlier.unwrap_or_else(|| (prediction.name.clone(), desired.spec.clone()));
             let made_up = made_up(&desired.kind, &spec, &name);
-            if let Some(kind) = self.kinds.get(&desired.kind).filter(|_| name != prediction.name) {
+            if let Some(kind) =
+                self.kinds.get(&desired.kind).filter(|_| name != prediction.name || spec != desired.spec)
+            {
                 prediction.readable = (kind.predict)(&spec, &name);
             }
             if let Some(made_up) = made_up {

@@ -70,14 +70,28 @@ impl SecretKey {
 
 /// The keys that a client needs. Where pods name only some of the passwords, the others are nobody's.
 pub fn logins(objects: &[Value]) -> Vec<SecretKey> {
-    let readers = Value::from_iter(objects.iter().filter(|it| !Ref::of(it).is("Secret")).cloned()).to_string();
+    let readers = Value::from_iter(objects.iter().filter(|it| !Ref::of(it).is("Secret")).cloned());
+    let all_text = readers.to_string();
     let mut logins = secret_keys(objects);
     logins.retain(SecretKey::is_login);
-    let is_read = |it: &SecretKey| readers.contains(&it.key);
+    let is_read = |it: &SecretKey| all_text.contains(&it.key) || takes_whole(&readers, &it.secret);
     let named: Vec<_> =
         logins.iter().filter(|it| is_login_secret(&it.key) && is_read(it)).map(|it| it.secret.clone()).collect();
     logins.retain(|it| !is_login_secret(&it.key) || is_read(it) || !named.contains(&it.secret));
     logins
+}
+
+/// By `envFrom`, or as a volume.
+fn takes_whole(value: &Value, secret: &str) -> bool {
+    let names = ["/secretRef/name", "/secret/secretName", "/secret/name"];
+    match value {
+        Value::Array(all) => all.iter().any(|it| takes_whole(it, secret)),
+        Value::Object(fields) => {
+            (names.iter().any(|at| text(value, at) == secret) && items(value, "/secret/items").is_empty())
+                || fields.values().any(|it| takes_whole(it, secret))
+        }
+        _ => false,
+    }
 }
 
 /// An operator's object may stand for one.

@@ -141,6 +141,7 @@ impl Planner {
         target: &LoadedRevision,
         rotating: &Rotating,
     ) -> Result<LateFindings> {
+        let operation = &instance.common.operation;
         let change = Change {
             planner: self,
             instance,
@@ -148,7 +149,10 @@ impl Planner {
             target,
             options: PreviewOptions { inside: false, ..PreviewOptions::live(&[]) },
             redactor: &Redactor::default(),
-            stale: instance.common.operation.update().map_or(&[], |update| &update.stale_credentials),
+            stale: operation
+                .update()
+                .filter(|_| operation.is_running())
+                .map_or(&[], |update| &update.stale_credentials),
             rotating,
             invents_values: true,
             prefix: "",

@@ -40,12 +40,19 @@ impl<'a> Baseline<'a> {
         Ok(Self { target: scope(target), entries, prefix: if in_binding { BINDING_PREFIX } else { "" } })
     }
 
-    /// The default name of its outside thing, and the spec that counts. One that is moved keeps its name, and a value
-    /// that is made once keeps its settings.
+    /// The default name of its outside thing, and the spec that counts. One that is moved keeps its name, and what is
+    /// set only once keeps its value.
     pub fn identify(&self, desired: &DesiredResource) -> Option<(String, Value)> {
         let matched = Matcher::new(self.target, &self.entries).pair(desired).ok()?;
-        let made = matched.stored.filter(|_| matched.kind.generated).map(|stored| stored.spec.clone());
-        Some((matched.entry.name, made.unwrap_or(matched.entry.spec)))
+        let (mut spec, whole) = (matched.entry.spec, matched.kind.generated.then_some(""));
+        for pointer in desired.policy.ignore_changes.iter().map(String::as_str).chain(whole) {
+            if let Some((new, old)) =
+                spec.pointer_mut(pointer).zip(matched.stored.and_then(|it| it.spec.pointer(pointer)))
+            {
+                new.clone_from(old);
+            }
+        }
+        Some((matched.entry.name, spec))
     }
 
     /// Why the change to `wanted` would be refused. `inside` gets the old and the new address of a resource that stays

@@ -2,11 +2,11 @@
 
 use std::{borrow::Cow, collections::HashSet};
 
-use json_patch::{PatchOperation::Remove, RemoveOperation};
 use serde_json::{Value, json};
 use sutler_compositions::{
     diff::Masking,
     diff::{self, FieldChange},
+    json,
     kind::Kind,
     model::{Policy, USES},
     provider::{self, Action, Applied, Comparison, Depth, Forecast, InnerChange, remove_usage_labels},
@@ -338,9 +338,8 @@ fn invented(desired: &DesiredResource, matched: &Matched) -> Option<Value> {
 fn foresee(desired: &DesiredResource, matched: &Matched, is_rewritten: bool, sure: Option<Value>) -> Known {
     // What is left alone stays as it is outside, whatever the spec says now.
     let mut spec = Cow::Borrowed(&desired.spec);
-    let ignored = desired.policy.ignore_changes.iter().filter(|_| matched.stored.is_some());
-    for path in ignored.filter_map(|pointer| pointer.parse().ok()) {
-        let _ = json_patch::patch(spec.to_mut(), &[Remove(RemoveOperation { path })]);
+    for pointer in desired.policy.ignore_changes.iter().filter(|_| matched.stored.is_some()) {
+        forget(spec.to_mut(), pointer);
     }
     let mut predicted = (matched.kind.predict)(&spec, &matched.entry.name);
     sure.inspect(|sure| json_patch::merge(&mut predicted, sure));
@@ -354,4 +353,26 @@ fn foresee(desired: &DesiredResource, matched: &Matched, is_rewritten: bool, sur
     }
     json_patch::merge(&mut predicted, readable);
     Known::Predicted(predicted)
+}
+
+/// An item takes its list along, since the others would move.
+fn forget(spec: &mut Value, pointer: &str) {
+    let Some((outer, _)) = pointer.rsplit_once('/') else { return };
+    match spec.pointer_mut(outer) {
+        Some(Value::Array(_)) => forget(spec, outer),
+        Some(Value::Object(fields)) => drop(json::segments(pointer).last().and_then(|key| fields.remove(key))),
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_forgotten_moves_nothing_into_its_place() {
+        let mut spec = json!({"ports": [[80], [81]], "hosts": [{"a/b": 1, "c": 2}]});
+        ["/ports/0/0", "/hosts/0/a~1b", "/absent/key"].into_iter().for_each(|pointer| forget(&mut spec, pointer));
+        assert_eq!(spec, json!({"hosts": [{"c": 2}]}));
+    }
 }

@@ -37,7 +37,10 @@ impl Queries {
         let mut views = self.instances(caller);
         views.retain(|view| {
             let instance = self.repository.instances.cached(&InstanceRef::new(&view.owner.platform, &view.id).key());
-            let spec = instance.as_deref().filter(|it| !it.common.is_removing()).map(Instance::desired_spec);
+            let spec = instance
+                .as_deref()
+                .filter(|it| !it.common.is_removing() && !it.is_internal())
+                .map(Instance::desired_spec);
             spec.is_some_and(|spec| {
                 let is_behind = spec.plan_in(&catalog).is_some_and(|plan| plan.digest != spec.revision);
                 view.standing == PhaseName::Failed || (is_behind && view.standing != PhaseName::Paused)

@@ -135,4 +135,9 @@ async fn init_leaves_out_what_the_chart_does_not_use() {
         ["username", "password", "database"].map(|key| &credentials[key]),
         ["root", "{{resources.server.secrets.redis.root-password}}", "shop"]
     );
+
+    let whole = "          envFrom: [{secretRef: {name: {{ $name }}}}]\n          env:";
+    edit(&shell, "chart/templates/redis.yaml", "          env:", whole);
+    shell.run("sutler init whole --from-chart chart").await;
+    assert_holds(&shell.read("whole/catalog.yaml"), &["app_password: ", "root_password: "]);
 }

@@ -154,6 +154,7 @@ mod cluster {
             "resources": {
                 "own": config_map(&namespace, "own", json!({"host": "{{params.host}}", "first": "{{params.note}}"})),
                 "seen": config_map(&namespace, "seen", json!({})),
+                "key": {"password": {"onRotate": "nothing"}},
             },
             "binding": {
                 "routeServiceUrl": "{{resources.seen.object.data.url}}",
@@ -161,21 +162,26 @@ mod cluster {
                     "ca": "{{resources.seen.object.data.ca}}",
                     "host": "{{resources.own.object.data.host}}",
                     "first": "{{resources.own.object.data.first}}",
+                    "key": "{{resources.key.value}}",
                 },
             },
+            "actions": {"nothing": {"description": "Nothing", "run": {"command": ["true"]}}},
         });
         composition["resources"]["own"]["ignoreChanges"] = json!(["/data/first"]);
         composition["resources"]["seen"]["observe"] = true.into();
         let broker = serving(&service("app", fields, composition)).with_cluster().start().await;
         run(&broker, "create app small it").await.ok();
         run(&broker, "bind it first").await.ok();
-        let troubles = [json!({"url": "http://a.example"}), json!({"ca": null})];
-        for (number, trouble) in troubles.into_iter().enumerate() {
+        let troubles = [(json!({"url": "http://a.example"}), false), (json!({"ca": null}), true)];
+        for (number, (trouble, refuses_rotation)) in troubles.into_iter().enumerate() {
             patch(trouble).await;
             until_binding_is(&broker, "it", "degraded").await;
             run(&broker, &format!(r#"update it -c {{"note":"{number}"}}"#)).await.ok();
             let refusal = error_of(&broker, r#"update it -c {"host":"two"}"#).await;
             assert!(refusal.contains("would change (host)"), "{refusal}");
+            if refuses_rotation {
+                assert_has(&error_of(&broker, "rotate it key").await, &["credentials"]);
+            }
             patch(json!({"url": "https://a.example", "ca": "text"})).await;
             until_binding_is(&broker, "it", "ready").await;
         }
