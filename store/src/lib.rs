@@ -17,6 +17,7 @@ mod store;
 mod vault;
 
 pub use blobs::BlobInfo;
+pub use envelope::stored_size;
 pub use error::{Error, Result};
 pub use keys::KeyRing;
 pub use kubernetes::crds;

@@ -1,13 +1,14 @@
 //! Finds whole secrets, as they are or in the few encodings that values are passed on in.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     ops::{Bound, Range},
     sync::Arc,
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
+use smallvec::SmallVec;
 
 use crate::expr::{budget::STEP, urlencode};
 
@@ -20,10 +21,23 @@ const LONG_IN_BASE64: usize = 11;
 /// Of the filter, in words of 64 bits. It grows to have at least one for each form, so that few of its bits are set.
 const SMALLEST_FILTER: usize = 512;
 
+/// How many forms with the same first bytes are compared one by one.
+const FEW: usize = 4;
+
+/// One way to write a secret.
+#[derive(Clone)]
+struct Form {
+    text: String,
+    secret: Arc<str>,
+}
+
 #[derive(Clone, Default)]
 pub(super) struct Forms {
-    /// The secrets that may be written in each way.
-    secrets: BTreeMap<Arc<[u8]>, Vec<Arc<str>>>,
+    forms: Vec<Form>,
+    /// Places in `forms`, by `start_of` each.
+    by_start: HashMap<u64, SmallVec<[u32; FEW]>>,
+    /// The secrets of the forms that `by_start` has no room for. This is slower to fill, but bounds a search's work.
+    crowded: BTreeMap<Box<[u8]>, Vec<Arc<str>>>,
     /// A bit for the hash of each form's first bytes, so that most places in a text need no look-up.
     filter: Vec<u64>,
     pub has_short: bool,
@@ -38,21 +52,26 @@ pub(crate) struct Search<'a> {
 
 impl Forms {
     pub fn add(&mut self, secret: &Arc<str>) {
-        let forms = forms(secret);
-        let count = self.secrets.len() + forms.len();
-        if self.filter.len() < count {
-            self.filter = vec![0; (2 * count).next_power_of_two().max(SMALLEST_FILTER)];
-            self.secrets.keys().for_each(|form| mark(&mut self.filter, form));
-        }
-        for form in forms {
-            mark(&mut self.filter, form.as_bytes());
-            self.has_short |= form.len() < LONG;
-            self.secrets.entry(form.as_bytes().into()).or_default().push(secret.clone());
+        for text in forms(secret) {
+            self.has_short |= text.len() < LONG;
+            let start = start_of(text.as_bytes());
+            let places = self.by_start.entry(start).or_default();
+            if places.len() == FEW {
+                self.crowded.entry(text.into_bytes().into()).or_default().push(secret.clone());
+                continue;
+            }
+            places.push(self.forms.len() as u32);
+            self.forms.push(Form { text, secret: secret.clone() });
+            if self.filter.len() < self.by_start.len() {
+                self.filter = vec![0; (4 * self.by_start.len()).next_power_of_two().max(SMALLEST_FILTER)];
+                self.by_start.keys().for_each(|start| mark(&mut self.filter, *start));
+            }
+            mark(&mut self.filter, start);
         }
     }
 
     pub fn search<'a>(&'a self, text: &str, limit: usize, search: &mut Search<'a>) {
-        if self.secrets.is_empty() {
+        if self.forms.is_empty() {
             return;
         }
         let (bytes, mut in_word) = (text.as_bytes(), false);
@@ -62,13 +81,13 @@ impl Forms {
                 search.work += STEP / 4;
                 for end in (start + 1..start + LONG).filter(|&end| text.is_char_boundary(end)) {
                     if self.may_start(&bytes[start..end]) && !text[end..].starts_with(char::is_alphanumeric) {
-                        search.add(start..end, self.secrets.get(&bytes[start..end]).map_or(&[], Vec::as_slice));
+                        self.search_at(&bytes[start..end], start, search);
                     }
                 }
             }
             in_word = self.has_short && letter.is_alphanumeric();
             if bytes.get(start..start + LONG).is_some_and(|first| self.may_start(first)) {
-                self.search_long(&bytes[start..], start, search);
+                self.search_at(&bytes[start..], start, search);
             }
             if search.work > limit {
                 break;
@@ -76,12 +95,29 @@ impl Forms {
         }
     }
 
+    /// Finds the forms that `rest` starts with. A short one has to be all of it.
+    fn search_at<'a>(&'a self, rest: &[u8], start: usize, search: &mut Search<'a>) {
+        search.work += STEP;
+        let Some(places) = self.by_start.get(&start_of(rest)) else { return };
+        for Form { text, secret } in places.iter().map(|place| &self.forms[*place as usize]) {
+            let common = common_length(text.as_bytes(), rest);
+            search.work += common;
+            if common == text.len() {
+                search.add(start..start + common, std::slice::from_ref(secret));
+            }
+        }
+        if places.len() == FEW {
+            self.search_crowded(rest, start, search);
+        }
+    }
+
     /// Every form that `rest` starts with sorts before it, and is also a prefix of any form between the two.
-    fn search_long<'a>(&'a self, mut rest: &[u8], start: usize, search: &mut Search<'a>) {
-        while rest.len() >= LONG {
+    fn search_crowded<'a>(&'a self, mut rest: &[u8], start: usize, search: &mut Search<'a>) {
+        let shortest = rest.len().min(LONG);
+        while rest.len() >= shortest {
             search.work += 2 * STEP;
-            let up_to_rest = (Bound::Included(&rest[..LONG]), Bound::Included(rest));
-            let Some((form, secrets)) = self.secrets.range::<[u8], _>(up_to_rest).next_back() else {
+            let up_to_rest = (Bound::Included(&rest[..shortest]), Bound::Included(rest));
+            let Some((form, secrets)) = self.crowded.range::<[u8], _>(up_to_rest).next_back() else {
                 // The comparison that ruled out the next form may have been long.
                 search.work += self.next_common(rest);
                 return;
@@ -96,12 +132,13 @@ impl Forms {
     }
 
     fn next_common(&self, text: &[u8]) -> usize {
-        let next = self.secrets.range::<[u8], _>((Bound::Excluded(text), Bound::Unbounded)).next();
+        let next = self.crowded.range::<[u8], _>((Bound::Excluded(text), Bound::Unbounded)).next();
         next.map_or(0, |(form, _)| common_length(form, text))
     }
 
+    #[inline]
     fn may_start(&self, bytes: &[u8]) -> bool {
-        let bit = filter_bit(&self.filter, bytes);
+        let bit = filter_bit(&self.filter, start_of(bytes));
         self.filter[bit / 64] & (1 << (bit % 64)) != 0
     }
 }
@@ -145,21 +182,29 @@ fn common_length(a: &[u8], b: &[u8]) -> usize {
     same + a[same..].iter().zip(&b[same..]).take_while(|(a, b)| a == b).count()
 }
 
-fn mark(filter: &mut [u64], form: &[u8]) {
-    let bit = filter_bit(filter, &form[..form.len().min(LONG)]);
+/// The first [`LONG`] bytes, and how many there are.
+#[inline]
+fn start_of(bytes: &[u8]) -> u64 {
+    let (mut start, length) = ([0; 8], bytes.len().min(LONG));
+    start[..length].copy_from_slice(&bytes[..length]);
+    start[7] = length as u8;
+    u64::from_le_bytes(start)
+}
+
+fn mark(filter: &mut [u64], start: u64) {
+    let bit = filter_bit(filter, start);
     filter[bit / 64] |= 1 << (bit % 64);
 }
 
-fn filter_bit(filter: &[u64], bytes: &[u8]) -> usize {
-    let mut key = [0; 8];
-    key[..bytes.len()].copy_from_slice(bytes);
-    (u64::from_le_bytes(key).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - (filter.len() * 64).ilog2())) as usize
+fn filter_bit(filter: &[u64], start: u64) -> usize {
+    (start.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - (filter.len() * 64).ilog2())) as usize
 }
 
 fn forms(secret: &str) -> Vec<String> {
     // As generated passwords and hashes are. No quoting changes them.
     let is_plain = secret.bytes().all(|byte| byte.is_ascii_alphanumeric());
-    let mut forms = vec![secret.to_owned(), STANDARD.encode(secret)];
+    let mut forms = Vec::with_capacity(10);
+    forms.extend([secret.to_owned(), STANDARD.encode(secret)]);
     forms.extend((!is_plain).then(|| quoted_forms(secret)).into_iter().flatten());
     // Inside a longer base64 text, a secret starts at one of three offsets.
     for rest in (0..3).filter_map(|skip| secret.as_bytes().get(skip..)).filter(|rest| rest.len() >= LONG_IN_BASE64 - 2)
@@ -173,14 +218,14 @@ fn forms(secret: &str) -> Vec<String> {
 
 fn quoted_forms(secret: &str) -> [String; 5] {
     let quoted = Value::from(secret).to_string();
-    let escaped = &quoted[1..quoted.len() - 1];
+    let (escaped, in_url) = (&quoted[1..quoted.len() - 1], urlencode(secret));
     [
         secret.trim().to_owned(),
         escaped.to_owned(),
         // Go's JSON, which Helm and OpenTofu print.
         escaped.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026"),
-        urlencode(secret),
         // Go's `urlquery`, and forms.
-        urlencode(secret).replace("%20", "+"),
+        in_url.replace("%20", "+"),
+        in_url,
     ]
 }

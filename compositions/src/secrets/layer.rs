@@ -1,7 +1,7 @@
 //! Some secrets, with what it takes to find them. Several sets may share a layer.
 
 use std::{
-    collections::BTreeSet,
+    collections::HashSet,
     sync::{Arc, Mutex, OnceLock, PoisonError},
 };
 
@@ -11,8 +11,8 @@ use super::{exact::Forms, fragments::Fragments};
 
 #[derive(Default)]
 pub(super) struct Layer {
-    pub known: BTreeSet<Arc<str>>,
-    in_order: Vec<Arc<str>>,
+    pub known: HashSet<Arc<str>>,
+    pub in_order: Vec<Arc<str>>,
     /// Made on first use, since many sets are only passed on.
     forms: OnceLock<Forms>,
     pub inputs: Vec<Arc<Value>>,

@@ -74,7 +74,7 @@ impl Secrets {
 
     pub fn extend(&mut self, other: &Secrets) {
         for layer in other.layers() {
-            layer.known.iter().for_each(|secret| self.add(secret));
+            layer.in_order.iter().for_each(|secret| self.add(secret));
             Arc::make_mut(&mut self.own).inputs.extend(layer.inputs.iter().cloned());
         }
     }

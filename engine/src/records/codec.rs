@@ -51,7 +51,9 @@ struct Envelope<T> {
 }
 
 pub(crate) fn encode<T: Versioned>(value: &T) -> Vec<u8> {
-    serde_json::to_vec(&Envelope { format: T::FORMAT, value }).expect("records have only text keys")
+    let mut body = Vec::new();
+    encode_into(&mut body, value).expect("records have only text keys");
+    body
 }
 
 pub(crate) fn encode_into<T: Versioned>(writer: impl std::io::Write, value: &T) -> serde_json::Result<()> {
@@ -62,9 +64,13 @@ pub(crate) fn decode<T: Versioned>(key: &str, body: &[u8]) -> Result<T> {
     // Serde's own message is left out, because it may quote a secret.
     let damaged =
         |error: serde_json::Error| Error::internal(format!("record {key} cannot be read (at byte {})", error.column()));
-    let format = serde_json::from_slice::<Envelope<IgnoredAny>>(body).map_err(damaged)?.format;
+    let read = serde_json::from_slice::<Envelope<T>>(body);
+    let format = match &read {
+        Ok(envelope) => envelope.format,
+        Err(_) => serde_json::from_slice::<Envelope<IgnoredAny>>(body).map_err(damaged)?.format,
+    };
     if format == T::FORMAT {
-        return Ok(serde_json::from_slice::<Envelope<T>>(body).map_err(damaged)?.value);
+        return Ok(read.map_err(damaged)?.value);
     }
     let migrations = format.checked_sub(1).and_then(|done| T::MIGRATIONS.get(done..)).ok_or_else(|| {
         let latest = T::FORMAT;

@@ -6,10 +6,9 @@ use std::{
     time::Duration,
 };
 
-use flate2::{Compression, bufread::DeflateEncoder};
 use futures::{Stream, StreamExt, future, stream};
 use parking_lot::Mutex;
-use sutler_store::{Change, Draft, Record};
+use sutler_store::{Change, Draft, Record, stored_size};
 use tokio::sync::{Notify, watch};
 
 use super::{
@@ -408,11 +407,10 @@ impl Room {
             Self::Result => 896,
             Self::Ending => return Ok(()),
         };
-        let compressed = || {
-            let copied = std::io::copy(&mut DeflateEncoder::new(body, Compression::fast()), &mut std::io::sink());
-            copied.map_or(usize::MAX, |length| length as usize)
-        };
-        if body.len() <= kib << 10 || body.len() <= length_before() + NEGLIGIBLE_GROWTH || compressed() <= kib << 10 {
+        if body.len() <= kib << 10
+            || body.len() <= length_before() + NEGLIGIBLE_GROWTH
+            || stored_size(body) <= kib << 10
+        {
             return Ok(());
         }
         Err(Error::Invalid(format!(

@@ -35,8 +35,12 @@ async fn orders_that_are_too_costly_are_refused_while_the_broker_answers() {
 
 #[tokio::test]
 async fn an_update_that_outgrows_its_record_is_rolled_back() {
-    let worker = json!({"process": {"command": ["sleep", "600"], "files": {"data": "{{params.blob}}"}}});
-    let resources: serde_json::Map<_, _> = (0..6).map(|number| (format!("worker{number}"), worker.clone())).collect();
+    // Equal copies would take no room when compressed.
+    let cases = ["params.blob", "(upper params.blob)", "(lower params.blob)"];
+    let texts = cases.into_iter().flat_map(|it| [format!("{{{{concat {it}}}}}"), format!("{{{{b64enc {it}}}}}")]);
+    let worker = |data| json!({"process": {"command": ["sleep", "600"], "files": {"data": data}}});
+    let resources: serde_json::Map<_, _> =
+        texts.enumerate().map(|(number, data)| (format!("worker{number}"), worker(data))).collect();
     let parameters = json!({"properties": {"blob": {"type": "string", "default": "x"}}});
     let broker =
         serving(&service("big", json!({"parameters": parameters}), json!({"resources": resources}))).start().await;
