@@ -8,6 +8,7 @@ mod deploy;
 mod hooks;
 mod manifest;
 pub mod offline;
+mod packing;
 mod preview;
 mod program;
 mod proposal;

@@ -1,12 +1,12 @@
 //! Helm's own records of a release: one Secret for each revision.
 
 use std::{
-    io::{Read, Write},
-    sync::OnceLock,
+    io::Read,
+    sync::{Arc, OnceLock},
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use flate2::read::GzDecoder;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -16,7 +16,7 @@ use sutler_kube_provider::{
     fields::{annotation, label, map_at, text},
 };
 
-use crate::hooks::Progress;
+use crate::{hooks::Progress, packing};
 
 /// Says which spec a revision was made from. It names the revision too, since Helm copies labels to the next one.
 const STAMP_LABEL: &str = "sutler.dev/spec";
@@ -35,10 +35,13 @@ pub fn record_ref(namespace: &str, release: &str, revision: u64) -> Ref {
     Ref::new("v1", "Secret", namespace, &format!("sh.helm.release.v1.{release}.v{revision}"))
 }
 
-/// One revision, as Helm prints and stores it. The rest is the chart, the values and the release's name.
+/// One revision, as Helm prints and stores it. The rest is the values and the release's name.
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Content {
+    /// `pack` writes it, before all else.
+    #[serde(skip_serializing)]
+    pub chart: Arc<Value>,
     pub version: u64,
     pub info: Map<String, Value>,
     pub manifest: String,
@@ -72,9 +75,13 @@ impl Content {
     }
 
     pub fn pack(&self) -> Result<Vec<u8>> {
-        let mut packer = GzEncoder::new(Vec::new(), Compression::default());
-        let json = serde_json::to_vec(self).map_err(Error::transient_from)?;
-        packer.write_all(&json).and_then(|()| packer.finish()).map_err(Error::transient_from)
+        let packed = || {
+            let (mut start, mut rest) = (Vec::from(r#"{"chart":"#), serde_json::to_vec(self)?);
+            serde_json::to_writer(&mut start, &self.chart)?;
+            rest[0] = b',';
+            packing::gzip(&start, &rest)
+        };
+        packed().map_err(Error::transient_from)
     }
 
     pub fn unpack(packed: &[u8]) -> Option<Self> {

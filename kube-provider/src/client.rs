@@ -141,7 +141,7 @@ impl<'a> ResourceClient<'a> {
         }
         let epoch = watch.epoch();
         let live = self.api.get(at).await?;
-        Ok(live.inspect(|live| watch.learn(at, live, epoch, &self.subscriber)))
+        Ok(live.inspect(|live| drop(watch.learn(at, live, epoch, &self.subscriber))))
     }
 
     /// An object to plan a change on, from the cache where that will do. Subscribes to nothing.
@@ -154,10 +154,11 @@ impl<'a> ResourceClient<'a> {
 
     /// Runs a write to an owned object, and caches the result.
     pub async fn writing(&self, at: &Ref, write: impl Future<Output = Result<Live>>) -> Result<Live> {
-        let watch = self.watch(at, Scope::Owned).await?.map(|watch| (watch.epoch(), watch));
+        let watch = self.watch(at, Scope::Owned).await?;
+        let writing = watch.as_ref().map(|watch| watch.begin_write(at, &self.subscriber));
         let live = write.await?;
-        if let Some((epoch, watch)) = watch {
-            watch.learn(at, &live, epoch, &self.subscriber);
+        if let Some(writing) = writing {
+            writing.answered(at, &live);
         }
         Ok(live)
     }

@@ -29,6 +29,8 @@ use tokio::{sync::watch, task::AbortHandle};
 use crate::{Connection, Live, Ref, api::ServedKind, fields, managers::Managers};
 
 const FIRST_LIST_WAIT: Duration = Duration::from_secs(10);
+/// After a start, all kinds are listed at once, and a parsed page takes many times the room of its text.
+const PAGE: u32 = 64;
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -66,12 +68,14 @@ type Key = Box<str>;
 struct Cache {
     entries: HashMap<Key, Entry>,
     subscribers: HashMap<Key, HashMap<Arc<str>, Waker>>,
+    /// Who is writing which object. They are woken afterwards, unless all that happened was their own write.
+    writers: Vec<(Key, Arc<str>)>,
     /// Counts removals, so that an answer that one of them overtook cannot bring an object back.
     epoch: u64,
 }
 
 #[derive(Clone)]
-struct Entry {
+pub(crate) struct Entry {
     version: u64,
     fingerprint: u64,
     json: Arc<str>,
@@ -105,7 +109,8 @@ impl Entry {
 impl Cache {
     fn wakers(&self, key: &str, except: &str) -> Vec<Waker> {
         let subscribers = self.subscribers.get(key).into_iter().flatten();
-        subscribers.filter(|(id, _)| &***id != except).map(|(_, waker)| waker.clone()).collect()
+        let is_writing = |id: &Arc<str>| self.writers.iter().any(|(written, by)| **written == *key && by == id);
+        subscribers.filter(|(id, _)| &***id != except && !is_writing(id)).map(|(_, waker)| waker.clone()).collect()
     }
 
     fn put(&mut self, key: Key, entry: Entry, by: &str) -> Vec<Waker> {
@@ -132,6 +137,34 @@ impl Cache {
         let old = std::mem::replace(&mut self.entries, entries);
         let changed = |key: &&Key| old.get(*key).map(Entry::content) != self.entries.get(*key).map(Entry::content);
         self.subscribers.keys().filter(changed).flat_map(|key| self.wakers(key, "")).collect()
+    }
+}
+
+/// A write under way. The watch often tells of it before the API server has answered.
+pub(crate) struct Writing<'a> {
+    watch: &'a Watch,
+    writer: (Key, Arc<str>),
+    epoch: u64,
+    /// The object as the writer knows it.
+    known: Option<Entry>,
+}
+
+impl Writing<'_> {
+    pub fn answered(mut self, at: &Ref, live: &Live) {
+        self.known = Some(self.watch.learn(at, live, self.epoch, &self.writer.1));
+    }
+}
+
+impl Drop for Writing<'_> {
+    fn drop(&mut self) {
+        let ((key, by), mut cache) = (&self.writer, self.watch.cache.lock());
+        if let Some(place) = cache.writers.iter().position(|it| *it == self.writer) {
+            cache.writers.swap_remove(place);
+        }
+        let has_news = cache.entries.get(key).map(Entry::content) != self.known.as_ref().map(Entry::content);
+        let waker = cache.subscribers.get(key).and_then(|it| it.get(by)).filter(|_| has_news).cloned();
+        drop(cache);
+        wake(waker.into_iter().collect());
     }
 }
 
@@ -190,9 +223,14 @@ impl Watches {
 
     /// What is cached of an owned object, if its kind happens to be watched.
     pub fn peek(&self, at: &Ref) -> Option<Live> {
+        self.following(at)?.cached(at)
+    }
+
+    /// The watch of the owned objects of its kind, if there is one that works.
+    pub fn following(&self, at: &Ref) -> Option<Arc<Watch>> {
         let watch = self.0.lock().get(&(at.api_version.clone(), at.kind.clone(), Scope::Owned))?.0.clone();
-        let following = *watch.phase.borrow() == Phase::Following;
-        watch.cached(at).filter(|_| following)
+        let is_following = *watch.phase.borrow() == Phase::Following;
+        is_following.then_some(watch)
     }
 
     pub fn are_used(&self) -> bool {
@@ -246,16 +284,23 @@ impl Watch {
         self.cache.lock().epoch
     }
 
+    pub fn begin_write(&self, at: &Ref, by: &Arc<str>) -> Writing<'_> {
+        let (writer, mut cache) = ((key(&at.namespace, &at.name), by.clone()), self.cache.lock());
+        cache.writers.push(writer.clone());
+        Writing { watch: self, epoch: cache.epoch, known: cache.entries.get(&writer.0).cloned(), writer }
+    }
+
     /// Caches the answer to a request that began at `epoch`, so that the cache is never older than what was seen.
-    pub fn learn(&self, at: &Ref, live: &Live, epoch: u64, by: &str) {
+    pub fn learn(&self, at: &Ref, live: &Live, epoch: u64, by: &str) -> Entry {
         let in_scope = self.scope == Scope::Any || fields::label(&live.body, OWNER_LABEL).is_some();
         let (key, entry) = (key(&at.namespace, &at.name), Entry::new(live));
         let mut cache = self.cache.lock();
         if in_scope && (cache.epoch == epoch || cache.entries.contains_key(&key)) {
-            let wakers = cache.put(key, entry, by);
+            let wakers = cache.put(key, entry.clone(), by);
             drop(cache);
             wake(wakers);
         }
+        entry
     }
 
     /// Wakes and drops every subscriber. Those that still care subscribe again.
@@ -293,7 +338,7 @@ impl Watch {
     }
 
     async fn follow(&self, objects: Api<DynamicObject>, pause: &mut Duration) -> watcher::Result<()> {
-        let mut config = watcher::Config::default().page_size(250);
+        let mut config = watcher::Config::default().page_size(PAGE);
         if self.scope == Scope::Owned {
             config = config.labels(OWNER_LABEL);
         }
@@ -365,6 +410,43 @@ mod tests {
         assert_eq!(cache.remove("n/a", 3).len(), 0);
         assert_eq!(&*cache.entries["n/a"].json, "1");
         assert_eq!(cache.put("n/a".into(), entry(7, "2"), "").len(), 1);
+    }
+
+    #[test]
+    fn a_writer_is_woken_only_by_what_its_answer_did_not_tell() {
+        let at = Ref::new("v1", "Secret", "n", "a");
+        let live = |version: u64| {
+            Live::new(serde_json::json!({"metadata": {"resourceVersion": version.to_string()}, "data": version}))
+        };
+        // The versions that the watch tells of during the write, the one that is answered, and the wake-ups.
+        let cases: [(&[u64], _, _); 6] = [
+            (&[6], Some(6), 0),
+            (&[], Some(6), 0),
+            (&[6, 7], Some(7), 0),
+            (&[6, 7], Some(6), 1),
+            (&[6], None, 1),
+            (&[], None, 0),
+        ];
+        for (events, answer, expected) in cases {
+            let (resource, phase) =
+                (ApiResource::erase::<k8s_openapi::api::core::v1::Secret>(&()), watch::Sender::new(Phase::Following));
+            let watch = Watch { resource, scope: Scope::Any, phase, cache: Mutex::default() };
+            let tell = |version| wake(watch.cache.lock().put("n/a".into(), Entry::new(&live(version)), ""));
+            tell(5);
+            let wake_ups = Arc::new(Mutex::new(0));
+            let counter = wake_ups.clone();
+            let waker: Waker = Arc::new(move || *counter.lock() += 1);
+            watch.cache.lock().subscribers.entry("n/a".into()).or_default().insert("me".into(), waker);
+            let writing = watch.begin_write(&at, &"me".into());
+            events.iter().copied().for_each(tell);
+            match answer {
+                Some(version) => writing.answered(&at, &live(version)),
+                None => drop(writing),
+            }
+            assert_eq!(*wake_ups.lock(), expected, "{events:?} {answer:?}");
+            tell(9);
+            assert_eq!(*wake_ups.lock(), expected + 1);
+        }
     }
 
     #[test]
