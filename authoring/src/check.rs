@@ -1,6 +1,6 @@
 //! The faults of a catalog that show only once its charts are rendered and its modules read.
 
-use std::{collections::BTreeMap, panic::resume_unwind, thread};
+use std::collections::BTreeMap;
 
 use serde_json::Value;
 use sutler_catalog::{Catalog, Example, Fault, Order, Plan, RenderError, Service, Source};
@@ -8,13 +8,10 @@ use sutler_compositions::model::USES;
 use sutler_kube_provider::Ref;
 
 use crate::{
-    Inspector,
+    Inspector, in_parallel,
     inspect::{Depth, Inspected, Inspection},
     sample,
 };
-
-/// Helm has a limit of its own on how many of them render.
-const PLANS_AT_ONCE: usize = 16;
 
 #[derive(Default)]
 pub struct Findings {
@@ -36,16 +33,11 @@ impl Inspector {
         let plans: Vec<_> =
             catalog.services.iter().flat_map(|it| it.plans.iter().map(move |plan| (it, plan))).collect();
         let mut found = BTreeMap::<_, Vec<&str>>::new();
-        for some in plans.chunks(PLANS_AT_ONCE) {
-            thread::scope(|scope| {
-                let start =
-                    |&(service, plan)| (service, plan, scope.spawn(move || self.check_plan(catalog, service, plan)));
-                for (service, plan, checking) in some.iter().map(start).collect::<Vec<_>>() {
-                    for finding in checking.join().unwrap_or_else(|panic| resume_unwind(panic)) {
-                        found.entry((&service.name, finding)).or_default().push(&plan.name);
-                    }
-                }
-            });
+        let check = |&(service, plan): &(&Service, &Plan)| self.check_plan(catalog, service, plan);
+        for ((service, plan), findings) in plans.iter().zip(in_parallel(&plans, &check)) {
+            for finding in findings {
+                found.entry((&service.name, finding)).or_default().push(&plan.name);
+            }
         }
         let mut findings = Findings::default();
         for ((service, finding), mut plans) in found {

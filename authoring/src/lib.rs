@@ -7,9 +7,11 @@ mod expect;
 mod host;
 pub mod init;
 mod inspect;
+mod parallel;
 mod sample;
 
 pub use cases::{Snapshots, verdict};
 pub use check::Findings;
 pub use inspect::{Inspector, Settings};
+pub use parallel::in_parallel;
 pub use sutler_helm_provider::offline::Capabilities;

@@ -16,7 +16,7 @@ use sutler_compositions::{
     provider::{Error, Request, Result},
 };
 use sutler_kube_provider::{Ref, fields, offline::place};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 
 use crate::{
     charts::{Chart, Charts, Fetch, unpack},
@@ -61,7 +61,7 @@ pub struct Renderer {
     /// By source, so that each plan does not wait for the same failure.
     failed_downloads: Mutex<HashMap<String, Error>>,
     /// By all that a render depends on.
-    done: parking_lot::Mutex<HashMap<String, Result<Manifests>>>,
+    done: parking_lot::Mutex<HashMap<String, Arc<OnceCell<Result<Manifests>>>>>,
 }
 
 /// Unmasked, but the same each time: a value that the chart makes up reads `(random)`.
@@ -118,24 +118,35 @@ impl Renderer {
         let (spec, chart) = self.open(request, host).await?;
         let (name, values) = (spec.name(request), Value::from(spec.values.clone().unwrap_or_default()));
         let key = digest::of_json(&json!([chart.digest, name, spec.namespace, values]));
-        if let Some(done) = self.done.lock().get(&key) {
-            return done.clone();
-        }
+        let done = self.done.lock().entry(key).or_default().clone();
+        let render = || self.render_anew(request, host, (&spec, &chart), &values);
+        done.get_or_try_init(render).await?.clone()
+    }
+
+    /// The outer error is of this machine, and is not remembered.
+    async fn render_anew(
+        &self,
+        request: &Request,
+        host: &dyn Host,
+        (spec, chart): (&Spec, &Chart),
+        values: &Value,
+    ) -> Result<Result<Manifests>> {
+        let name = spec.name(request);
         let (path, traits) = (chart.path(host).await?, chart.traits.with(values.to_string().as_bytes()));
         let files = if traits.reads_cluster { unpack(&path)?.0 } else { Default::default() };
         let conditional = files.values().flat_map(|text| CONDITIONAL.captures_iter(text));
         let uncertain = conditional.map(|found| String::from_utf8_lossy(&found[1]).into_owned()).collect();
         let render = async {
             let mut checks_schema = true;
-            let mut all = match self.run(&spec, name, &path, &values, checks_schema).await {
+            let mut all = match self.run(spec, name, &path, values, checks_schema).await {
                 Err(error) if breaks_schema(&error, request) == Some(false) => {
                     checks_schema = false;
-                    self.run(&spec, name, &path, &values, checks_schema).await?
+                    self.run(spec, name, &path, values, checks_schema).await?
                 }
                 all => all?,
             };
             if traits.makes_up_values {
-                let again = self.run(&spec, name, &path, &values, checks_schema).await?;
+                let again = self.run(spec, name, &path, values, checks_schema).await?;
                 all.iter_mut().zip(&again).for_each(|(object, again)| hide_random(object, again));
             }
             let mut unnamed = Vec::new();
@@ -147,7 +158,7 @@ impl Renderer {
             let (hooks, objects) = all.into_iter().partition(|object| manifest::hook_events(object).is_some());
             Result::Ok(Manifests { release: name.into(), objects, hooks, unnamed, uncertain })
         };
-        let rendered = match render.await {
+        Ok(match render.await {
             Err(error) => {
                 let asks =
                     |text: &[u8]| ["lookup", "APIVersions"].iter().any(|it| String::from_utf8_lossy(text).contains(it));
@@ -156,9 +167,7 @@ impl Renderer {
                 Err(self.judge(error, request, is_where_it_asks || has_such_words).await)
             }
             rendered => rendered,
-        };
-        self.done.lock().insert(key, rendered.clone());
-        rendered
+        })
     }
 
     pub async fn describe(&self, request: &Request, host: &dyn Host) -> Result<Description> {

@@ -77,8 +77,9 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     let snapshots = if options.update { Snapshots::Write } else { Snapshots::Compare };
     let mut passed = options.inspecting.with(|inspector| {
         let noted = |unchecked: Vec<String>| unchecked.iter().map(|why| format!("not checked: {why}")).collect();
-        let run = |case| options.report(case, false, inspector.test(root, &catalog, case, snapshots).map(noted));
-        Ok(cases.iter().map(run).collect::<Vec<_>>())
+        let test = |case: &TestCase| inspector.test(root, &catalog, case, snapshots).map(noted);
+        let results = cases.iter().zip(sutler_authoring::in_parallel(&cases, &test));
+        Ok(results.map(|(case, result)| options.report(case, false, result)).collect::<Vec<_>>())
     })?;
     for (case, passed) in cases.iter().zip(&mut passed).filter(|(case, passed)| case.live.is_some() && **passed) {
         let Some(client) = &client else { break };

@@ -61,7 +61,7 @@ async fn instances(options: &Options, store: Store, report: &Report) -> Plane {
             reads::rates(&stage, &orders, report).await;
         }
         if options.wants(Row::Portal) {
-            pages.push(reads::pages(&stage, &orders[0]).await);
+            pages.push(reads::pages(&stage).await);
         }
         if options.wants(Row::Tenfold) {
             let mut times = vec![

@@ -1,5 +1,6 @@
 //! Measures the built program against baselines from the same run. docs/performance.md has the method.
 
+mod authoring;
 mod backups;
 mod day_two;
 mod flat;
@@ -16,10 +17,15 @@ mod report;
 mod spares;
 mod stage;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use clap::{Parser, ValueEnum};
 use report::Report;
+use sutler_tests::broker::Ran;
+use tokio::process::Command;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Row {
@@ -51,6 +57,8 @@ enum Row {
     Preview,
     /// A backup and a restore of 1 GiB, against a bare pipe into and out of restic
     Backups,
+    /// `sutler init`, `check`, `render` and `test` with the chart of --chart, against `helm template`
+    Authoring,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -88,6 +96,19 @@ impl Options {
 
     fn stores(&self) -> Vec<Store> {
         self.store.map_or(Store::value_variants().to_vec(), |store| vec![store])
+    }
+
+    /// Copies the chart of `--chart`, or else writes the one of `helm create`.
+    async fn put_chart(&self, folder: &Path) {
+        match &self.chart {
+            Some(source) => Ran::of(Command::new("cp").arg("-RL").arg(source).arg(folder)).await.ok(),
+            None => Ran::of(Command::new("helm").arg("create").arg(folder)).await.ok(),
+        };
+    }
+
+    fn chart_title(&self) -> String {
+        let name = self.chart.as_ref().and_then(|path| path.file_name()).map(|name| name.to_string_lossy());
+        name.map_or("the chart of `helm create`".into(), |name| format!("the chart {name}"))
     }
 
     fn scaled(&self, count: usize) -> usize {
@@ -131,6 +152,9 @@ async fn main() -> ExitCode {
     }
     if options.wants(Row::Backups) {
         backups::run(&options, &report).await;
+    }
+    if options.wants(Row::Authoring) {
+        authoring::run(&options, &report).await;
     }
     report.end()
 }

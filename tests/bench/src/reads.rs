@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use reqwest::Method;
-use sutler_tests::broker::{Reply, escape};
+use sutler_tests::{
+    broker::{Reply, escape},
+    random_name,
+};
 
 use crate::{
     Store, load,
@@ -48,22 +51,36 @@ pub async fn rates(stage: &Stage, orders: &[Order], report: &Report) {
 }
 
 /// The time of each page, for the operator, who sees everything.
-pub async fn pages(stage: &Stage, order: &Order) -> Vec<(&'static str, Duration)> {
+pub async fn pages(stage: &Stage) -> Vec<(&'static str, Duration)> {
     let link = stage.broker.cli(["login-link"]).await.ok();
     let ticket = link.trim().split_once("ticket=").expect("a login link").1;
     let login = Reply::of(stage.osb.bare(Method::POST, "/portal/link").form(&[("ticket", ticket)])).await;
     let cookies = login.headers.get_all("set-cookie").iter().filter_map(|it| it.to_str().ok()?.split(';').next());
     let cookies = cookies.collect::<Vec<_>>().join("; ");
-    let instance = format!("/instances/default/{}", order.id);
+    let id = random_name("own");
+    stage.broker.cli(["create", "token", "standard", "--id", &id]).await.ok();
+    let of_instance = |page| format!("/instances/sutler/{id}{page}");
     let pages = [
         ("marketplace", ""),
         ("list", "/instances"),
-        ("instance", &instance),
+        ("search", "/instances?search=org-3"),
+        ("plans", "/services/token"),
+        ("order", "/services/token/order?plan=standard"),
+        ("instance", &of_instance("")),
+        ("change", &of_instance("/change")),
+        ("bind", &of_instance("/bind")),
+        ("actions", &of_instance("/actions")),
+        ("logs", &of_instance("/logs")),
+        ("its backups", &of_instance("/backups")),
+        ("delete", &of_instance("/delete")),
         ("fleet", "/fleet"),
         ("drift", "/drift"),
         ("quotas", "/quotas"),
         ("rollouts", "/rollouts"),
         ("audit", "/audit"),
+        ("all backups", "/backups"),
+        ("usage", "/usage"),
+        ("usage as CSV", "/usage.csv"),
     ];
     let mut times = Vec::new();
     for (name, path) in pages {

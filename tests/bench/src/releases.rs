@@ -37,10 +37,7 @@ pub async fn small(options: &Options, report: &Report) {
 pub async fn given(options: &Options, report: &Report) {
     let dir = tempfile::tempdir().expect("a scratch folder");
     let chart = dir.path().join("chart");
-    match &options.chart {
-        Some(source) => Ran::of(Command::new("cp").arg("-RL").arg(source).arg(&chart)).await.ok(),
-        None => Ran::of(Command::new("helm").arg("create").arg(&chart)).await.ok(),
-    };
+    options.put_chart(&chart).await;
     let annotations = json!({"workers": "w{{params.workers}}"});
     let values = json!({"podAnnotations": annotations, "commonAnnotations": annotations});
     let release = json!({"helm": {"chart": "./chart", "namespace": "zone-{{params.zone}}", "values": values}, "readyWhen": "{{self.name}}"});
@@ -57,9 +54,7 @@ pub async fn given(options: &Options, report: &Report) {
     fs::write(dir.path().join("catalog.yaml"), documents.map(document).concat()).expect("a catalog");
 
     let flag = |workers| format!("--set=podAnnotations.workers=w{workers},commonAnnotations.workers=w{workers}");
-    let name = options.chart.as_ref().and_then(|path| path.file_name()).map(|name| name.to_string_lossy());
-    let title = name.map_or("the chart of `helm create`".into(), |name| format!("the chart {name}"));
-    let subject = Subject { title, catalog: dir.path().into(), count: options.scaled(50), flag };
+    let subject = Subject { title: options.chart_title(), catalog: dir.path().into(), count: options.scaled(50), flag };
     compare(&subject, options, report).await;
 }
 
