@@ -53,6 +53,8 @@ pub struct Engine {
 
 /// The parts that only the leader runs.
 struct Leader {
+    repository: Arc<Repository>,
+    audit_retention: Duration,
     election: Arc<dyn Election>,
     reconciler: Arc<Reconciler>,
     rollouts: Rollouts,
@@ -95,6 +97,8 @@ impl Engine {
         let rollouts = Rollouts::new(repository.clone(), operations.clone(), previews.clone(), election.clone());
         let transfers = Transfers::new(planner.clone(), jobs.clone(), &registry);
         let leader = Arc::new(Leader {
+            repository: repository.clone(),
+            audit_retention: settings.audit_retention,
             actions: Actions::new(planner.clone(), election.clone(), jobs, &registry),
             transfers: transfers.clone(),
             notifier: Notifier::new(planner.clone(), webhooks, &registry),
@@ -182,6 +186,7 @@ impl Leader {
             biased;
             grace = self.told_to_stop() => Some(grace),
             () = self.election.lost() => None,
+            () = self.repository.audit.backfill(&self.repository.bindings, self.audit_retention) => None,
             () = self.rollouts.drive() => None,
             () = self.actions.lead() => None,
             () = self.transfers.keep_backing_up() => None,

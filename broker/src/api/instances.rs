@@ -197,7 +197,7 @@ pub async fn poll_binding(call: Call, query: PollQuery, _: Nothing) -> Answer<Js
 async fn status(call: &Call, subject: Subject, query: &PollQuery) -> Answer<Json<OperationStatus>> {
     let mut polled = call.app.engine.queries.poll(&call.caller, &subject, query.operation.as_deref()).await?;
     if let (Polled::Is(progress), Some(seconds)) = (&polled, query.wait) {
-        let receipt = Receipt { subject, repeat: true, progress: progress.clone(), dashboard_url: None };
+        let receipt = Receipt::of_poll(subject, progress.clone());
         polled = call.app.wait(&receipt, Duration::from_secs(seconds).min(LONGEST_WAIT)).await;
     }
     Ok(Json(match polled {

@@ -182,7 +182,7 @@ impl Operations {
     fn not_bindable(&self, instance: &Instance) -> Error {
         let catalog = self.repository.catalog();
         let mut plans = catalog.services.iter().flat_map(|service| &service.plans);
-        let child = plans.find(|plan| plan.revision.parent.as_ref() == Some(&instance.spec.service));
+        let child = plans.find(|plan| plan.revision.parent.as_ref() == Some(instance.spec.names_in(&catalog).0));
         let hint = child.map(|plan| {
             let parameters = json!({"parent_reference": instance.id});
             format!("; order {} (plan {}) with {parameters} and bind that", plan.revision.service, plan.name)

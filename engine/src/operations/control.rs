@@ -6,11 +6,11 @@ use futures::{StreamExt, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Operations, Target, allowing};
+use super::{Operations, Target};
 use crate::queries::{InstanceView, Receipt};
 use crate::records::{
-    Binding, Caller, Consent, Control, Failure, Instance, InstanceFilter, InstanceRef, Managed, Phase, Remark, Request,
-    Stage, Subject,
+    Binding, Caller, Consent, Control, Failure, Instance, InstanceFilter, InstanceRef, Phase, Remark, Request, Stage,
+    Subject, allowing,
 };
 use crate::repository::Room;
 use crate::support::{Error, Result};
@@ -68,7 +68,8 @@ impl Operations {
                 // On the revision that it was ordered with, which is not why it has failed.
                 let spec = instance.requested_spec().clone();
                 let loaded = repository.revisions.get(&spec.revision).await?;
-                self.begin_update(caller, &instance, Target { spec, loaded }, allow).await?;
+                let receipt = self.begin_update(caller, &instance, Target { spec, loaded }, allow).await?;
+                self.record_request(caller, "retry", &receipt).await;
                 instance = repository.visible(caller, reference).await?;
             }
             Ok(InstanceView::from(&*instance))
@@ -136,11 +137,16 @@ impl Operations {
             });
             let (instance, repeat) = aborted.await?;
             if !instance.common.operation.is_running() {
-                repository.audit.record_ending(&instance.subject(), &instance.common.operation).await;
+                repository.audit.record_ending(&*instance).await;
             }
             Ok(Receipt::for_instance(&instance, repeat))
         };
-        self.receipted(caller, "abort", Subject::Instance(reference.clone()), answer.await).await
+        match answer.await {
+            Ok(receipt) if receipt.repeat => Ok(receipt),
+            answer => {
+                repository.audit.answered(caller, "abort", Some(&Subject::Instance(reference.clone())), answer).await
+            }
+        }
     }
 }
 

@@ -207,7 +207,9 @@ impl Operations {
         let id = params.get(sutler_catalog::PARENT_REFERENCE).and_then(Value::as_str).unwrap_or_default();
         let shared = catalog.environment.shared_parents.iter().filter(|shared| shared.id == id);
         let is_meant = |it: &Instance| {
-            it.common.is_admitted() && it.spec.service == *service && may_be_parent(catalog, it, &order.owner)
+            it.common.is_admitted()
+                && it.spec.is_of_service(service, catalog)
+                && may_be_parent(catalog, it, &order.owner)
         };
         for platform in std::iter::once(&order.owner.platform).chain(shared.map(|it| &it.platform)).collect::<Vec<_>>()
         {

@@ -67,25 +67,28 @@ impl Operations {
     }
 
     fn operation(&self, task: Task, caller: &Caller, loaded: &LoadedRevision) -> Operation {
-        Operation::new(task, caller, loaded.timeout, self.repository.clock.now())
+        Operation::new(task, caller, loaded.timeout, self.repository.clock.now()).requested()
     }
 
-    /// Repeats change nothing, and one platform sends them before every poll, so they leave no trail.
-    async fn receipted(
+    /// Tells the audit trail how a request for an operation was answered, and passes the answer on.
+    pub(crate) async fn receipted(
         &self,
         caller: &Caller,
         action: impl Into<AuditAction>,
         subject: Subject,
         answer: Result<Receipt>,
     ) -> Result<Receipt> {
-        match answer {
-            Ok(receipt) if receipt.repeat => Ok(receipt),
-            answer => self.repository.audit.answered(caller, action, Some(&subject), answer).await,
+        match &answer {
+            Ok(receipt) => self.record_request(caller, action, receipt).await,
+            Err(_) => return self.repository.audit.answered(caller, action, Some(&subject), answer).await,
+        }
+        answer
+    }
+
+    /// Repeats change nothing, and one platform sends them before every poll, so they leave no trail.
+    pub(crate) async fn record_request(&self, caller: &Caller, action: impl Into<AuditAction>, receipt: &Receipt) {
+        if let Some(begun) = &receipt.begun {
+            self.repository.audit.record_request(caller, action, &receipt.subject, begun, None).await;
         }
     }
-}
-
-/// The audit trail's words for an action that may destroy what is named.
-fn allowing(action: &str, allow: &[String]) -> String {
-    if allow.is_empty() { action.to_owned() } else { format!("{action}, allowing {}", allow.join(", ")) }
 }

@@ -16,12 +16,13 @@ impl Operations {
         loaded: &LoadedRevision,
     ) -> Result<BTreeMap<String, String>> {
         let (owner, before, mut ids) = (&instance.common.owner, instance.requested_spec(), BTreeMap::new());
+        let catalog = self.repository.catalog();
         for (name, used) in &loaded.revision.uses {
             let given = spec.params.get(name).or(loaded.revision.parameters["properties"][name].get("default"));
             let Some(text) = given.and_then(|given| given.as_str()) else { continue };
             let is_candidate = |it: &Instance| {
                 let is_live = it.common.is_admitted() && it.deletion.is_none() && !it.is_being_purged();
-                is_live && it.common.owner == *owner && it.spec.service == used.service
+                is_live && it.common.owner == *owner && it.spec.is_of_service(&used.service, &catalog)
             };
             let known = before.uses.get(name).filter(|_| before.params.get(name) == spec.params.get(name));
             let resolve = async {

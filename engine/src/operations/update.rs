@@ -5,11 +5,12 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 use sutler_catalog::{Catalog, Plan};
 
-use super::{Operations, allowing, holder::OWNER_IN_CONTEXT, validate, validate::new_spec};
+use super::{Operations, holder::OWNER_IN_CONTEXT, validate, validate::new_spec};
 use crate::planner::{ChangePlan, PreviewOptions, check_plan_change, check_revision_change};
 use crate::queries::Receipt;
 use crate::records::{
     About, AuditOutcome, Caller, Instance, InstanceRef, Phase, Request, Role, Spec, Stage, Subject, Task, Update,
+    allowing,
 };
 use crate::repository::{LoadedRevision, Room};
 use crate::support::{Error, Result};
@@ -56,10 +57,13 @@ impl Operations {
             return self.receipted(caller, action, subject, answer).await;
         };
         // It is found under the old name and owner.
-        self.repository
-            .audit
-            .record_about(caller, action, &subject, About::of(&before), AuditOutcome::of(&answer))
-            .await;
+        let (audit, about) = (&self.repository.audit, About::of(&before));
+        match &answer {
+            Ok(Receipt { begun: Some(begun), .. }) => {
+                audit.record_request(caller, action, &subject, begun, Some(about)).await;
+            }
+            _ => audit.record_about(caller, action, &subject, about, AuditOutcome::of(&answer)).await,
+        }
         answer
     }
 
@@ -287,7 +291,7 @@ impl Operations {
                 match is_transferred {
                     // It ends once its dependants have followed, and its resources have their new labels.
                     true => instance.common.operation.stage = Stage::Pruning,
-                    false => instance.common.finish(Ok(()), operation.started_at),
+                    false => instance.common.finish_at_once(),
                 }
             }
             Ok(false)

@@ -212,7 +212,7 @@ impl<'a> Gate<'a> {
     pub fn permits(&self, entry: &Entry) -> Permits {
         Permits {
             destroy: covers(&self.allow, &entry.address) || self.is_expendable(entry),
-            repair: self.mandate == Mandate::Repair,
+            repair: self.mandate == Mandate::Repair || entry.is_from_spare,
             adopt: self.mandate == Mandate::Adoption,
             rollback: self.mandate == Mandate::Rollback,
         }

@@ -130,9 +130,9 @@ impl Queries {
         let events = |prefix: &str, common: &Common| -> Vec<_> {
             common.timeline.iter().map(|it| Event { at: it.at, message: format!("{prefix}{}", it.text()) }).collect()
         };
-        let mut timeline = events("", &instance.common);
+        let (mut timeline, users) = (events("", &instance.common), self.repository.users_of(&instance).await?);
         for binding in &bindings {
-            let name = match self.repository.user_of(&instance, &binding.as_dependant()).await? {
+            let name = match users.iter().find(|user| binding.user.as_ref() == Some(&user.id)) {
                 Some(user) => format!("for {}", user.display_name()),
                 None => binding.id.clone(),
             };
@@ -167,13 +167,7 @@ impl Queries {
                 .values()
                 .filter_map(|id| relative(&InstanceRef::new(&reference.platform, id).key()))
                 .collect(),
-            used_by: self
-                .repository
-                .users_of(&instance)
-                .await?
-                .iter()
-                .map(|user| InstanceView::from(&**user))
-                .collect(),
+            used_by: users.iter().map(|user| InstanceView::from(&**user)).collect(),
             resources: resources_of(&instance.common),
             bindings: bindings
                 .iter()

@@ -48,7 +48,7 @@ impl Subset {
             Self::Outdated => instance.deletion.is_none() && instance.is_outdated(catalog),
             Self::Quota { rule, owner } => {
                 let rule = catalog.environment.quotas.get(*rule);
-                rule.and_then(|rule| counted_for(rule, instance)).as_ref() == Some(owner)
+                rule.and_then(|rule| counted_for(rule, instance, catalog)).as_ref() == Some(owner)
             }
             Self::ChildrenOf(parent) => instance.parent.as_ref() == Some(parent),
         }

@@ -73,11 +73,13 @@ impl Queries {
     /// One row for each rule and each organization or space that has an instance under it.
     pub fn quota_usage(&self, caller: &Caller) -> Vec<QuotaUsage> {
         let instances = self.select(caller, &InstanceFilter::default());
-        let mut rows = Vec::new();
-        for (place, rule) in self.repository.catalog().environment.quotas.iter().enumerate() {
+        let (catalog, mut rows) = (self.repository.catalog(), Vec::new());
+        for (place, rule) in catalog.environment.quotas.iter().enumerate() {
             let mut used: BTreeMap<Owner, (usize, &Instance)> = BTreeMap::new();
             for instance in &instances {
-                counted_for(rule, instance).into_iter().for_each(|it| used.entry(it).or_insert((0, instance)).0 += 1);
+                counted_for(rule, instance, &catalog)
+                    .into_iter()
+                    .for_each(|it| used.entry(it).or_insert((0, instance)).0 += 1);
             }
             rows.extend(used.into_iter().map(|(owner, (used, example))| QuotaUsage {
                 named_owner: example.named_owner().map(|named| account(rule, &named)),
@@ -153,7 +155,9 @@ impl Queries {
     /// a stranger's. From memory.
     pub fn possible_parents(&self, caller: &Caller, owner: &Owner, service: &str) -> Vec<(String, Option<String>)> {
         let (catalog, mut all) = (self.repository.catalog(), self.repository.instances.all());
-        all.retain(|it| it.spec.service == service && caller.owns(owner) && may_be_parent(&catalog, it, owner));
+        all.retain(|it| {
+            it.spec.is_of_service(service, &catalog) && caller.owns(owner) && may_be_parent(&catalog, it, owner)
+        });
         all.retain(|it| it.phase().takes(Request::QueueBind) && it.phase() != Phase::Lost);
         all.sort_by(|a, b| a.display_name().cmp(b.display_name()));
         all.iter().map(|it| (it.id.clone(), (it.common.owner == *owner).then(|| it.display_name().into()))).collect()

@@ -6,7 +6,9 @@ use super::{
     Queries,
     view::{BindingView, Credentials, InstanceView},
 };
-use crate::records::{AuditEntry, AuditOutcome, BindingRef, Caller, Instance, InstanceRef, PhaseName, Subject};
+use crate::records::{
+    AuditEntry, AuditOutcome, BindingRef, Caller, Instance, InstanceFilter, InstanceRef, PhaseName, Subject,
+};
 use crate::repository::AuditFilter;
 use crate::support::{Cause, Error, Result};
 
@@ -33,20 +35,14 @@ impl Queries {
 
     /// The instances that have failed, or neither have the served revision of their plan nor are on their way to it.
     pub fn behind_catalog(&self, caller: &Caller) -> Vec<InstanceView> {
-        let catalog = self.repository.catalog();
-        let mut views = self.instances(caller);
-        views.retain(|view| {
-            let instance = self.repository.instances.cached(&InstanceRef::new(&view.owner.platform, &view.id).key());
-            let spec = instance
-                .as_deref()
-                .filter(|it| !it.common.is_removing() && !it.is_internal())
-                .map(Instance::desired_spec);
-            spec.is_some_and(|spec| {
-                let is_behind = spec.plan_in(&catalog).is_some_and(|plan| plan.digest != spec.revision);
-                view.standing == PhaseName::Failed || (is_behind && view.standing != PhaseName::Paused)
-            })
+        let (catalog, mut instances) = (self.repository.catalog(), self.select(caller, &InstanceFilter::default()));
+        instances.retain(|it| {
+            let (spec, standing) = (it.desired_spec(), it.standing());
+            let is_behind = spec.plan_in(&catalog).is_some_and(|plan| plan.digest != spec.revision);
+            let is_due = standing == PhaseName::Failed || (is_behind && standing != PhaseName::Paused);
+            is_due && !it.common.is_removing() && !it.is_internal()
         });
-        views
+        instances.iter().map(|it| InstanceView::from(&**it)).collect()
     }
 
     /// Oldest first.

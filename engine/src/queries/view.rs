@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::records::{
-    Binding, Claimant, Common, Condition, Instance, Operation, OperationKind, OperationState, Outcome, Owner, Phase,
-    PhaseName, Subject, Token,
+    Begun, Binding, Claimant, Common, Condition, Instance, Operation, OperationKind, OperationState, Outcome, Owner,
+    Phase, PhaseName, Subject, Token,
 };
 
 /// How one operation stands.
@@ -108,11 +108,24 @@ pub struct Receipt {
     pub repeat: bool,
     pub progress: Progress,
     pub dashboard_url: Option<String>,
+    /// The operation that the request has stored.
+    pub(crate) begun: Option<Begun>,
 }
 
 impl Receipt {
     pub(crate) fn new(subject: Subject, common: &Common, repeat: bool) -> Self {
-        Self { subject, repeat, progress: Progress::of(common), dashboard_url: None }
+        Self {
+            subject,
+            repeat,
+            progress: Progress::of(common),
+            dashboard_url: None,
+            begun: (!repeat).then(|| Begun::of(common)),
+        }
+    }
+
+    /// To wait for an operation that was polled.
+    pub fn of_poll(subject: Subject, progress: Progress) -> Self {
+        Self { subject, repeat: true, progress, dashboard_url: None, begun: None }
     }
 
     pub(crate) fn for_instance(instance: &Instance, repeat: bool) -> Self {

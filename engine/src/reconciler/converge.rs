@@ -169,6 +169,7 @@ impl<'a, T: Managed> Pass<'a, T> {
         context.keep(|entry| {
             (entry.memo, entry.parts, entry.health) = (Packed::of(&seen.memo), seen.parts, health.clone());
             if health == Health::Ready {
+                entry.is_from_spare = false;
                 entry.reads = if matched.kind.generated { vec![Vec::new()] } else { desired.reads.clone() };
                 let before = entry.readable.replace(walk::project(&seen.readable, &entry.reads, matched.kind.listed));
                 if self.record.common().phase() == Phase::Updating && before != entry.readable {

@@ -8,7 +8,7 @@ use sutler_catalog::EventType;
 use super::{converge::Pass, result::PassResult};
 use crate::planner::Mandate;
 use crate::records::{
-    AuditAction, AuditOutcome, Caller, Consent, Deletion, Identity, Instance, Notice, Operation, OperationState, Phase,
+    AuditAction, Begun, Caller, Consent, Deletion, Identity, Instance, Notice, Operation, OperationState, Phase,
     Removal, Spec, Task, Term, Update,
 };
 use crate::repository::{Room, overtaken, remove_dependant};
@@ -53,7 +53,7 @@ impl Pass<'_, Instance> {
         let mut deleted =
             instance.draft_successor(Identity { id, name }, self.own(Task::Update(Box::default())), nonce);
         let deletion = Deletion::new(instance, &repository.catalog(), keep_for, now);
-        deleted.common.finish(Ok(()), now);
+        deleted.common.finish_at_once();
         deleted.common.timeline.clear();
         deleted
             .common
@@ -154,19 +154,19 @@ impl Pass<'_, Instance> {
         if stale.len() < self.instance.children.len() {
             return Ok(false);
         }
-        let purge = self.own(Task::Delete(Removal::Normal));
+        let purge = self.own(Task::Delete(Removal::Normal)).requested();
         let begun = self.writer.conclude_within(Room::Ending, |instance| {
             stale.iter().for_each(|(key, gone)| remove_dependant(&mut instance.children, key, gone));
             if instance.phase() == Phase::Deleted && instance.children.is_empty() {
                 instance.common.begin(purge.clone(), purge.started_at);
             }
         });
-        let is_begun = begun.await?.common.is_removing();
-        if is_begun {
-            let (action, subject) = (AuditAction::Purge(Removal::Normal), Some(&self.writer.subject));
-            repository.audit.record_soon(&Caller::sutler(), action, subject, AuditOutcome::Accepted).await;
+        let common = &begun.await?.common;
+        if common.is_removing() {
+            let (action, begun) = (AuditAction::Purge(Removal::Normal), Begun::of(common));
+            repository.audit.record_request(&Caller::sutler(), action, &self.writer.subject, &begun, None).await;
         }
-        Ok(is_begun)
+        Ok(common.is_removing())
     }
 
     /// An operation that nobody has asked for.

@@ -9,7 +9,7 @@ use sutler_compositions::{
 
 use super::{Reconciler, converge::Pass, result::PassResult};
 use crate::records::{
-    Binding, Common, Condition, Failure, Instance, Managed, Operation, Outcome, Provenance, Removal, Task,
+    Audited, Binding, Common, Condition, Failure, Instance, Managed, Operation, Outcome, Provenance, Removal, Task,
 };
 use crate::repository::{Collection, Room};
 use crate::support::{Next, Result};
@@ -113,10 +113,9 @@ impl<T: Managed> Pass<'_, T> {
         let (common, now) = (self.record.common(), self.reconciler.repository.clock.now());
         if result.is_ready() {
             let is_this = |latest: &T| latest.common().uid() == common.uid() && latest.common().is_removing();
-            if self.reconciler.repository.retire(collection, self.record, is_this).await? {
-                let (outcome, description) = (Outcome::Succeeded, String::new());
-                let done = Operation { outcome, description, finished_at: Some(now), ..common.operation.clone() };
-                self.writer.report_ending(&done).await;
+            let done = common.operation.as_succeeded(now);
+            if self.reconciler.repository.retire(collection, self.record, Some(&done), is_this).await? {
+                self.writer.report_ending(&done);
             }
             return Ok(Next::NEVER);
         }
@@ -152,6 +151,7 @@ fn unbind_for(delete: &Operation, binding: &Common) -> Option<Operation> {
         description: String::new(),
         finished_at: None,
         keep_for: None,
+        audited: Audited { request: false, end: true },
         ..delete.clone()
     };
     (binding.operation.removal() < Some(removal)).then(unbind)

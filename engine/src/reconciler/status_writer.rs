@@ -176,16 +176,16 @@ impl<'a, T: Managed> StatusWriter<'a, T> {
         self.status(|status| status.clone_from(&record.common().status));
         let (before, after) = (&cached.common().operation, &record.common().operation);
         if before.is_running() && !after.is_running() {
-            self.report_ending(after).await;
+            self.report_ending(after);
+            self.reconciler.repository.audit.record_ending(&*record).await;
         }
         Ok(record)
     }
 
-    pub async fn report_ending(&self, operation: &Operation) {
+    pub fn report_ending(&self, operation: &Operation) {
         let (kind, outcome): (&str, &str) = (operation.kind().into(), operation.outcome.into());
         tracing::info!(operation = kind, outcome, cause = operation.description, "ended");
         self.reconciler.metrics.operation_ended(operation);
-        self.reconciler.repository.audit.record_ending(&self.subject, operation).await;
     }
 
     fn is_stored_in(&self, record: &T) -> bool {

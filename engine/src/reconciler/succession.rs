@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{LOOK_AGAIN, converge::Pass};
-use crate::records::{Instance, Operation, Outcome, Predecessor, Successor};
+use crate::records::{Instance, Predecessor, Successor};
 use crate::repository::Room;
 use crate::support::{Next, Result};
 
@@ -78,12 +78,10 @@ impl Pass<'_, Instance> {
             repository.instances.update(key, Room::Ending, follow).await?;
         }
         let is_this = |latest: &Instance| latest.successor.as_ref() == Some(successor);
-        repository.retire(&repository.instances, instance, is_this).await?;
-        if instance.deletion.is_none() && !instance.is_spare() {
-            let (outcome, finished_at) = (Outcome::Succeeded, Some(repository.clock.now()));
-            let done = Operation { outcome, finished_at, ..instance.common.operation.clone() };
-            self.writer.report_ending(&Operation { description: String::new(), ..done }).await;
-        }
+        let is_deleted_now = instance.deletion.is_none() && !instance.is_spare();
+        let done = is_deleted_now.then(|| instance.common.operation.as_succeeded(repository.clock.now()));
+        repository.retire(&repository.instances, instance, done.as_ref(), is_this).await?;
+        done.inspect(|done| self.writer.report_ending(done));
         repository.release_instance(instance).await;
         Ok(())
     }

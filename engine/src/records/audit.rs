@@ -5,14 +5,16 @@ use std::fmt;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use sutler_store::Kind;
 
 use super::{
     caller::Caller,
     codec::{Stored, Versioned},
-    ids::{Owner, Subject},
+    common::{Common, Managed, Origin},
+    ids::{Owner, Subject, key_of},
     instance::Instance,
-    operation::{Operation, Outcome, Removal},
+    operation::{Operation, Outcome, Removal, Task},
 };
 use crate::support::Result;
 
@@ -40,6 +42,38 @@ pub struct AuditEntry {
     /// `accepted`, `succeeded`, `refused: …` or `failed: …`.
     #[schemars(with = "String")]
     pub outcome: AuditOutcome,
+    /// The same in the entries of one operation's request and of its end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operation: Option<String>,
+    /// It was written later, from what the record tells of the operation.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub backfilled: bool,
+}
+
+/// An operation, as the audit trail knows it.
+#[derive(Clone, Debug)]
+pub(crate) struct Begun {
+    id: String,
+    at: Timestamp,
+}
+
+impl Begun {
+    /// The latest.
+    pub fn of(common: &Common) -> Self {
+        Self::of_operation(common, &common.operation)
+    }
+
+    fn of_operation(common: &Common, Operation { generation, started_at, .. }: &Operation) -> Self {
+        Self { id: key_of(&json!([common.uid(), generation, started_at]))[..16].to_owned(), at: *started_at }
+    }
+}
+
+/// Tells an operation's entry from all but its own copies.
+pub(crate) type Mark = (String, &'static str);
+
+/// The audit trail's words for an action that may destroy what is named.
+pub(crate) fn allowing(action: &str, allow: &[String]) -> String {
+    if allow.is_empty() { action.to_owned() } else { format!("{action}, allowing {}", allow.join(", ")) }
 }
 
 /// What people know an instance by.
@@ -133,6 +167,8 @@ impl AuditEntry {
             used_by: None,
             about: None,
             outcome,
+            operation: None,
+            backfilled: false,
         }
     }
 
@@ -142,14 +178,55 @@ impl AuditEntry {
         [Some(self.who.as_str()), self.on_behalf_of.as_deref(), login, user].into_iter().flatten()
     }
 
-    /// How an accepted operation ended.
-    pub(crate) fn ending(at: Timestamp, subject: &Subject, operation: &Operation) -> Self {
+    pub(crate) fn mark(&self) -> Option<Mark> {
+        Some((self.operation.clone()?, self.outcome.parts().0))
+    }
+
+    pub(crate) fn request(caller: &Caller, action: AuditAction, subject: &Subject, begun: &Begun) -> Self {
+        let entry = Self::new(begun.at, caller, action, Some(subject), AuditOutcome::Accepted);
+        Self { operation: Some(begun.id.clone()), ..entry }
+    }
+
+    /// How an operation of the record has ended, if it has.
+    pub(crate) fn ending(record: &impl Managed, operation: &Operation) -> Option<Self> {
         let outcome = match operation.outcome {
+            Outcome::Running => return None,
             Outcome::Refused => AuditOutcome::Refused(short(&operation.description)),
             Outcome::Failed => AuditOutcome::failed(&operation.description),
-            Outcome::Running | Outcome::Succeeded => AuditOutcome::Succeeded,
+            Outcome::Succeeded => AuditOutcome::Succeeded,
         };
-        Self::new(at, &operation.requester(), operation.kind().to_string().into(), Some(subject), outcome)
+        Some(Self { at: operation.finished_at?, outcome, ..Self::of_operation(record, operation) })
+    }
+
+    fn of_operation(record: &impl Managed, operation: &Operation) -> Self {
+        let action = match operation.task {
+            Task::Delete(removal) => AuditAction::Delete(removal),
+            _ => operation.kind().to_string().into(),
+        };
+        Self::request(
+            &operation.requester(),
+            action,
+            &record.subject(),
+            &Begun::of_operation(record.common(), operation),
+        )
+    }
+
+    /// Those from `since` on that the record's operations call for.
+    pub(crate) fn due(record: &impl Managed, since: Timestamp) -> Vec<Self> {
+        let (common, mut due) = (record.common(), Vec::new());
+        for operation in common.past.iter().chain([&common.operation]).filter(|_| common.is_admitted()) {
+            // An adoption has one entry for all its records.
+            let is_adoption = common.origin == Origin::Adopted && matches!(operation.task, Task::Create | Task::Bind);
+            if operation.audited.request && operation.started_at >= since && !is_adoption {
+                let entry = Self::of_operation(record, operation);
+                let allow = operation.update().map_or(&[][..], |update| &update.allow);
+                due.push(Self { action: allowing(entry.action.text(), allow).into(), ..entry });
+            }
+            if operation.audited.end && operation.finished_at >= Some(since) {
+                due.extend(Self::ending(record, operation));
+            }
+        }
+        due.into_iter().map(|entry| Self { backfilled: true, ..entry }).collect()
     }
 }
 

@@ -183,6 +183,12 @@ impl Common {
         self.past.iter_mut().for_each(Operation::drop_target);
     }
 
+    /// For an operation that has nothing to do, and so has no end to tell of.
+    pub fn finish_at_once(&mut self) {
+        self.finish(Ok(()), self.operation.started_at);
+        self.operation.audited.end = false;
+    }
+
     pub fn finish(&mut self, result: Result<(), Failure>, now: Timestamp) {
         let kind = self.operation.kind();
         let (outcome, description, event) = match result {

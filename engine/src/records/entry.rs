@@ -32,6 +32,9 @@ pub(crate) struct Entry {
     /// The policy as of the last change that succeeded. Absent until one has, so nobody has put data in it yet.
     pub committed: Option<Policy>,
     pub provenance: Provenance,
+    /// Until an order has seen it ready: it is a spare's, so it is made anew if it was lost.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_from_spare: bool,
     /// Until it is committed: the entry whose thing it has found and taken over.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub takes_over: Option<u32>,

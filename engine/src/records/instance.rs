@@ -188,6 +188,18 @@ impl Spec {
         catalog.service(&self.service_id)?.plan(&self.plan_id)
     }
 
+    /// The names of its service and plan in the catalog as it is now. Either may have been renamed since it was pinned.
+    pub fn names_in<'a>(&'a self, catalog: &'a Catalog) -> (&'a String, &'a String) {
+        let service = catalog.service(&self.service_id);
+        let plan = service.and_then(|service| service.plan(&self.plan_id));
+        (service.map_or(&self.service, |it| &it.name), plan.map_or(&self.plan, |it| &it.name))
+    }
+
+    /// For a name from a revision, which may be older than the catalog too.
+    pub fn is_of_service(&self, name: &str, catalog: &Catalog) -> bool {
+        self.service == name || self.names_in(catalog).0 == name
+    }
+
     /// The plans that it can change to.
     pub fn next_plans<'a>(&self, catalog: &'a Catalog) -> Vec<&'a Plan> {
         let Some(service) = catalog.service(&self.service_id) else { return Vec::new() };

@@ -48,7 +48,7 @@ pub use self::{
 pub(crate) use self::{
     action_log::{ActionLog, NO_BACKUP},
     action_run::{ActionKind, ActionRun, StartedJob, Step, Trigger, action_timeout},
-    audit::AuditBatch,
+    audit::{AuditBatch, Begun, Mark, allowing},
     audit_segment::{AuditBatches, AuditSegment, SegmentIndex},
     backup::{Backup, BackupList, BackupSource, DataInDoubt, LATEST, expired, retention_span, short_id},
     binding::Binding,
@@ -63,7 +63,7 @@ pub(crate) use self::{
     instance::{Control, Dependant, Dependants, Instance, Spec},
     migration::{binding_to_2, instance_to_2},
     notification::{Notice, Notification, Outgoing},
-    operation::{Failure, Operation, Outcome, Stage, Task, Token, Update},
+    operation::{Audited, Failure, Operation, Outcome, Stage, Task, Token, Update},
     packed::Packed,
     phase::{Phase, Request},
     reservation::{Places, Reservation, Reservations},

@@ -27,6 +27,15 @@ pub(crate) struct Operation {
     /// Of a delete: the resources pass to a deleted instance, which keeps them for so long.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keep_for: Option<Duration>,
+    #[serde(default)]
+    pub audited: Audited,
+}
+
+/// Which entries the audit trail has to have of an operation.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Audited {
+    pub request: bool,
+    pub end: bool,
 }
 
 /// What was asked for.
@@ -164,7 +173,18 @@ impl Operation {
             requested_by: caller.title(),
             request_id: caller.request_id.clone(),
             keep_for: None,
+            audited: Audited { request: false, end: true },
         }
+    }
+
+    /// Whoever stores it also tells the audit trail that it was accepted.
+    pub fn requested(self) -> Self {
+        Self { audited: Audited { request: true, ..self.audited }, ..self }
+    }
+
+    /// A removal that has ended well is not stored, since its record goes.
+    pub fn as_succeeded(&self, now: Timestamp) -> Self {
+        Self { outcome: Outcome::Succeeded, description: String::new(), finished_at: Some(now), ..self.clone() }
     }
 
     pub fn kind(&self) -> OperationKind {

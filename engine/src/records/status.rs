@@ -74,7 +74,7 @@ impl Status {
         self.discard(left_over);
         for entry in self.resources.values_mut().filter(|entry| !entry.pending_deletion) {
             entry.committed = Some(entry.policy.clone());
-            (entry.takes_over, entry.committed_readable) = (None, None);
+            (entry.takes_over, entry.committed_readable, entry.is_from_spare) = (None, None, false);
         }
     }
 

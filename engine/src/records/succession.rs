@@ -12,7 +12,7 @@ use super::{
     common::{Common, Milestone, Origin},
     ids::InstanceRef,
     instance::{Instance, Spec},
-    operation::Operation,
+    operation::{Audited, Operation},
     status::{Condition, Status},
 };
 use crate::support::later;
@@ -49,6 +49,8 @@ impl Instance {
             common.operation.outcome = super::Outcome::Succeeded;
         }
         common.begin(operation, now);
+        // Their entries in the audit trail are the predecessor's.
+        common.past.iter_mut().for_each(|operation| operation.audited = Audited::default());
         Self {
             id,
             name,
@@ -92,6 +94,10 @@ impl Instance {
         self.common.operation.deadline = later(now, timeout);
         if from.is_spare() {
             self.common.status = Status { condition: Condition::Unknown, ..from.common.status.clone() };
+            // Nobody has put data in them, so they are as if this order had made them.
+            for entry in self.common.status.resources.values_mut() {
+                (entry.committed, entry.is_from_spare) = (None, true);
+            }
             return;
         }
         self.spec.deleted = from.spec.deleted;

@@ -8,7 +8,7 @@ pub(crate) enum Term {
     Name(String),
     Slug(String),
     /// Live instances that every quota treats alike: of one owner, and with the same services and plans.
-    Alike(Owner, Vec<(String, String)>),
+    Alike(Owner, Vec<[String; 4]>),
     Deleted(Owner),
     Spare,
 }
@@ -23,7 +23,9 @@ impl Instance {
         } else if self.deletion.is_some() {
             terms.push(Term::Deleted(owner));
         } else if self.common.is_admitted() {
-            terms.push(Term::Alike(owner, self.counted_specs().map(|it| (it.service.clone(), it.plan.clone())).into()));
+            let plans =
+                self.counted_specs().map(|it| [&it.service_id, &it.plan_id, &it.service, &it.plan].map(String::clone));
+            terms.push(Term::Alike(owner, plans.into()));
         }
         terms
     }

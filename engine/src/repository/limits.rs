@@ -23,7 +23,7 @@ enum Obstacle {
 
 enum Limit<'a> {
     /// For one organization or space.
-    Quota(&'a Quota, Owner),
+    Quota(&'a Quota, Owner, &'a Catalog),
     /// People address native instances by name, so an order that is run twice must not make a twin. Other platforms
     /// have their own rules for names.
     Name(&'a Instance),
@@ -39,13 +39,14 @@ fn binds(rule: &Quota, owner: &Owner) -> bool {
         && passes(&rule.space, &owner.space)
 }
 
-fn covers(rule: &Quota, spec: &Spec) -> bool {
-    passes(&rule.service, &spec.service) && passes(&rule.plan, &spec.plan)
+fn covers(rule: &Quota, spec: &Spec, catalog: &Catalog) -> bool {
+    let (service, plan) = spec.names_in(catalog);
+    passes(&rule.service, service) && passes(&rule.plan, plan)
 }
 
 /// The organization or space for which the rule counts the instance.
-pub(crate) fn counted_for(rule: &Quota, instance: &Instance) -> Option<Owner> {
-    let counts = instance.counted_specs().into_iter().any(|it| covers(rule, it));
+pub(crate) fn counted_for(rule: &Quota, instance: &Instance, catalog: &Catalog) -> Option<Owner> {
+    let counts = instance.counted_specs().into_iter().any(|it| covers(rule, it, catalog));
     (counts && instance.deletion.is_none() && !instance.is_internal() && binds(rule, &instance.common.owner))
         .then(|| account(rule, &instance.common.owner))
 }
@@ -65,20 +66,20 @@ impl<'a> Limit<'a> {
         let name = (is_named && instance.common.origin == Origin::Ordered).then_some(Self::Name(instance));
         let quotas = catalog.environment.quotas.iter().filter(|rule| binds(rule, owner));
         name.into_iter()
-            .chain(quotas.map(|rule| Self::Quota(rule, account(rule, owner))))
+            .chain(quotas.map(|rule| Self::Quota(rule, account(rule, owner), catalog)))
             .filter(|_| instance.deletion.is_none() && !instance.is_internal())
     }
 
     fn covers(&self, spec: &Spec) -> bool {
         match self {
-            Self::Quota(rule, _) => covers(rule, spec),
+            Self::Quota(rule, _, catalog) => covers(rule, spec, catalog),
             Self::Name(_) => true,
         }
     }
 
     fn counts(&self, instance: &Instance) -> bool {
         match self {
-            Self::Quota(rule, account) => counted_for(rule, instance).as_ref() == Some(account),
+            Self::Quota(rule, account, catalog) => counted_for(rule, instance, catalog).as_ref() == Some(account),
             Self::Name(named) => {
                 instance.name == named.name
                     && instance.common.owner == named.common.owner
@@ -99,7 +100,7 @@ impl<'a> Limit<'a> {
                 some.extend(instances.with(&Term::Name(named.name.clone())).filter(|it| self.is_held_by(it)));
                 count = some.len();
             }
-            Self::Quota(rule, own) => {
+            Self::Quota(rule, own, _) => {
                 let is_own = |term: &Term| matches!(term, Term::Alike(owner, _) if account(rule, owner) == *own);
                 let groups =
                     instances.groups(Term::Alike(own.clone(), Vec::new())).take_while(|(term, _)| is_own(term));
@@ -116,21 +117,21 @@ impl<'a> Limit<'a> {
 
     fn key(&self) -> String {
         key_of(&match self {
-            Self::Quota(rule, account) => json!([account, rule.space, rule.service, rule.plan]),
+            Self::Quota(rule, account, _) => json!([account, rule.space, rule.service, rule.plan]),
             Self::Name(named) => json!([named.common.owner, named.name]),
         })
     }
 
     fn most(&self) -> usize {
         match self {
-            Self::Quota(rule, _) => rule.limit as usize,
+            Self::Quota(rule, ..) => rule.limit as usize,
             Self::Name(_) => 1,
         }
     }
 
     fn exceeded(&self) -> Error {
         let rule = match self {
-            Self::Quota(rule, _) => rule,
+            Self::Quota(rule, ..) => rule,
             Self::Name(Instance { name, common, .. }) => {
                 let team = &common.owner.organization;
                 return Error::Conflict(format!("team {team} has an instance named '{name}' already"));

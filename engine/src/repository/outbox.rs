@@ -8,8 +8,8 @@ use tokio::sync::watch;
 
 use super::{Collection, Repository, Room};
 use crate::records::{
-    About, Condition, Instance, InstanceRef, Managed, Notice, Notification, OperationState, Outgoing, Periods, Subject,
-    key_of,
+    About, Condition, Instance, InstanceRef, Managed, Notice, Notification, Operation, OperationState, Outgoing,
+    Periods, Subject, key_of,
 };
 use crate::support::{Clock, Result};
 
@@ -116,19 +116,22 @@ impl Repository {
         collection.update(key, Room::Ending, empty).await.map(drop)
     }
 
-    /// Deletes a record once all that it had to tell is stored. False if `condition` does not hold.
+    /// Deletes a record once all that it had to tell is stored. False if `condition` does not hold. `last` is the
+    /// operation that ends with its going.
     pub async fn retire<T: Managed>(
         &self,
         collection: &Collection<T>,
         record: &T,
+        last: Option<&Operation>,
         condition: impl Fn(&T) -> bool,
     ) -> Result<bool> {
         let key = record.key();
         let mut latest = collection.cached(&key);
         while let Some(seen) = latest.filter(|it| condition(it)) {
             let outbox = &seen.common().outbox;
-            let last = seen.last_period(self.clock.now()).map(Outgoing::Period);
-            self.send_out(&seen.subject(), &outbox.iter().cloned().chain(last).collect::<Vec<_>>()).await?;
+            let period = seen.last_period(self.clock.now()).map(Outgoing::Period);
+            self.audit.complete(&*seen, last).await?;
+            self.send_out(&seen.subject(), &outbox.iter().cloned().chain(period).collect::<Vec<_>>()).await?;
             latest = collection.delete_if(&key, |it| condition(it) && it.common().outbox == *outbox).await?;
         }
         Ok(collection.cached(&key).is_none())

@@ -16,7 +16,7 @@ use super::Rollouts;
 use crate::previews::hindrance;
 use crate::records::{
     AuditOutcome, Caller, History, Instance, InstanceRef, Named, OperationState, Phase, Remark, Role, Rollout,
-    RolloutState, Run, Stage, Start,
+    RolloutState, Run, Stage, Start, allowing,
 };
 use crate::repository::Listed;
 use crate::support::{Error, Result, backoff, later};
@@ -256,7 +256,9 @@ impl Driver {
         if !is_due || !self.is_open(run, instance) {
             return Ok(false);
         }
-        Ok(!self.rollouts.begin_move(run, caller, instance).await?.repeat)
+        let receipt = self.rollouts.begin_move(run, caller, instance).await?;
+        self.rollouts.operations.record_request(caller, allowing("update", &run.rollout.allow), &receipt).await;
+        Ok(!receipt.repeat)
     }
 
     async fn abort_if_asked(&self, run: &Run, instance: &Instance) -> Result<()> {

@@ -21,10 +21,7 @@ impl Rollouts {
             let run = history.running().ok_or_else(|| nothing_due(&instance))?;
             self.begin_move(run, caller, &instance).await
         };
-        self.repository
-            .audit
-            .answered(caller, "upgrade", Some(&Subject::Instance(reference.clone())), answer.await)
-            .await
+        self.operations.receipted(caller, "upgrade", Subject::Instance(reference.clone()), answer.await).await
     }
 
     pub(super) async fn begin_move(&self, run: &Run, caller: &Caller, instance: &Instance) -> Result<Receipt> {

@@ -15,8 +15,8 @@ use tokio::task::spawn_blocking;
 
 use super::{AT_ONCE, Archive, InstanceBundle, Transfers, envelope::Packer};
 use crate::records::{
-    AuditBatches, AuditEntry, AuditOutcome, AuditSegment, Binding, Caller, Control, History, Instance, InstanceFilter,
-    InstanceRef, Managed, Phase, Request,
+    About, AuditBatches, AuditEntry, AuditOutcome, AuditSegment, Binding, Caller, Control, History, Instance,
+    InstanceFilter, InstanceRef, Managed, Phase, Request, matches,
 };
 use crate::repository::{Collection, Listed, Repository, Room, folder_blob, pin_owner, revision_key};
 use crate::support::{Error, Result, SHORTEST_PASSPHRASE, check_passphrase};
@@ -97,7 +97,7 @@ impl Transfers {
         }
         let rollouts = if is_whole { self.repository.rollouts.list().await? } else { Vec::new() };
         let rollouts = rollouts.into_iter().map(|history| history.value).collect();
-        let (audit, starts) = (AuditBatches::default(), (!is_whole).then(|| starts_of(&bundles)));
+        let (audit, starts) = (AuditBatches::default(), starts_of(&bundles));
         let slugs: HashSet<_> = bundles.iter().map(|it| &it.instance.common.slug).collect();
         let logs = self.repository.action_logs.list().await?.into_iter();
         let logs = logs.filter(|it| slugs.contains(&it.key) || (is_whole && it.value.purged_at.is_some()));
@@ -109,7 +109,7 @@ impl Transfers {
         self.add_revisions(&mut archive).await?;
         let (instances, bindings) = (archive.bundles.len(), archive.bundles.iter().map(|it| it.bindings.len()).sum());
         let packer = spawn_blocking(move || Packer::new().with_line(&archive)).await??;
-        let packer = self.add_trail(packer, starts).await?;
+        let packer = self.add_trail(packer, |entry| is_whole || is_owners(entry, &filter, &starts)).await?;
         let file = spawn_blocking(move || packer.seal(&passphrase)).await??;
         Ok(Exported { file, instances, bindings })
     }
@@ -268,24 +268,27 @@ impl Transfers {
         Ok(found.into_iter().flatten().collect())
     }
 
-    /// All of the audit trail, or what concerns the instances in `starts`.
-    async fn add_trail(&self, mut packer: Packer, starts: Option<HashMap<InstanceRef, Timestamp>>) -> Result<Packer> {
-        let concerns = |entry: &AuditEntry| {
-            let Some(starts) = &starts else { return true };
-            let instance = entry.platform.as_ref().zip(entry.instance.as_ref());
-            let start = instance.and_then(|(platform, id)| starts.get(&InstanceRef::new(platform, id)));
-            start.is_some_and(|start| entry.at >= *start)
-        };
+    async fn add_trail(&self, mut packer: Packer, is_wanted: impl Fn(&AuditEntry) -> bool) -> Result<Packer> {
         let mut pieces = pin!(self.repository.audit.trail.pieces().await?);
         while let Some(mut batches) = pieces.try_next().await? {
-            batches.retain(concerns);
+            batches.retain(&is_wanted);
             packer = spawn_blocking(move || packer.with_line(&AuditSegment { batches, is_full: false })).await??;
         }
         Ok(packer)
     }
 }
 
-/// An id may have been another tenant's before.
+/// Entries of format 1 do not name the owner, and an id may have been another tenant's before.
+fn is_owners(entry: &AuditEntry, owner: &InstanceFilter, starts: &HashMap<InstanceRef, Timestamp>) -> bool {
+    let Some((platform, id)) = entry.platform.as_ref().zip(entry.instance.as_ref()) else { return false };
+    match &entry.about {
+        Some(About { team, space, .. }) => {
+            matches(&owner.platform, [platform]) && matches(&owner.team, [team]) && matches(&owner.space, [space])
+        }
+        None => starts.get(&InstanceRef::new(platform, id)).is_some_and(|start| entry.at >= *start),
+    }
+}
+
 fn starts_of(bundles: &[InstanceBundle]) -> HashMap<InstanceRef, Timestamp> {
     bundles.iter().map(|it| (it.instance.reference(), it.instance.common.created_at)).collect()
 }

@@ -129,7 +129,8 @@ impl Transfers {
         let filter = AuditFilter { since: Some(time), limit: Some(usize::MAX), ..AuditFilter::default() };
         let mut trail = self.repository.audit.read(&filter).await?;
         trail.retain(|entry| {
-            entry.outcome == AuditOutcome::Accepted
+            // An operation's end counts too, since its request may have been on its way at that time.
+            (entry.outcome == AuditOutcome::Accepted || (entry.outcome == AuditOutcome::Succeeded && entry.operation.is_some()))
                 && matches!(entry.action, AuditAction::Delete(removal) | AuditAction::Purge(removal) if removal != Removal::Abandon)
         });
         Ok(trail.into_iter().filter_map(|entry| Some(InstanceRef::new(entry.platform?, entry.instance?))).collect())

@@ -59,3 +59,33 @@ async fn a_parent_that_was_handed_over_takes_no_children() {
     child.fetch().await.expect(404);
     order(&new, "database", "child", parameters).await;
 }
+
+#[tokio::test]
+async fn one_teams_copy_has_all_of_its_audit_entries_and_no_others() {
+    let composition = json!({"resources": {"key": {"password": {}}}});
+    let catalog = service("thing", json!({"keepDeleted": "1h"}), composition);
+    let (source, target) = (serving(&catalog).start().await, serving(&catalog).start().await);
+    for (name, team) in [("back", "blue"), ("purged", "blue"), ("moved", "red"), ("foreign", "red")] {
+        run(&source, &format!("create thing small {name} --team {team}")).await.ok();
+    }
+    for line in ["delete back --yes", "delete purged --yes --purge", "undelete back", "update moved --team blue"] {
+        run(&source, line).await.ok();
+    }
+    let trail = async |broker: &Broker, line: &str| {
+        let mut entries = run(broker, line).await.json().as_array().unwrap().clone();
+        entries.retain(|entry| entry["instance"].is_string());
+        entries
+    };
+    let own = eventually("the transfer's end is told", || async {
+        Some(trail(&source, "audit --team blue -o json").await).filter(|it| it[0]["action"] == "update")
+    })
+    .await;
+    let file = source.dir().join("blue");
+    for (broker, words) in [(&source, &["export", "--team=blue"][..]), (&target, &["import"])] {
+        Ran::of(broker.cli_command().env("SUTLER_PASSPHRASE", "a long passphrase").args(words).arg(&file)).await.ok();
+    }
+    let mut copied = trail(&target, "audit -o json").await;
+    // The import itself may add what the records tell of.
+    copied.retain(|entry| entry["backfilled"] != true || own.contains(entry));
+    assert!(own.len() >= 10 && own.len() == copied.len() && own.iter().all(|it| copied.contains(it)), "{copied:?}");
+}

@@ -13,6 +13,7 @@ mod notifications;
 mod parents;
 mod policies;
 mod portal;
+mod renames;
 mod repair;
 mod rotation;
 mod secrets;

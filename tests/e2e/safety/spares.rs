@@ -43,6 +43,8 @@ async fn each_spare_goes_to_one_order_as_if_it_were_new_and_the_pool_follows_the
     let id = run(&broker, "list -o json").await.json()[0]["id"].take();
     assert_has(&error_of(&broker, &format!("repair {}", id.as_str().unwrap())).await, &["is a spare"]);
     assert!(!run(&broker, "usage --from 1h").await.ok().contains("small"));
+    let feed = Reply::of(broker.osb().bare(reqwest::Method::GET, "/api/v1/backstage").bearer_auth(ADMIN_TOKEN)).await;
+    assert!(!feed.expect(200).text.contains("spare"));
 
     let take = async |id: &str| {
         let instance = broker.osb().instance(id, "thing", "small").owned_by("team", "space");
@@ -91,4 +93,44 @@ async fn a_copy_of_the_state_has_no_spare_that_may_be_a_tenants_by_now() {
     }
     assert_has(&run(&other, "list").await.ok(), &["No instances"]);
     assert_eq!(pool(&broker, 1, "1.0.0").await, spares);
+}
+
+#[tokio::test]
+async fn a_spare_that_has_lost_its_data_is_made_anew_for_its_order() {
+    let broker = serving(&catalog(1, "1.0.0")).start().await;
+    let slug = pool(&broker, 1, "1.0.0").await.remove(0);
+    let folder = broker.dir().join(format!("state.db.processes/{}-main", slug.as_str().unwrap()));
+    std::fs::remove_dir_all(&folder).unwrap();
+    order(&broker, "thing", "mine", json!({})).await;
+    assert_eq!(view(&broker, "mine").await["slug"], slug);
+    assert!(folder.is_dir());
+
+    // From now on it is the tenant's data.
+    std::fs::remove_dir_all(&folder).unwrap();
+    broker.osb().instance("mine", "thing", "small").update(json!({"parameters": {"size": "601"}})).await;
+    until_state(&broker, "mine", "lost").await;
+}
+
+#[tokio::test]
+async fn a_failed_order_that_took_a_spare_is_retried_like_any_other() {
+    let catalog = |name: &str, command: Value| {
+        let fields = json!({
+            "parameters": {"properties": {"extra": {"type": "boolean", "default": false}}},
+            "plans": [{"name": "small", "description": "Small", "spares": 1}],
+            "version": "1.0.0",
+        });
+        let extra = json!({"when": "{{params.extra}}", "process": {"command": command}});
+        service(
+            "thing",
+            fields,
+            json!({"resources": {name: {"process": {"command": ["sleep", "600"]}}, "extra": extra}}),
+        )
+    };
+    let broker = serving(&catalog("main", json!(["false"]))).start().await;
+    let spares = pool(&broker, 1, "1.0.0").await;
+    assert!(!broker.osb().instance("mine", "thing", "small").provision(json!({"extra": true})).await.is_success);
+    assert_eq!(view(&broker, "mine").await["slug"], spares[0]);
+    broker.edit_catalog(CATALOG, &catalog("another", json!(["sleep", "600"]))).await;
+    run(&broker, "retry mine").await.ok();
+    assert_eq!(view(&broker, "mine").await["standing"], "ready");
 }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use sutler_engine::{AuditEntry, AuditFilter};
 
 use super::{
-    Common,
+    Common, Whose,
     terminal::{moment, show, table, time},
 };
 
@@ -13,15 +13,8 @@ use super::{
 pub struct Options {
     /// Only entries about the instance with this id, or those that have or had this name
     instance: Option<String>,
-    /// Only entries about this platform's instances
-    #[arg(long, env = "SUTLER_PLATFORM")]
-    platform: Option<String>,
-    /// Only about this team's, or this organization's
-    #[arg(long, visible_alias = "organization")]
-    team: Option<String>,
-    /// Only about those of this service
-    #[arg(long)]
-    service: Option<String>,
+    #[command(flatten)]
+    whose: Whose,
     /// Only what this login did, or what a platform did for this user
     #[arg(long, value_name = "NAME")]
     who: Option<String>,
@@ -39,7 +32,7 @@ pub struct Options {
 }
 
 pub async fn run(options: Options) -> Result<()> {
-    let Options { instance, platform, team, service, who, action, since, limit, common } = options;
+    let Options { instance, whose: Whose { platform, team, service }, who, action, since, limit, common } = options;
     let filter =
         AuditFilter { platform, instance, who, action, team, service, since, before: None, limit: Some(limit) };
     let entries: Vec<AuditEntry> = common.connection.open()?.get(&["audit"], &filter).await?;

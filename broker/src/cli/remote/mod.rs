@@ -163,6 +163,20 @@ impl Command {
     }
 }
 
+/// Whose instances a report is about.
+#[derive(clap::Args)]
+pub struct Whose {
+    /// Only this platform's instances
+    #[arg(long, env = "SUTLER_PLATFORM")]
+    platform: Option<String>,
+    /// Only this team's, or this organization's
+    #[arg(long, visible_alias = "organization")]
+    team: Option<String>,
+    /// Only those of this service
+    #[arg(long)]
+    service: Option<String>,
+}
+
 #[derive(clap::Args)]
 pub struct Common {
     #[command(flatten)]

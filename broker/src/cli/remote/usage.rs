@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use sutler_engine::{Usage, UsageFilter, UsageRow};
 
 use super::{
-    Common,
+    Common, Whose,
     terminal::{moment, show, table, time},
 };
 use crate::{cli::output::print, usage_csv};
@@ -18,15 +18,8 @@ pub struct Options {
     /// The end of the period, which is not included [default: now]
     #[arg(long, value_name = "TIME", value_parser = moment)]
     until: Option<Timestamp>,
-    /// Only this platform's
-    #[arg(long, env = "SUTLER_PLATFORM")]
-    platform: Option<String>,
-    /// Only this team's, or this organization's
-    #[arg(long, visible_alias = "organization")]
-    team: Option<String>,
-    /// Only this service's
-    #[arg(long)]
-    service: Option<String>,
+    #[command(flatten)]
+    whose: Whose,
     /// Print CSV, for a spreadsheet
     #[arg(long)]
     csv: bool,
@@ -34,7 +27,8 @@ pub struct Options {
     common: Common,
 }
 
-pub async fn run(Options { from, until, platform, team, service, csv, common }: Options) -> Result<()> {
+pub async fn run(Options { from, until, whose, csv, common }: Options) -> Result<()> {
+    let Whose { platform, team, service } = whose;
     let filter = UsageFilter { from, until, platform, team, service };
     let usage: Usage = common.connection.open()?.get(&["usage"], &filter).await?;
     if csv {

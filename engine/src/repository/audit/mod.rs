@@ -1,5 +1,6 @@
 //! The stored trail of changes and credential reads.
 
+mod backfill;
 mod filter;
 mod trail;
 mod writer;
@@ -17,12 +18,13 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use self::filter::AuditFilter;
 use self::{
+    backfill::Progress,
     trail::Trail,
     writer::{BACKLOG, Pending},
 };
 use super::{collection::Collection, storage::Storage};
 use crate::records::{
-    About, AuditAction, AuditEntry, AuditOutcome, Caller, Instance, InstanceRef, Managed, Operation, Subject, Term,
+    About, AuditAction, AuditEntry, AuditOutcome, Begun, Caller, Instance, InstanceRef, Managed, Subject, Term,
 };
 use crate::support::{Clock, Error, Random, Result, later};
 
@@ -38,6 +40,7 @@ pub(crate) struct AuditLog {
     gone: Arc<Mutex<VecDeque<(InstanceRef, About)>>>,
     /// Who has tried which instance, and since when that is kept.
     trespasses: Mutex<(HashSet<(String, InstanceRef)>, Timestamp)>,
+    backfill: Mutex<Progress>,
     clock: Clock,
     _writer: AbortOnDropHandle<()>,
 }
@@ -61,7 +64,16 @@ impl AuditLog {
             }
         });
         let trespasses = Mutex::new((HashSet::new(), clock.now()));
-        Self { trail, pending, instances, gone, trespasses, clock, _writer: AbortOnDropHandle::new(writer) }
+        Self {
+            trail,
+            pending,
+            instances,
+            gone,
+            trespasses,
+            backfill: Mutex::default(),
+            clock,
+            _writer: AbortOnDropHandle::new(writer),
+        }
     }
 
     /// Returns once the entry is stored. After an error it is still written when the store is back.
@@ -86,8 +98,23 @@ impl AuditLog {
         soon(self.record(caller, action, subject, outcome)).await;
     }
 
-    pub async fn record_ending(&self, subject: &Subject, operation: &Operation) {
-        soon(self.store(AuditEntry::ending(self.clock.now(), subject, operation))).await;
+    /// `about` is for a request that has changed what the instance is known by.
+    pub async fn record_request(
+        &self,
+        caller: &Caller,
+        action: impl Into<AuditAction>,
+        subject: &Subject,
+        begun: &Begun,
+        about: Option<About>,
+    ) {
+        soon(self.store(AuditEntry { about, ..AuditEntry::request(caller, action.into(), subject, begun) })).await;
+    }
+
+    /// Of its latest operation.
+    pub async fn record_ending(&self, record: &impl Managed) {
+        if let Some(entry) = AuditEntry::ending(record, &record.common().operation) {
+            soon(self.store(entry)).await;
+        }
     }
 
     /// `record_soon`, where no record tells what the instance was: a refused order, or a transfer.
@@ -128,7 +155,10 @@ impl AuditLog {
     }
 
     async fn store(&self, entry: AuditEntry) -> Result<()> {
-        self.enqueue(entry)?.await.map_err(|_| unwritable())
+        let (mark, at) = (entry.mark(), entry.at);
+        self.enqueue(entry)?.await.map_err(|_| unwritable())?;
+        mark.into_iter().for_each(|mark| self.backfill.lock().note_stored(mark, at));
+        Ok(())
     }
 
     fn about(&self, entry: &AuditEntry) -> Option<About> {

@@ -1,14 +1,14 @@
 //! Where audit entries are kept. Any replica moves batches into segments: it writes the segment, then its index, and
 //! only then deletes the batches. A reader looks in the opposite order, so it misses none, and merges what it sees twice.
 
-use std::{cmp::Reverse, sync::Arc};
+use std::{cmp::Reverse, collections::HashSet, sync::Arc};
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
 use super::filter::AuditFilter;
 use crate::records::{
-    AuditBatch, AuditBatches, AuditEntry, AuditSegment, InstanceRef, Milestone, SegmentIndex, encode,
+    AuditBatch, AuditBatches, AuditEntry, AuditSegment, InstanceRef, Mark, Milestone, SegmentIndex, encode,
 };
 use crate::repository::{
     collection::{Collection, Listed, Room, Write},
@@ -42,10 +42,27 @@ impl Trail {
         let limit = filter.limit.unwrap_or(DEFAULT_LIMIT);
         let found = self.find(filter.of_segments(named), |entry| filter.admits(entry, named), limit).await?;
         let mut entries: Vec<_> = found.0.into_values().flat_map(|batch| batch.0).rev().collect();
+        let key = |entry: &AuditEntry| Some((entry.mark()?, entry.at));
+        let originals: HashSet<_> = entries.iter().filter(|entry| !entry.backfilled).filter_map(key).collect();
+        let mut seen = HashSet::new();
+        entries.retain(|it| key(it).is_none_or(|key| !(it.backfilled && originals.contains(&key)) && seen.insert(key)));
         entries.sort_by_key(|entry| Reverse(entry.at));
         let last = entries.iter().take(limit).next_back().map(|entry| entry.at);
         entries.retain(|entry| last.is_some_and(|last| entry.at >= last));
         Ok(entries)
+    }
+
+    /// Of the entries about these instances' operations from `since` on, and perhaps of more.
+    pub(super) async fn marks(&self, instances: &HashSet<&str>, since: Timestamp) -> Result<HashSet<Mark>> {
+        let hashes: Vec<_> = instances.iter().map(|id| SegmentIndex::hash(id)).collect();
+        let may_have = |index: &SegmentIndex| index.until >= since && hashes.iter().any(|hash| index.may_have(*hash));
+        let marks = parking_lot::Mutex::new(HashSet::new());
+        let note = |entry: &AuditEntry| {
+            marks.lock().extend(entry.mark());
+            false
+        };
+        self.find(may_have, note, usize::MAX).await?;
+        Ok(marks.into_inner())
     }
 
     /// The whole trail, a segment's worth at a time.
@@ -76,8 +93,9 @@ impl Trail {
         indexes.retain(|index| may_have(index));
         indexes.sort_by_key(|index| Reverse(index.until));
         for index in indexes {
-            // A batch may have waited, so segments overlap in time.
-            if limit < usize::MAX && found.entries().filter(|entry| entry.at > index.until).count() >= limit {
+            // A batch may have waited, so segments overlap in time. A backfilled entry may be a second copy.
+            let is_newer = |entry: &&AuditEntry| entry.at > index.until && !entry.backfilled;
+            if limit < usize::MAX && found.entries().filter(is_newer).count() >= limit {
                 break;
             }
             self.segment(index.number).await?.0.into_iter().for_each(|(key, batch)| add(&mut found, key, batch));
@@ -101,7 +119,10 @@ impl Trail {
 
     /// Moves the batches into segments, if there are enough of them.
     pub(super) async fn gather(&self) -> Result<()> {
-        let listed = self.batches.list().await?;
+        self.gather_listed(self.batches.list().await?).await
+    }
+
+    async fn gather_listed(&self, listed: Vec<Listed<AuditBatch>>) -> Result<()> {
         if listed.len() < BATCHES_TO_GATHER {
             return Ok(());
         }
@@ -155,8 +176,9 @@ impl Trail {
     /// Removes the batches that have no entry since `oldest`.
     pub(super) async fn expire(&self, oldest: Timestamp) -> Result<()> {
         let is_kept = |batch: &AuditBatch| batch.0.iter().any(|entry| entry.at >= oldest);
-        for Listed { key, version, .. } in self.batches.list().await?.iter().filter(|it| !is_kept(&it.value)) {
-            self.batches.delete(key, Some(*version)).await?;
+        let (kept, old): (Vec<_>, Vec<_>) = self.batches.list().await?.into_iter().partition(|it| is_kept(&it.value));
+        for Listed { key, version, .. } in old {
+            self.batches.delete(&key, Some(version)).await?;
         }
         let indexes = self.current_indexes().await?;
         for (place, index) in indexes.iter().enumerate().filter(|(_, index)| index.from < oldest) {
@@ -173,7 +195,7 @@ impl Trail {
                 self.segments.update(&key, Room::Ending, trim).await?;
             }
         }
-        self.gather().await
+        self.gather_listed(kept).await
     }
 }
 

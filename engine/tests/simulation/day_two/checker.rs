@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde_json::Value;
-use sutler_engine::{AuditFilter, Engine, Error, RolloutState, UsageFilter};
+use sutler_engine::{AuditEntry, AuditFilter, AuditOutcome, Engine, Error, RolloutState, UsageFilter};
 use sutler_store::Kind;
 
 use super::{
@@ -285,7 +285,35 @@ impl Checker {
             ensure!(agrees, 2, "{account:?} used {seconds} s, not {billed}");
         }
         ensure!(billed.is_empty(), 2, "{billed:?} was never in use");
+        self.check_trail(&engine).await?;
         check_paging(&engine).await
+    }
+
+    /// Wherever a crash came, each operation's request and end are there once, and so is the end of each delete.
+    async fn check_trail(&mut self, engine: &Engine) -> Checked {
+        let filter = AuditFilter { limit: Some(usize::MAX), ..AuditFilter::default() };
+        let mut trail = engine.queries.audit_trail(&operator(), &filter).await.expect("the trail");
+        trail.retain(|entry| entry.operation.is_some() && entry.binding.is_none());
+        self.tally.note_many("audit entry backfilled", trail.iter().filter(|entry| entry.backfilled).count() as u64);
+        // Older ones may have expired.
+        let kept_since = trail.first().map(|newest| newest.at - jiff::SignedDuration::from_hours(22));
+        for ((id, at, is_end), operations) in
+            self.history.audited.iter().filter(|((_, at, _), _)| Some(*at) > kept_since)
+        {
+            let is_it = |it: &&AuditEntry| {
+                (it.instance.as_ref(), it.at, it.outcome != AuditOutcome::Accepted) == (Some(id), *at, *is_end)
+            };
+            let count = trail.iter().filter(is_it).count();
+            ensure!(count >= operations.len(), 1, "the trail lacks an entry of {id} at {at}: {operations:?}, {is_end}");
+        }
+        let marks: BTreeSet<_> = trail.iter().map(|it| (&it.operation, it.outcome.parts().0)).collect();
+        ensure!(marks.len() == trail.len(), 1, "the trail has {} entries twice", trail.len() - marks.len());
+        for delete in trail.iter().filter(|it| it.action.to_string().starts_with("delete")) {
+            let has_ended =
+                ["succeeded", "failed", "refused"].iter().any(|it| marks.contains(&(&delete.operation, it)));
+            ensure!(has_ended, 1, "the trail lacks the end of {delete:?}");
+        }
+        Ok(())
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use serde_json::Value;
 use sutler_engine::SPARE_PLATFORM;
 use sutler_store::Kind;
@@ -26,6 +27,8 @@ pub struct History {
     pub backed_up: BTreeSet<String>,
     /// By the slug of a spare: the records that have got its resources from it.
     pub takers: BTreeMap<String, BTreeSet<String>>,
+    /// The operations that the audit trail must tell of: by the instance's id, the time and whether it is the end.
+    pub audited: BTreeMap<(String, Timestamp, bool), BTreeSet<String>>,
     since: BTreeMap<String, Instant>,
 }
 
@@ -74,6 +77,13 @@ impl History {
             tally.note_many("spare taken", is_news.into());
         }
         let [old, new] = [&before, &after].map(|it| &it["common"]["operation"]);
+        for (entry, time, is_end) in [("request", "startedAt", false), ("end", "finishedAt", true)] {
+            let time = text(&new[time]).parse().ok().filter(|_| new["audited"][entry] == true);
+            if let Some(time) = time.filter(|_| after["common"]["milestone"] != "stored") {
+                let operation = format!("{slug} {} {}", after["common"]["nonce"], new["generation"]);
+                self.audited.entry((text(&after["id"]), time, is_end)).or_default().insert(operation);
+            }
+        }
         let has_failed = new["outcome"] == "failed" || new["outcome"] == "refused";
         if old["outcome"] == "running"
             && old["generation"] == new["generation"]

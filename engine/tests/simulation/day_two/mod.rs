@@ -44,6 +44,7 @@ const MILESTONES: &[&str] = &[
     "log masked",
     "failure notified",
     "spare taken",
+    "audit entry backfilled",
     "order with a spare failed",
 ];
 

@@ -161,6 +161,11 @@ impl Scenario {
         if spares > 0 {
             steps.insert(0, (Event::Requests(Vec::new()), Faults::default(), 5000));
         }
+        if spares > 1 && seed.is_multiple_of(2) {
+            let order = create("d2", json!({"mode": "hang"}));
+            let failure = [order, Request::Abort("d2"), Request::Delete("d2")];
+            steps.splice(1..1, failure.map(|it| (Event::Requests(vec![it]), Faults::default(), 3000)));
+        }
         for event in Vec::from_iter((0..8).flat_map(|_| dice.episode())) {
             let crashes = (0..dice.pick(&[0, 1, 1, 2, 3])).map(|_| dice.0.random_range(0..20)).collect();
             let faults = Faults { seed: dice.0.random::<u32>().into(), crashes, is_flaky: dice.chance(15) };
