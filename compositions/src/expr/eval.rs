@@ -195,7 +195,7 @@ impl<'a> Evaluator<'a> {
         if let Some(reference) = writer.later {
             return Err(Gap::Later { reference, sketch: writer.text });
         }
-        for wider in writer.short_secrets.into_iter().flat_map(|secret| with_surroundings(&writer.text, secret)) {
+        for wider in with_surroundings(&writer.text, writer.short_secrets) {
             self.ledger.add_secrets(&wider.into())?;
         }
         Ok(writer.text.into())

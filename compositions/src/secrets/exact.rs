@@ -150,15 +150,30 @@ impl<'a> Search<'a> {
     }
 }
 
-/// A short secret in its word, and with as many of the words around it as it takes to find it again however the text
-/// is encoded. They come from its own line if that has enough.
-pub(crate) fn with_surroundings(text: &str, secret: Range<usize>) -> [&str; 2] {
-    let before = text[..secret.start].trim_end_matches(char::is_alphanumeric);
-    let after = text[secret.end..].trim_start_matches(char::is_alphanumeric);
-    [&text[before.len()..text.len() - after.len()], with_neighbours(text, secret)]
+/// Each short secret in its word, and with as many of the words around it as it takes to find it again however the
+/// text is encoded. They come from its own line if that has enough. Secrets in one word give it once.
+pub(crate) fn with_surroundings(text: &str, secrets: Vec<Range<usize>>) -> impl Iterator<Item = &str> {
+    let mut words = [0..0, 0..0];
+    secrets.into_iter().flat_map(move |secret| {
+        let mut wider = Vec::new();
+        for (last, widen) in words.iter_mut().zip([in_word, with_neighbours]) {
+            if secret.start < last.start || last.end < secret.end {
+                let range = widen(text, secret.clone());
+                wider.push(&text[range.clone()]);
+                *last = if text[range.clone()].contains(char::is_whitespace) { 0..0 } else { range };
+            }
+        }
+        wider
+    })
 }
 
-fn with_neighbours(text: &str, Range { mut start, mut end }: Range<usize>) -> &str {
+fn in_word(text: &str, secret: Range<usize>) -> Range<usize> {
+    let before = text[..secret.start].trim_end_matches(char::is_alphanumeric);
+    let after = text[secret.end..].trim_start_matches(char::is_alphanumeric);
+    before.len()..text.len() - after.len()
+}
+
+fn with_neighbours(text: &str, Range { mut start, mut end }: Range<usize>) -> Range<usize> {
     let is_letter = |letter: char| !letter.is_whitespace();
     let word_start = |at: usize| text[..at].trim_end_matches(is_letter).len();
     let word_end = |at: usize| text.len() - text[at..].trim_start_matches(is_letter).len();
@@ -168,12 +183,12 @@ fn with_neighbours(text: &str, Range { mut start, mut end }: Range<usize>) -> &s
         let left = (before > 0).then(|| text[before..start].contains('\n'));
         let right = (after < text.len()).then(|| text[end..after].contains('\n'));
         match (left, right) {
-            (None, None) => return text,
+            (None, None) => return 0..text.len(),
             (None, _) | (Some(true), Some(false)) => end = word_end(after),
             _ => start = word_start(before),
         }
     }
-    &text[start..end]
+    start..end
 }
 
 fn common_length(a: &[u8], b: &[u8]) -> usize {
@@ -228,4 +243,38 @@ fn quoted_forms(secret: &str) -> [String; 5] {
         in_url.replace("%20", "+"),
         in_url,
     ]
+}
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    })]
+
+    /// With so few letters, most forms share their start with many others.
+    #[test]
+    fn finds_what_comparing_each_form_at_each_place_finds(
+        secrets in proptest::collection::btree_set("(aaaaaa)?[ab ]{1,4}b", 1..40),
+        text in "(aaaaaa|[ab ]){0,40}",
+    ) {
+        let (mut index, mut search, mut expected) = (Forms::default(), Search::default(), Vec::new());
+        for secret in &secrets {
+            index.add(&secret.as_str().into());
+            for (form, start) in forms(secret).iter().flat_map(|form| (0..text.len()).map(move |start| (form, start))) {
+                let is_word = || {
+                    !text[..start].ends_with(char::is_alphanumeric)
+                        && !text[start + form.len()..].starts_with(char::is_alphanumeric)
+                };
+                let is_there = text[start..].starts_with(form) && (form.len() >= LONG || is_word());
+                expected.extend(is_there.then_some((start, start + form.len(), secret.as_str())));
+            }
+        }
+        index.search(&text, usize::MAX, &mut search);
+        let mut found: Vec<_> = search.found.into_iter().map(|(at, secret)| (at.start, at.end, secret)).collect();
+        found.sort_unstable();
+        expected.sort_unstable();
+        assert_eq!(found, expected);
+    }
 }

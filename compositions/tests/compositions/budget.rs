@@ -1,7 +1,10 @@
 //! Whatever a tenant gives within the limits is evaluated or refused, with all work counted.
 
 use serde_json::{Map, Value, json};
-use sutler_compositions::{expr::evaluate, walk::Walk};
+use sutler_compositions::{
+    expr::evaluate,
+    walk::{Inputs, Walk},
+};
 
 use crate::support::*;
 
@@ -115,4 +118,13 @@ fn many_secrets_that_start_alike_are_no_burden() {
 #[test]
 fn a_message_is_short_whatever_it_quotes() {
     assert!(errors("main: {outputs: {a: '{{int params.text}}'}}", params())[0].len() < 1100);
+}
+
+#[test]
+fn many_short_secrets_in_one_word_are_paid_for_once() {
+    let text = "{{#each params.loop}}{{secrets.db.pin}},{{/each}}";
+    let blueprint = blueprint(&json!({"main": {"outputs": {"list": text}}}).to_string());
+    let inputs = Inputs { secrets: json!({"db": {"pin": "4711"}}), ..inputs(json!({"loop": vec![1; 5000]})) };
+    let (_, outcome) = plan(&blueprint, inputs);
+    assert_eq!((outcome.errors, &outcome.outputs["list"]), (Vec::new(), &json!("4711,".repeat(5000))));
 }
