@@ -1,7 +1,7 @@
 //! Requests to one cluster.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::HashMap,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -29,7 +29,7 @@ use crate::{
     failure::Failure,
     fields::{self, items, map_at, text},
     managers::{self, Managers},
-    watch::{Watch, Watches},
+    watch::Watches,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -38,7 +38,6 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 const FAIL_FAST: Duration = Duration::from_secs(2);
 /// The namespace controller waits five seconds before it empties a namespace, so none is replaced within this time.
 const NAMESPACE_LASTS: Duration = Duration::from_secs(2);
-const DELETED_REMEMBERED: usize = 2048;
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -58,8 +57,6 @@ pub struct Connection {
     fail_fast_until: Mutex<Option<Instant>>,
     requests: AtomicU64,
     namespaces: Mutex<HashMap<String, NamespaceLookup>>,
-    /// The UIDs of the objects that it has lately seen go at its request, oldest first.
-    deleted: Mutex<VecDeque<String>>,
 }
 
 /// When it was first asked, and its answer.
@@ -174,7 +171,6 @@ impl Connection {
             fail_fast_until: Mutex::default(),
             requests: AtomicU64::default(),
             namespaces: Mutex::default(),
-            deleted: Mutex::default(),
         })
     }
 
@@ -453,20 +449,6 @@ impl Connection {
             Err(failure) if matches!(failure.code(), 404 | 409) => Ok(failure.code() == 404),
             Err(failure) => Err(failure.into()),
         }
-    }
-
-    pub(crate) fn note_deleted(&self, uid: &str) {
-        let mut deleted = self.deleted.lock();
-        if deleted.len() == DELETED_REMEMBERED {
-            deleted.pop_front();
-        }
-        deleted.push_back(uid.to_owned());
-    }
-
-    /// Whether it has deleted this very object, and a working watch shows no other of Sutler's in its place.
-    pub(crate) fn has_deleted(&self, at: &Ref, uid: &str) -> bool {
-        let is_free = |watch: Arc<Watch>| watch.cached(at).is_none_or(|live| live.uid() == uid);
-        self.deleted.lock().iter().any(|it| it == uid) && self.watches.following(at).is_some_and(is_free)
     }
 
     /// The last lines that a container has printed, which need not be text.

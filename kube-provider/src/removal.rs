@@ -19,10 +19,6 @@ impl ResourceClient<'_> {
     pub async fn remove_all(&self, inventory: &Inventory, hooks: &[Ref]) -> Result<Deletion> {
         let mut deletion = Deletion::Gone;
         for (at, uid) in parts(inventory, hooks) {
-            // A deletion that waits for one object comes here again and again.
-            if self.request.operating && uid.is_some_and(|uid| self.api.has_deleted(at, uid)) {
-                continue;
-            }
             let known = |live: &Live| self.recognizes(live, uid);
             deletion = combine(deletion, self.remove(at, Scope::Owned, known, inventory).await?);
         }
@@ -110,10 +106,8 @@ impl ResourceClient<'_> {
         }
         Ok(match self.protected_dependent(&live.body, inventory).await? {
             Some(protected) => Deletion::Kept(format!("deleting {at} would take along {protected}")),
-            None if self.api.delete(&at, live.uid(), "Background").await? || self.api.get(&at).await?.is_none() => {
-                self.api.note_deleted(live.uid());
-                Deletion::Gone
-            }
+            None if self.api.delete(&at, live.uid(), "Background").await? => Deletion::Gone,
+            None if self.api.get(&at).await?.is_none() => Deletion::Gone,
             None => Deletion::Waiting(format!("{at} is being deleted")),
         })
     }

@@ -223,14 +223,9 @@ impl Watches {
 
     /// What is cached of an owned object, if its kind happens to be watched.
     pub fn peek(&self, at: &Ref) -> Option<Live> {
-        self.following(at)?.cached(at)
-    }
-
-    /// The watch of the owned objects of its kind, if there is one that works.
-    pub fn following(&self, at: &Ref) -> Option<Arc<Watch>> {
         let watch = self.0.lock().get(&(at.api_version.clone(), at.kind.clone(), Scope::Owned))?.0.clone();
-        let is_following = *watch.phase.borrow() == Phase::Following;
-        is_following.then_some(watch)
+        let following = *watch.phase.borrow() == Phase::Following;
+        watch.cached(at).filter(|_| following)
     }
 
     pub fn are_used(&self) -> bool {

@@ -11,7 +11,7 @@ use sutler_store::Kind;
 use super::{
     caller::Caller,
     codec::{Stored, Versioned},
-    common::{Common, Managed, Origin},
+    common::{Common, Managed, Origin, PAST_OPERATIONS, keep_last},
     ids::{Owner, Subject, key_of},
     instance::Instance,
     operation::{Operation, Outcome, Removal, Task},
@@ -85,6 +85,23 @@ pub struct About {
     pub space: String,
     pub service: String,
     pub plan: String,
+}
+
+/// What an instance was known by before a rename or a transfer.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Formerly {
+    pub until: Timestamp,
+    pub about: About,
+}
+
+impl Instance {
+    /// An entry that is backfilled has to name the owner of its own time.
+    pub(crate) fn note_former_holder(&mut self, before: &Instance, now: Timestamp) {
+        if (before.display_name(), &before.common.owner) != (self.display_name(), &self.common.owner) {
+            self.formerly.push(Formerly { until: now, about: About::of(before) });
+            keep_last(&mut self.formerly, PAST_OPERATIONS);
+        }
+    }
 }
 
 impl About {

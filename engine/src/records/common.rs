@@ -10,14 +10,14 @@ use super::{
     codec::Stored,
     ids::{Owner, Subject},
     notification::Outgoing,
-    operation::{Failure, Operation, Outcome, Removal, Stage, Task, Token},
+    operation::{Audited, Failure, Operation, Outcome, Removal, Stage, Task, Token},
     phase::Phase,
     status::{Condition, Status},
     usage::Period,
 };
 use crate::support::{Error, Result, later};
 
-const PAST_OPERATIONS: usize = 8;
+pub(super) const PAST_OPERATIONS: usize = 8;
 const TIMELINE_EVENTS: usize = 40;
 
 /// A record that has operations and resources: an instance or a binding.
@@ -181,6 +181,13 @@ impl Common {
         keep_last(&mut self.past, PAST_OPERATIONS);
         // Format 1 kept the target of an update that its check had refused.
         self.past.iter_mut().for_each(Operation::drop_target);
+    }
+
+    /// For a copy, whose audit entries so far are the original's to tell of.
+    pub fn leave_entries_behind(&mut self) {
+        for operation in self.past.iter_mut().chain([&mut self.operation]) {
+            operation.audited = Audited { request: false, end: operation.audited.end && operation.is_running() };
+        }
     }
 
     /// For an operation that has nothing to do, and so has no end to tell of.

@@ -11,6 +11,7 @@ use sutler_compositions::{provider::Health, walk::Uses};
 use sutler_store::{Kind, Summary};
 
 use super::{
+    audit::Formerly,
     backup::BackupSource,
     binding::Binding,
     codec::{Migration, Stored, Versioned},
@@ -95,6 +96,9 @@ pub(crate) struct Instance {
     /// Those that its resources have lately held, oldest first. Logs and servers may still show them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub former_secrets: Vec<String>,
+    /// Oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub formerly: Vec<Formerly>,
     pub common: Common,
 }
 
@@ -237,6 +241,7 @@ impl Instance {
             uses_below: 0,
             needs_update: false,
             former_secrets: Vec::new(),
+            formerly: Vec::new(),
             owner_in_context: Value::Null,
             common,
         }

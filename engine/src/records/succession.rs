@@ -12,7 +12,7 @@ use super::{
     common::{Common, Milestone, Origin},
     ids::InstanceRef,
     instance::{Instance, Spec},
-    operation::{Audited, Operation},
+    operation::Operation,
     status::{Condition, Status},
 };
 use crate::support::later;
@@ -48,9 +48,8 @@ impl Instance {
             // It ends in the predecessor's record.
             common.operation.outcome = super::Outcome::Succeeded;
         }
+        common.leave_entries_behind();
         common.begin(operation, now);
-        // Their entries in the audit trail are the predecessor's.
-        common.past.iter_mut().for_each(|operation| operation.audited = Audited::default());
         Self {
             id,
             name,
@@ -63,6 +62,7 @@ impl Instance {
             predecessor: Some(Predecessor { instance: self.reference(), has_given: false }),
             successor: None,
             restoring: None,
+            formerly: Vec::new(),
             first_ordered_at: self.first_ordered_at.or(Some(self.common.created_at)),
             common: Common {
                 nonce: Some(nonce),

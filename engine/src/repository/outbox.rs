@@ -66,6 +66,7 @@ impl Observer {
         if !after.is_scratch() {
             self.any(before, after);
         }
+        after.note_former_holder(before, self.clock.now());
         if before.account() != after.account() {
             let ended = before.period(self.clock.now());
             after.account_since = Some(ended.as_ref().map_or(self.clock.now(), |period| period.until));

@@ -1,5 +1,5 @@
 //! The export file: a header, then the compressed state under AES-256-GCM, with a key from PBKDF2-HMAC-SHA256.
-//! The state is in lines of JSON: the archive, and then the audit trail in pieces, so that it is never unpacked whole.
+//! The state is in lines of JSON: the archive, and then the audit trail in pieces, so that an export never holds it whole.
 
 use std::{
     io::{BufWriter, Read, Write},

@@ -90,7 +90,10 @@ impl Transfers {
         }
         let mut blobs = BTreeMap::new();
         let mut bundles = self.bundles(chosen, &staying, &mut blobs).await?;
-        for InstanceBundle { instance, .. } in &mut bundles {
+        for InstanceBundle { instance, bindings, .. } in &mut bundles {
+            instance.formerly.clear();
+            instance.common.leave_entries_behind();
+            bindings.iter_mut().for_each(|binding| binding.common.leave_entries_behind());
             instance.control = given_up.get(&instance.key()).copied().unwrap_or(instance.control);
             // Usage stays with the broker that has the rest of it.
             instance.common.outbox.retain(|_| is_whole);

@@ -45,3 +45,30 @@ async fn a_burst_of_long_entries_holds_up_no_later_one() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_damaged_record_of_the_trail_holds_up_no_delete() {
+    use sqlx::Connection;
+
+    let mut broker = serving(&family("host")).start().await;
+    let instance = order(&broker, "server", "it", json!({})).await;
+    broker.kill();
+    let url = format!("sqlite://{}", broker.dir().join("state.db").display());
+    let mut database = sqlx::SqliteConnection::connect(&url).await.unwrap();
+    let damage = sqlx::query("UPDATE records SET sealed = substr(sealed, 1, 40) WHERE kind = 'Audit'");
+    assert_eq!(damage.execute(&mut database).await.unwrap().rows_affected(), 1);
+    database.close().await.unwrap();
+    broker.restart().await;
+    instance.deprovision().await.succeeded();
+}
+
+#[tokio::test]
+async fn a_quick_delete_is_logged_once() {
+    let broker = serving(&family("host")).start().await;
+    for id in ["a", "b", "c", "d"] {
+        order(&broker, "server", id, json!({})).await.deprovision().await.succeeded();
+    }
+    let log = broker.log();
+    let entries = log.lines().filter(|line| line.contains(r#""message":"audit""#) && line.contains(r#""delete""#));
+    assert_eq!(entries.count(), 8, "{log}");
+}

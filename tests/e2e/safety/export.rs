@@ -64,7 +64,7 @@ async fn a_parent_that_was_handed_over_takes_no_children() {
 async fn one_teams_copy_has_all_of_its_audit_entries_and_no_others() {
     let composition = json!({"resources": {"key": {"password": {}}}});
     let catalog = service("thing", json!({"keepDeleted": "1h"}), composition);
-    let (source, target) = (serving(&catalog).start().await, serving(&catalog).start().await);
+    let (source, mut target) = (serving(&catalog).start().await, serving(&catalog).start().await);
     for (name, team) in [("back", "blue"), ("purged", "blue"), ("moved", "red"), ("foreign", "red")] {
         run(&source, &format!("create thing small {name} --team {team}")).await.ok();
     }
@@ -84,8 +84,10 @@ async fn one_teams_copy_has_all_of_its_audit_entries_and_no_others() {
     for (broker, words) in [(&source, &["export", "--team=blue"][..]), (&target, &["import"])] {
         Ran::of(broker.cli_command().env("SUTLER_PASSPHRASE", "a long passphrase").args(words).arg(&file)).await.ok();
     }
+    target.restart().await;
+    // A delete waits for all that its record calls for.
+    run(&target, "delete moved --abandon --yes").await.ok();
     let mut copied = trail(&target, "audit -o json").await;
-    // The import itself may add what the records tell of.
-    copied.retain(|entry| entry["backfilled"] != true || own.contains(entry));
+    copied.retain(|entry| entry["action"] != "delete --abandon");
     assert!(own.len() >= 10 && own.len() == copied.len() && own.iter().all(|it| copied.contains(it)), "{copied:?}");
 }

@@ -1,6 +1,7 @@
 //! Instances that are kept ready, and handed to orders.
 
 use futures::future::join_all;
+use sutler_tests::sql::SqlServer;
 
 use super::*;
 
@@ -97,17 +98,19 @@ async fn a_copy_of_the_state_has_no_spare_that_may_be_a_tenants_by_now() {
 
 #[tokio::test]
 async fn a_spare_that_has_lost_its_data_is_made_anew_for_its_order() {
-    let broker = serving(&catalog(1, "1.0.0")).start().await;
+    let sql = SqlServer::postgres().await;
+    let fields = json!({"plans": [{"name": "small", "description": "Small", "spares": 1}], "version": "1.0.0"});
+    let database = json!({"postgres": {"server": sql.spec(), "database": {"name": "{{instance.slug}}"}}});
+    let mut broker = serving(&service("db", fields, json!({"resources": {"database": database}}))).start().await;
     let slug = pool(&broker, 1, "1.0.0").await.remove(0);
-    let folder = broker.dir().join(format!("state.db.processes/{}-main", slug.as_str().unwrap()));
-    std::fs::remove_dir_all(&folder).unwrap();
-    order(&broker, "thing", "mine", json!({})).await;
+    let (mut superuser, lose) = (sql.superuser("postgres").await, format!("DROP DATABASE {slug} WITH (FORCE)"));
+    superuser.run(&lose).await;
+    order(&broker, "db", "mine", json!({})).await;
     assert_eq!(view(&broker, "mine").await["slug"], slug);
-    assert!(folder.is_dir());
 
     // From now on it is the tenant's data.
-    std::fs::remove_dir_all(&folder).unwrap();
-    broker.osb().instance("mine", "thing", "small").update(json!({"parameters": {"size": "601"}})).await;
+    superuser.run(&lose).await;
+    broker.restart().await;
     until_state(&broker, "mine", "lost").await;
 }
 

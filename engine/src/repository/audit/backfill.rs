@@ -24,37 +24,39 @@ pub(super) struct Progress {
     term_began: Timestamp,
     /// The trail has all earlier entries.
     unchecked_since: Timestamp,
-    /// What this replica has stored since then, which saves it from reading the trail.
-    stored: HashMap<Mark, Timestamp>,
-    /// When it first tried to tell of a removal's end, so that each later try makes the same entry.
-    tried: HashMap<Mark, Timestamp>,
+    /// What this replica has told the trail since then, which saves it from reading that.
+    told: HashMap<Mark, Told>,
+}
+
+#[derive(Clone, Copy)]
+struct Told {
+    at: Timestamp,
+    /// Otherwise it is in the queue.
+    is_stored: bool,
 }
 
 impl Default for Progress {
     fn default() -> Self {
-        Self {
-            term_began: Timestamp::MAX,
-            unchecked_since: Timestamp::MIN,
-            stored: HashMap::new(),
-            tried: HashMap::new(),
-        }
+        Self { term_began: Timestamp::MAX, unchecked_since: Timestamp::MIN, told: HashMap::new() }
     }
 }
 
 impl Progress {
-    pub fn note_stored(&mut self, mark: Mark, at: Timestamp) {
+    pub fn note(&mut self, mark: Option<Mark>, at: Timestamp, is_stored: bool) {
         // A replica that has stopped comparing would never drop them.
         if self.term_began < Timestamp::MAX && at < later(self.unchecked_since.max(self.term_began), LOOK_BACK) {
-            self.stored.insert(mark, at);
+            self.told.extend(mark.map(|mark| (mark, Told { at, is_stored })));
         }
+    }
+
+    fn told(&self, entry: &AuditEntry) -> Option<Told> {
+        self.told.get(&entry.mark()?).copied()
     }
 
     fn advance(&mut self, to: Timestamp) {
         self.unchecked_since = self.unchecked_since.max(to);
-        for marks in [&mut self.stored, &mut self.tried] {
-            marks.retain(|_, at| *at >= to);
-            marks.shrink_to_fit();
-        }
+        self.told.retain(|_, told| told.at >= to);
+        self.told.shrink_to_fit();
     }
 }
 
@@ -96,10 +98,13 @@ impl AuditLog {
         };
         let mut due = self.unconfirmed(record, since);
         let ending = last.and_then(|last| AuditEntry::ending(record, last));
-        if let Some((mut ending, mark)) = ending.and_then(|it| it.mark().map(|mark| (it, mark))) {
-            let mut progress = self.backfill.lock();
-            if !progress.stored.contains_key(&mark) {
-                ending.at = *progress.tried.entry(mark).or_insert(ending.at);
+        if let Some(mut ending) = ending {
+            let progress = self.backfill.lock();
+            let tried = progress.told(&ending);
+            if tried.is_none_or(|tried| !tried.is_stored) {
+                // Each try makes the same entry. Once that is stored, so are those before it in the queue.
+                ending.at = tried.map_or(ending.at, |tried| tried.at);
+                due.retain(|entry| progress.told(entry).is_none());
                 due.push(ending);
             }
         }
@@ -112,7 +117,7 @@ impl AuditLog {
 
     fn unconfirmed(&self, record: &impl Managed, since: Timestamp) -> Vec<AuditEntry> {
         let mut due = AuditEntry::due(record, since);
-        due.retain(|entry| entry.mark().is_some_and(|mark| !self.backfill.lock().stored.contains_key(&mark)));
+        due.retain(|entry| self.backfill.lock().told(entry).is_none_or(|told| !told.is_stored));
         due
     }
 
@@ -120,7 +125,11 @@ impl AuditLog {
     async fn add_missing(&self, mut due: Vec<AuditEntry>, since: Timestamp) -> Result<()> {
         if !due.is_empty() {
             let instances: HashSet<_> = due.iter().filter_map(|entry| entry.instance.as_deref()).collect();
-            let found = self.trail.marks(&instances, since).await?;
+            let found = match self.trail.marks(&instances, since).await {
+                // A damaged record of the trail must hold nothing up.
+                Err(error) if !error.is_transient() => HashSet::new(),
+                found => found?,
+            };
             due.retain(|entry| entry.mark().is_some_and(|mark| !found.contains(&mark)));
         }
         self.add(due).await

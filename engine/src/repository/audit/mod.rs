@@ -156,8 +156,10 @@ impl AuditLog {
 
     async fn store(&self, entry: AuditEntry) -> Result<()> {
         let (mark, at) = (entry.mark(), entry.at);
-        self.enqueue(entry)?.await.map_err(|_| unwritable())?;
-        mark.into_iter().for_each(|mark| self.backfill.lock().note_stored(mark, at));
+        let stored = self.enqueue(entry)?;
+        self.backfill.lock().note(mark.clone(), at, false);
+        stored.await.map_err(|_| unwritable())?;
+        self.backfill.lock().note(mark, at, true);
         Ok(())
     }
 
@@ -165,7 +167,11 @@ impl AuditLog {
         let reference = InstanceRef::new(entry.platform.as_ref()?, entry.instance.as_ref()?);
         let remembered =
             || self.gone.lock().iter().find(|(gone, _)| *gone == reference).map(|(_, about)| about.clone());
-        self.instances.cached(&reference.key()).map(|instance| About::of(&instance)).or_else(remembered)
+        let then = |instance: Arc<Instance>| {
+            let former = instance.formerly.iter().find(|former| entry.backfilled && entry.at <= former.until);
+            former.map_or_else(|| About::of(&instance), |former| former.about.clone())
+        };
+        self.instances.cached(&reference.key()).map(then).or_else(remembered)
     }
 
     fn user(&self, entry: &AuditEntry) -> Option<String> {
@@ -187,6 +193,8 @@ impl AuditLog {
             name = entry.about.as_ref().map(|about| &about.name),
             binding = entry.binding,
             outcome = entry.outcome.to_string(),
+            operation = entry.operation,
+            backfilled = entry.backfilled.then_some(true),
             "audit"
         );
         let (done, stored) = oneshot::channel();

@@ -293,6 +293,12 @@ impl Checker {
     async fn check_trail(&mut self, engine: &Engine) -> Checked {
         let filter = AuditFilter { limit: Some(usize::MAX), ..AuditFilter::default() };
         let mut trail = engine.queries.audit_trail(&operator(), &filter).await.expect("the trail");
+        for team in TEAMS {
+            let filter = AuditFilter { team: Some(team.into()), ..filter.clone() };
+            let own = engine.queries.audit_trail(&operator(), &filter).await.expect("the trail");
+            let copy = own.iter().find(|entry| !trail.contains(entry));
+            ensure!(copy.is_none(), 8, "{team} has a copy of another team's entry: {copy:?}");
+        }
         trail.retain(|entry| entry.operation.is_some() && entry.binding.is_none());
         self.tally.note_many("audit entry backfilled", trail.iter().filter(|entry| entry.backfilled).count() as u64);
         // Older ones may have expired.
