@@ -99,19 +99,19 @@ async fn a_copy_of_the_state_has_no_spare_that_may_be_a_tenants_by_now() {
 #[tokio::test]
 async fn a_spare_that_has_lost_its_data_is_made_anew_for_its_order() {
     let sql = SqlServer::postgres().await;
-    let fields = json!({"plans": [{"name": "small", "description": "Small", "spares": 1}], "version": "1.0.0"});
+    let (plans, parameters) = (json!([{"name": "small", "description": "Small", "spares": 1}]), json!({"mark": {}}));
+    let fields = json!({"plans": plans, "parameters": {"properties": parameters}, "version": "1.0.0"});
     let database = json!({"postgres": {"server": sql.spec(), "database": {"name": "{{instance.slug}}"}}});
-    let mut broker = serving(&service("db", fields, json!({"resources": {"database": database}}))).start().await;
+    let broker = serving(&service("db", fields, json!({"resources": {"database": database}}))).start().await;
     let slug = pool(&broker, 1, "1.0.0").await.remove(0);
     let (mut superuser, lose) = (sql.superuser("postgres").await, format!("DROP DATABASE {slug} WITH (FORCE)"));
     superuser.run(&lose).await;
-    order(&broker, "db", "mine", json!({})).await;
+    let instance = order(&broker, "db", "mine", json!({})).await;
     assert_eq!(view(&broker, "mine").await["slug"], slug);
 
     // From now on it is the tenant's data.
     superuser.run(&lose).await;
-    broker.restart().await;
-    until_state(&broker, "mine", "lost").await;
+    assert_has(instance.update(json!({"parameters": {"mark": 1}})).await.last.description(), &["has vanished"]);
 }
 
 #[tokio::test]
