@@ -1,15 +1,12 @@
 //! Helm's own records of a release: one Secret for each revision.
 
-use std::{
-    io::Read,
-    sync::{Arc, OnceLock},
-};
+use std::{io::Read, sync::OnceLock};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use flate2::read::GzDecoder;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value, json, value::RawValue};
 use sutler_compositions::provider::{Error, OWNER_LABEL, Result};
 use sutler_kube_provider::{
     Inventory, Ref, ResourceClient, Scope,
@@ -39,9 +36,9 @@ pub fn record_ref(namespace: &str, release: &str, revision: u64) -> Ref {
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Content {
-    /// `pack` writes it, before all else.
+    /// Large, and only passed on. `pack` writes it, before all else.
     #[serde(skip_serializing)]
-    pub chart: Arc<Value>,
+    pub chart: Box<RawValue>,
     pub version: u64,
     pub info: Map<String, Value>,
     pub manifest: String,

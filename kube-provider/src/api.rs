@@ -441,7 +441,16 @@ impl Connection {
 
     /// Deletes exactly the object with this UID. Tells whether it is gone already.
     pub async fn delete(&self, at: &Ref, uid: &str, propagation: &str) -> Result<bool> {
-        let options = json!({"preconditions": {"uid": uid}, "propagationPolicy": propagation});
+        self.delete_if(at, json!({"uid": uid}), propagation).await
+    }
+
+    /// Deletes an object unless it has changed since it was seen. Tells whether it is gone already.
+    pub(crate) async fn delete_unchanged(&self, at: &Ref, seen: &Live) -> Result<bool> {
+        self.delete_if(at, json!({"uid": seen.uid(), "resourceVersion": seen.version.to_string()}), "Background").await
+    }
+
+    async fn delete_if(&self, at: &Ref, preconditions: Value, propagation: &str) -> Result<bool> {
+        let options = json!({"preconditions": preconditions, "propagationPolicy": propagation});
         let answer =
             async { self.json(Method::DELETE, &self.url(at).await?, Some(("application/json", &options))).await };
         match answer.await {

@@ -87,10 +87,18 @@ impl ResourceClient<'_> {
         known: impl Fn(&Live) -> bool,
         inventory: &Inventory,
     ) -> Result<Deletion> {
-        let live = self.look(at, scope, |_| false).await?;
-        let deletion = match live.filter(|live| self.owns(&live.body, known(live)) && !self.is_kept(&live.body)) {
-            None => Deletion::Gone,
-            Some(live) => self.delete(&live, inventory).await?,
+        let goes = |live: &Live| self.owns(&live.body, known(live)) && !self.is_kept(&live.body);
+        let cached = self.cached(at, scope).await?.filter(|live| goes(live) && !live.is_terminating());
+        // The API server refuses if the cache is behind, so most objects need no look.
+        let deletion = if let Some(live) = cached
+            && self.protected_dependent(&live.body, inventory).await?.is_none()
+            && self.api.delete_unchanged(at, &live).await?
+        {
+            Deletion::Gone
+        } else if let Some(live) = self.look(at, scope, |_| false).await?.filter(goes) {
+            self.delete(&live, inventory).await?
+        } else {
+            Deletion::Gone
         };
         if !matches!(deletion, Deletion::Waiting(_)) {
             self.unsubscribe(std::slice::from_ref(at));

@@ -69,7 +69,7 @@ impl Reply for Csv {
     }
 }
 
-fn line(value: &impl Serialize) -> Bytes {
+pub fn line(value: &impl Serialize) -> Bytes {
     let mut json = serde_json::to_vec(value).expect("answers have only text keys");
     json.push(b'\n');
     json.into()

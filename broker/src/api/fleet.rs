@@ -9,6 +9,7 @@ use sutler_engine::{
 
 use super::{
     Refusal,
+    chunked::Chunked,
     endpoint::{Accepted, Answer, Call, Csv, Json, Lines, Nothing},
     wire::{
         CancelQuery, ExportFile, ImportOrder, PreviewLine, PreviewOrder, RolloutQuery, RolloutStarted, Rotated,
@@ -75,9 +76,9 @@ pub async fn references(call: Call, _: Nothing, _: Nothing) -> Answer<Json<Refer
     Ok(Json(call.app.engine.queries.references(&call.caller).await?))
 }
 
-pub async fn export(call: Call, _: Nothing, order: ExportOrder) -> Answer<Json<ExportFile>> {
+pub async fn export(call: Call, _: Nothing, order: ExportOrder) -> Answer<Chunked<ExportFile>> {
     let Exported { file, instances, bindings } = call.app.engine.transfers.export(&call.caller, order).await?;
-    Ok(Json(ExportFile { file: BASE64_STANDARD.encode(file), instances, bindings }))
+    Ok(Chunked::with_base64(ExportFile { file: String::new(), instances, bindings }, file))
 }
 
 pub async fn import(call: Call, _: Nothing, order: ImportOrder) -> Answer<Json<ImportReport>> {

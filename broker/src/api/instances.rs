@@ -11,6 +11,7 @@ use sutler_engine::{
 
 use super::{
     Refusal,
+    chunked::Chunked,
     endpoint::{Accepted, Answer, Call, Json, Nothing},
     wire::{
         AbortQuery, DeleteQuery, InstanceUpdate, ListQuery, Locator, NewBinding, NewInstance, Offer, OfferedPlan,
@@ -76,8 +77,10 @@ pub async fn marketplace(call: Call, _: Nothing, _: Nothing) -> Answer<Json<Vec<
     ))
 }
 
-pub async fn list(call: Call, query: ListQuery, _: Nothing) -> Answer<Json<InstancePage>> {
-    Ok(Json(call.app.engine.queries.list(&call.caller, &query.filter, query.after.as_deref(), query.limit)?))
+pub async fn list(call: Call, query: ListQuery, _: Nothing) -> Answer<Chunked<InstancePage>> {
+    let (page, views) =
+        call.app.engine.queries.list(&call.caller, &query.filter, query.after.as_deref(), query.limit)?.split();
+    Ok(Chunked::with_items(page, views))
 }
 
 pub async fn create(call: Call, _: Nothing, body: NewInstance) -> Answer<Accepted<Started>> {

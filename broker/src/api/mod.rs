@@ -3,6 +3,7 @@
 mod actions;
 mod adoptions;
 mod backstage;
+mod chunked;
 mod endpoint;
 mod fleet;
 mod instances;

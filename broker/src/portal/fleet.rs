@@ -61,7 +61,7 @@ pub async fn drift(visitor: Visitor, request: HttpRequest) -> Answer {
     let mut troubled = Vec::new();
     for standing in [PhaseName::Lost, PhaseName::Degraded] {
         let filter = InstanceFilter { standing: Some(standing), ..InstanceFilter::default() };
-        let page = engine.queries.list(caller, &filter, None, Some(PAGE))?;
+        let page = engine.queries.list(caller, &filter, None, Some(PAGE))?.whole();
         troubled.extend((page.total > 0).then_some((standing.name(), page.total, page.instances)));
     }
     let (repaired, total) = engine.queries.drift(caller, offset(&request), PAGE);

@@ -77,7 +77,8 @@ pub async fn list(visitor: Visitor, request: HttpRequest) -> Answer {
         team: query.given("team").filter(|_| subset.is_none()),
         ..InstanceFilter::default()
     };
-    let page = engine.queries.list_within(&visitor.caller, subset.as_ref(), &filter, after.as_deref(), Some(PAGE))?;
+    let page =
+        engine.queries.list_within(&visitor.caller, subset.as_ref(), &filter, after.as_deref(), Some(PAGE))?.whole();
     let link = |after: &str| address(&request, &[("after", after)]);
     let pager = Pager {
         offset: page.offset,

@@ -57,8 +57,8 @@ pub fn is_taken(visitor: &Visitor, team: &str, name: &str, own_id: &str) -> Resu
         search: Some(name.into()),
         ..InstanceFilter::default()
     };
-    let found = visitor.app.engine.queries.list(&visitor.caller, &filter, None, Some(LARGEST_PAGE))?;
-    Ok(found.instances.iter().any(|it| it.name == name && it.id != own_id))
+    let mut found = visitor.app.engine.queries.list(&visitor.caller, &filter, None, Some(LARGEST_PAGE))?;
+    Ok(found.instances.any(|it| it.name == name && it.id != own_id))
 }
 
 /// What the plans' page and the order form share.

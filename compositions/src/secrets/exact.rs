@@ -7,6 +7,7 @@ use std::{
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use foldhash::fast::RandomState;
 use serde_json::Value;
 use smallvec::SmallVec;
 
@@ -24,18 +25,24 @@ const SMALLEST_FILTER: usize = 512;
 /// How many forms with the same first bytes are compared one by one.
 const FEW: usize = 4;
 
+/// Of a secret that no quoting changes.
+const USUAL_FORMS: usize = 5;
+
 /// One way to write a secret.
 #[derive(Clone)]
 struct Form {
-    text: String,
+    /// In `Forms::texts`.
+    text: Range<usize>,
     secret: Arc<str>,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Forms {
+    /// End to end, since a pass may index thousands of secrets.
+    texts: String,
     forms: Vec<Form>,
     /// Places in `forms`, by `start_of` each.
-    by_start: HashMap<u64, SmallVec<[u32; FEW]>>,
+    by_start: HashMap<u64, SmallVec<[u32; FEW]>, RandomState>,
     /// The secrets of the forms that `by_start` has no room for. This is slower to fill, but bounds a search's work.
     crowded: BTreeMap<Box<[u8]>, Vec<Arc<str>>>,
     /// A bit for the hash of each form's first bytes, so that most places in a text need no look-up.
@@ -51,19 +58,28 @@ pub(crate) struct Search<'a> {
 }
 
 impl Forms {
+    pub fn of(secrets: &[Arc<str>]) -> Self {
+        let (mut forms, count) = (Self::default(), USUAL_FORMS * secrets.len());
+        forms.forms.reserve(count);
+        forms.by_start.reserve(count);
+        secrets.iter().for_each(|secret| forms.add(secret));
+        forms
+    }
+
     pub fn add(&mut self, secret: &Arc<str>) {
-        for text in forms(secret) {
+        for text in append_forms(secret, &mut self.texts) {
             self.has_short |= text.len() < LONG;
-            let start = start_of(text.as_bytes());
+            let bytes = &self.texts.as_bytes()[text.clone()];
+            let start = start_of(bytes);
             let places = self.by_start.entry(start).or_default();
             if places.len() == FEW {
-                self.crowded.entry(text.into_bytes().into()).or_default().push(secret.clone());
+                self.crowded.entry(bytes.into()).or_default().push(secret.clone());
                 continue;
             }
             places.push(self.forms.len() as u32);
             self.forms.push(Form { text, secret: secret.clone() });
             if self.filter.len() < self.by_start.len() {
-                self.filter = vec![0; (4 * self.by_start.len()).next_power_of_two().max(SMALLEST_FILTER)];
+                self.filter = vec![0; (2 * self.by_start.capacity()).next_power_of_two().max(SMALLEST_FILTER)];
                 self.by_start.keys().for_each(|start| mark(&mut self.filter, *start));
             }
             mark(&mut self.filter, start);
@@ -100,7 +116,7 @@ impl Forms {
         search.work += STEP;
         let Some(places) = self.by_start.get(&start_of(rest)) else { return };
         for Form { text, secret } in places.iter().map(|place| &self.forms[*place as usize]) {
-            let common = common_length(text.as_bytes(), rest);
+            let common = common_length(&self.texts.as_bytes()[text.clone()], rest);
             search.work += common;
             if common == text.len() {
                 search.add(start..start + common, std::slice::from_ref(secret));
@@ -215,19 +231,28 @@ fn filter_bit(filter: &[u64], start: u64) -> usize {
     (start.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - (filter.len() * 64).ilog2())) as usize
 }
 
-fn forms(secret: &str) -> Vec<String> {
-    // As generated passwords and hashes are. No quoting changes them.
-    let is_plain = secret.bytes().all(|byte| byte.is_ascii_alphanumeric());
-    let mut forms = Vec::with_capacity(10);
-    forms.extend([secret.to_owned(), STANDARD.encode(secret)]);
-    forms.extend((!is_plain).then(|| quoted_forms(secret)).into_iter().flatten());
+/// Gives where each different one is.
+fn append_forms(secret: &str, texts: &mut String) -> SmallVec<[Range<usize>; USUAL_FORMS]> {
+    let mut forms = SmallVec::<[Range<usize>; USUAL_FORMS]>::new();
+    let mut append = |write: &dyn Fn(&mut String)| {
+        let start = texts.len();
+        write(texts);
+        match forms.iter().any(|known| texts[known.clone()] == texts[start..]) {
+            true => texts.truncate(start),
+            false => forms.push(start..texts.len()),
+        }
+    };
+    append(&|texts| texts.push_str(secret));
+    append(&|texts| STANDARD.encode_string(secret, texts));
+    // No quoting changes generated passwords and hashes.
+    if !secret.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        quoted_forms(secret).iter().for_each(|form| append(&|texts| texts.push_str(form)));
+    }
     // Inside a longer base64 text, a secret starts at one of three offsets.
     for rest in (0..3).filter_map(|skip| secret.as_bytes().get(skip..)).filter(|rest| rest.len() >= LONG_IN_BASE64 - 2)
     {
-        forms.push(STANDARD.encode(&rest[..rest.len() / 3 * 3]));
+        append(&|texts| STANDARD.encode_string(&rest[..rest.len() / 3 * 3], texts));
     }
-    forms.sort();
-    forms.dedup();
     forms
 }
 
@@ -262,7 +287,9 @@ proptest::proptest! {
         let (mut index, mut search, mut expected) = (Forms::default(), Search::default(), Vec::new());
         for secret in &secrets {
             index.add(&secret.as_str().into());
-            for (form, start) in forms(secret).iter().flat_map(|form| (0..text.len()).map(move |start| (form, start))) {
+            let mut texts = String::new();
+            let forms = append_forms(secret, &mut texts).into_iter().map(|form| &texts[form]);
+            for (form, start) in forms.flat_map(|form| (0..text.len()).map(move |start| (form, start))) {
                 let is_word = || {
                     !text[..start].ends_with(char::is_alphanumeric)
                         && !text[start + form.len()..].starts_with(char::is_alphanumeric)

@@ -5,13 +5,14 @@ use std::{
     sync::{Arc, Mutex, OnceLock, PoisonError},
 };
 
+use foldhash::fast::RandomState;
 use serde_json::Value;
 
 use super::{exact::Forms, fragments::Fragments};
 
 #[derive(Default)]
 pub(super) struct Layer {
-    pub known: HashSet<Arc<str>>,
+    pub known: HashSet<Arc<str>, RandomState>,
     pub in_order: Vec<Arc<str>>,
     /// Made on first use, since many sets are only passed on.
     forms: OnceLock<Forms>,
@@ -42,11 +43,7 @@ impl Layer {
     }
 
     pub fn forms(&self) -> &Forms {
-        self.forms.get_or_init(|| {
-            let mut forms = Forms::default();
-            self.in_order.iter().for_each(|secret| forms.add(secret));
-            forms
-        })
+        self.forms.get_or_init(|| Forms::of(&self.in_order))
     }
 
     pub fn fragments(&self) -> Arc<Fragments> {

@@ -85,10 +85,10 @@ impl PreviewRun {
 
     /// Gives the instances that would move, the soundest first, and notes the others.
     async fn sort_out(&mut self, destinations: &Destinations, filter: &InstanceFilter) -> Result<Vec<Move>> {
-        let mut instances = self.previews.repository.instances.all();
+        let (mut instances, catalog) = (self.previews.repository.instances.all(), self.previews.repository.catalog());
         instances.retain(|it| {
             it.is_in_fleet()
-                && filter.admits(it)
+                && filter.admits(it, &catalog)
                 && destinations.service.as_ref().is_none_or(|id| *id == it.spec.service_id)
         });
         instances.sort_by_key(|instance| (instance.standing() != PhaseName::Ready, instance.common.created_at));

@@ -15,9 +15,9 @@ pub const DEFAULT_PAGE: usize = 100;
 pub const LARGEST_PAGE: usize = 10_000;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct InstancePage {
+pub struct InstancePage<Views = Vec<InstanceView>> {
     /// Newest first.
-    pub instances: Vec<InstanceView>,
+    pub instances: Views,
     /// How many meet the filter, on all pages.
     pub total: usize,
     /// Pass it as `after` to get the next page. Absent on the last.
@@ -28,6 +28,30 @@ pub struct InstancePage {
     /// Pass it as `after` to get the page before. Absent if that is the first, or there is none.
     #[serde(default)]
     pub previous: Option<String>,
+}
+
+impl InstancePage<InstanceViews> {
+    /// The page with no instances, and those.
+    pub fn split(self) -> (InstancePage, InstanceViews) {
+        let Self { instances, total, next, offset, previous } = self;
+        (InstancePage { instances: Vec::new(), total, next, offset, previous }, instances)
+    }
+
+    pub fn whole(self) -> InstancePage {
+        let (page, views) = self.split();
+        InstancePage { instances: views.collect(), ..page }
+    }
+}
+
+/// Each view is made when it is asked for, so that a long page need never be in memory at once.
+pub struct InstanceViews(std::vec::IntoIter<Arc<Instance>>);
+
+impl Iterator for InstanceViews {
+    type Item = InstanceView;
+
+    fn next(&mut self) -> Option<InstanceView> {
+        self.0.next().map(|instance| InstanceView::from(&*instance))
+    }
 }
 
 /// Instances that another query counts, and that no filter describes.
@@ -61,9 +85,9 @@ fn position(instance: &Instance) -> Position<'_> {
     (instance.common.created_at.as_nanosecond(), &instance.common.slug)
 }
 
-fn page(selected: &[Arc<Instance>], last: Option<Position>, limit: usize) -> InstancePage {
+fn page(selected: &[Arc<Instance>], last: Option<Position>, limit: usize) -> InstancePage<InstanceViews> {
     // Side by side in memory, so that sorting does not have to visit the records.
-    let rows = selected.iter().map(|instance| (position(instance), &**instance));
+    let rows = selected.iter().map(|instance| (position(instance), instance));
     let (mut rows, mut earlier): (Vec<_>, Vec<_>) =
         rows.partition(|(position, _)| last.is_none_or(|last| *position < last));
     let has_more = rows.len() > limit;
@@ -72,12 +96,12 @@ fn page(selected: &[Arc<Instance>], last: Option<Position>, limit: usize) -> Ins
         rows.truncate(limit);
     }
     rows.sort_unstable_by_key(|(position, _)| Reverse(*position));
-    let cursor = |((time, slug), _): &(Position, &Instance)| format!("{time}.{slug}");
+    let cursor = |((time, slug), _): &(Position, &Arc<Instance>)| format!("{time}.{slug}");
     InstancePage {
         next: rows.last().filter(|_| has_more).map(cursor),
         previous: (earlier.len() > limit).then(|| cursor(earlier.select_nth_unstable_by_key(limit, |it| it.0).1)),
         offset: earlier.len(),
-        instances: rows.into_iter().map(|(_, instance)| InstanceView::from(instance)).collect(),
+        instances: InstanceViews(Vec::from_iter(rows.into_iter().map(|(_, instance)| instance.clone())).into_iter()),
         total: selected.len(),
     }
 }
@@ -91,14 +115,14 @@ impl Queries {
     }
 
     pub(crate) fn select_with_deleted(&self, caller: &Caller, filter: &InstanceFilter) -> Vec<Arc<Instance>> {
-        let mut instances = self.repository.instances.all();
-        instances.retain(|instance| instance.common.is_visible_to(caller) && filter.admits(instance));
+        let (mut instances, catalog) = (self.repository.instances.all(), self.repository.catalog());
+        instances.retain(|instance| instance.common.is_visible_to(caller) && filter.admits(instance, &catalog));
         instances
     }
 
     /// All that the caller may see, newest first, from memory.
     pub fn instances(&self, caller: &Caller) -> Vec<InstanceView> {
-        page(&self.select(caller, &InstanceFilter::default()), None, usize::MAX).instances
+        page(&self.select(caller, &InstanceFilter::default()), None, usize::MAX).instances.collect()
     }
 
     /// From memory. A page goes on where the last ended, whatever was made or deleted meanwhile.
@@ -108,7 +132,7 @@ impl Queries {
         filter: &InstanceFilter,
         after: Option<&str>,
         limit: Option<usize>,
-    ) -> Result<InstancePage> {
+    ) -> Result<InstancePage<InstanceViews>> {
         self.list_within(caller, None, filter, after, limit)
     }
 
@@ -119,7 +143,7 @@ impl Queries {
         filter: &InstanceFilter,
         after: Option<&str>,
         limit: Option<usize>,
-    ) -> Result<InstancePage> {
+    ) -> Result<InstancePage<InstanceViews>> {
         let limit = limit.unwrap_or(DEFAULT_PAGE);
         if !(1..=LARGEST_PAGE).contains(&limit) {
             return Err(Error::Invalid(format!("limit must be from 1 to {LARGEST_PAGE}")));

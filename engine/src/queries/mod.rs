@@ -20,7 +20,7 @@ pub use self::{
     actions::{ActionView, ActionsView, RunView},
     backups::{BackupStatus, BackupView, BackupsView},
     explain::{BindingExplanation, DueUpdate, Event, Explanation, PartView, ResourceState, ResourceView},
-    list::{DEFAULT_PAGE, InstancePage, LARGEST_PAGE, Subset},
+    list::{DEFAULT_PAGE, InstancePage, InstanceViews, LARGEST_PAGE, Subset},
     logs::{DEFAULT_TAIL, LONGEST_TAIL, LogReader},
     overview::{Choices, Cohort, Drift, QuotaUsage},
     poll::Polled,

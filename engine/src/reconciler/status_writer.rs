@@ -47,7 +47,7 @@ pub(super) struct StatusWriter<'a, T> {
     collection: &'a Collection<T>,
     key: String,
     id: u32,
-    term: u64,
+    pub term: u64,
     draft: Mutex<Draft>,
     /// Held during a write. The number of the last call for one that a write has served.
     served: tokio::sync::Mutex<u64>,

@@ -54,7 +54,14 @@ impl Pass<'_, Instance> {
         });
         match given.await?.map(|(next, ())| next).filter(|next| next.as_successor() == *successor) {
             Some(next) if next.awaits_resources() => Ok(Next::NEVER.within(LOOK_AGAIN)),
-            Some(_) => self.leave(&instance, successor).await.map(|()| Next::NEVER),
+            Some(next) => {
+                let left = self.leave(&instance, successor).await;
+                // The successor's passes only wait, so its operation can end in time only from here.
+                if let Err(error) = &left {
+                    let _ = self.reconciler.report_error(instances, &*next, self.writer.term, error).await;
+                }
+                left.map(|()| Next::NEVER)
+            }
             // It was withdrawn. One that has the resources cannot go before this record does.
             None => {
                 let take_back = |instance: &mut Instance| {

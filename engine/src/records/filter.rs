@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use sutler_catalog::Catalog;
 
 use super::{instance::Instance, phase::PhaseName};
 
@@ -40,13 +41,14 @@ pub(crate) fn matches<'a>(wanted: &Option<String>, names: impl IntoIterator<Item
 }
 
 impl InstanceFilter {
-    pub(crate) fn admits(&self, instance: &Instance) -> bool {
+    pub(crate) fn admits(&self, instance: &Instance, catalog: &Catalog) -> bool {
         let (owner, spec) = (&instance.common.owner, &instance.spec);
+        let served = || spec.names_in(catalog);
         matches(&self.platform, [&owner.platform])
             && matches(&self.team, [&owner.organization])
             && matches(&self.space, [&owner.space])
-            && matches(&self.service, [&spec.service, &spec.service_id])
-            && matches(&self.plan, [&spec.plan, &spec.plan_id])
+            && (matches(&self.service, [&spec.service, &spec.service_id]) || matches(&self.service, [served().0]))
+            && (matches(&self.plan, [&spec.plan, &spec.plan_id]) || matches(&self.plan, [served().1]))
             && self.standing.is_none_or(|it| instance.standings().contains(&it))
             && self.claim.is_none_or(|state| match state {
                 ClaimState::Claimed => instance.claim.is_some(),

@@ -27,7 +27,8 @@ pub(super) struct Packer(BufWriter<DeflateEncoder<Vec<u8>>>);
 
 impl Packer {
     pub fn new() -> Self {
-        Self(BufWriter::with_capacity(MIB / 16, DeflateEncoder::new(Vec::new(), Compression::fast())))
+        let header = [MAGIC, &Random::system().value::<[u8; SALT]>()].concat();
+        Self(BufWriter::with_capacity(MIB / 16, DeflateEncoder::new(header, Compression::fast())))
     }
 
     pub fn with_line(mut self, value: &impl Versioned) -> Result<Self> {
@@ -54,10 +55,11 @@ pub(super) fn unpack(file: Vec<u8>, passphrase: &str) -> Result<Archive> {
     Ok(archive)
 }
 
-fn seal(mut body: Vec<u8>, passphrase: &str) -> Result<Vec<u8>> {
-    let salt: [u8; SALT] = Random::system().value();
-    key(passphrase, &salt)?.seal_in_place_append_tag(nonce(), aead::Aad::from(MAGIC), &mut body).map_err(internal)?;
-    let file = [MAGIC, &salt, &body].concat();
+/// In place, since the file may be large.
+fn seal(mut file: Vec<u8>, passphrase: &str) -> Result<Vec<u8>> {
+    let (salt, body) = file[MAGIC.len()..].split_at_mut(SALT);
+    let tag = key(passphrase, salt)?.seal_in_place_separate_tag(nonce(), aead::Aad::from(MAGIC), body);
+    file.extend_from_slice(tag.map_err(internal)?.as_ref());
     // A file that import would refuse is no backup.
     check_size(file.len(), LARGEST_EXPORT)?;
     Ok(file)

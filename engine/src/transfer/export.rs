@@ -120,9 +120,10 @@ impl Transfers {
     /// The instances that the filter takes, and the others.
     async fn choose(&self, filter: &InstanceFilter) -> Result<(Vec<Instance>, Vec<Instance>)> {
         let all = self.repository.instances.list().await?.into_iter().map(|it| it.value);
+        let catalog = self.repository.catalog();
         // A spare may be a tenant's by the time the copy is used.
         Ok(without_successions(all.filter(|it| it.common.is_admitted() && !it.is_internal()).collect())
-            .partition(|it| filter.admits(it)))
+            .partition(|it| filter.admits(it, &catalog)))
     }
 
     /// Gives the records as they are afterwards.

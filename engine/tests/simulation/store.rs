@@ -19,6 +19,8 @@ pub struct Records {
     watchers: Vec<(Kind, mpsc::UnboundedSender<Change>)>,
     /// Also counts the writes.
     pub version: u64,
+    /// No record of this kind can be written.
+    pub unwritable: Option<Kind>,
     blobs: BTreeMap<String, Vec<u8>>,
     event_log: EventLog,
 }
@@ -49,6 +51,9 @@ impl Records {
     }
 
     fn put(&mut self, kind: Kind, Draft { key, body, .. }: Draft, replaces: Option<u64>) -> Result<u64> {
+        if self.unwritable == Some(kind) {
+            return Err(Error::unavailable("this kind is away"));
+        }
         let place = (kind, key.clone());
         if self.records.get(&place).map(|record| record.version) != replaces {
             return Err(Error::Conflict);

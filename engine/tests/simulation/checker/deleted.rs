@@ -50,7 +50,7 @@ impl Checker {
     /// Once all has come to rest.
     pub(super) fn check_deleted(&mut self, engine: &Engine) -> Checked {
         let filter = InstanceFilter { standing: Some(PhaseName::Deleted), ..InstanceFilter::default() };
-        let deleted = engine.queries.list(&operator(), &filter, None, None).expect("a list").instances;
+        let deleted = engine.queries.list(&operator(), &filter, None, None).expect("a list").whole().instances;
         let (live, bindings) = (self.live_slugs(engine), self.slugs_of(Kind::Binding));
         for view in &deleted {
             self.tally.note("deleted instance seen");

@@ -1,6 +1,7 @@
 //! A long audit trail, while replicas gather it, crash and lose the store.
 
-use sutler_engine::{AuditFilter, Caller, Role};
+use serde_json::json;
+use sutler_engine::{AuditFilter, Caller, PhaseName, Role};
 use sutler_store::Kind;
 
 use super::*;
@@ -57,4 +58,25 @@ fn entries_are_neither_lost_nor_doubled_as_they_are_gathered_and_go_when_their_t
             assert_eq!([Kind::Audit, Kind::AuditSegment, Kind::SegmentIndex].map(|kind| run.count(kind)), [0, 1, 1]);
         });
     }
+}
+
+#[test]
+fn an_order_whose_spare_cannot_leave_for_lack_of_the_trail_ends_and_can_be_retried() {
+    simulated(async {
+        let run = Run::start(Shape { spares: 1, ..Shape::default() }, 1, 0);
+        run.replicas.records.lock().unwritable = Some(Kind::Audit);
+        sleep(TIMEOUT).await;
+        run.ask(Request::Create { id: "d0", team: "red", parameters: json!({}) }, 5 * TIMEOUT).await;
+        let engine = run.engine().await;
+        let see = async || engine.queries.instance(&operator(), &reference("d0")).await.unwrap();
+        let failed = see().await;
+        assert_eq!(failed.standing, PhaseName::Failed);
+        assert!(failed.message.contains("the audit trail cannot be written"), "{failed:?}");
+
+        run.replicas.records.lock().unwritable = None;
+        sleep(5 * TIMEOUT).await;
+        run.ask(Request::Update { id: "d0", plan: None, parameters: json!({}) }, TIMEOUT).await;
+        let retried = see().await;
+        assert_eq!((retried.standing, retried.slug), (PhaseName::Ready, failed.slug));
+    });
 }
