@@ -80,12 +80,12 @@ lint_dependencies() {
 }
 
 dev_lint() {
-  local check exports failed=
-  (($# == 0)) || usage
+  local check exports failed= all='parts shell catalog_scripts javascript charts dependencies rust'
+  for check; do [[ " $all " == *" $check "* ]] || die "there is no check $check; there are: $all"; done
   need shellcheck shellcheck
   exports=$(tests/tools/kubernetes.sh)
   eval "$exports"
-  for check in parts shell catalog_scripts javascript charts dependencies rust; do
+  for check in ${*:-$all}; do
     say "checking $check"
     "lint_$check" || failed+=" $check"
   done

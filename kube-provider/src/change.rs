@@ -7,7 +7,7 @@ use sutler_compositions::provider::{Error, Result};
 
 use crate::{
     Cause, Inventory, Live, Loss, Manager, Ref, ResourceClient, Snapshot, api::ApiResult, disks, failure::Failure,
-    fields, is_stateful, loss::lost_protections, masking,
+    fields, has_keep_annotation, is_stateful, loss::lost_protections, masking,
 };
 
 /// How long a change waits for the old object to go, before it is tried again later.
@@ -16,7 +16,8 @@ const DELETION_WAIT: Duration = Duration::from_secs(20);
 #[derive(Clone, Copy, PartialEq)]
 pub enum Intent {
     Change,
-    /// A change that the check before this update has tried dry, and found to need no replacement.
+    /// A change that is known to need no replacement: the check before this update has tried it dry, or
+    /// `changes_only_data` holds.
     Checked,
     /// Putting back what was applied before.
     Repair,
@@ -50,6 +51,17 @@ pub struct Step {
     uid: Option<String>,
     /// See `Managers::helm_updated`.
     is_helm_updated: bool,
+}
+
+/// Whether it is a ConfigMap or a Secret that can be changed, and whose protection stays. A dry run could then only
+/// refuse what the write itself refuses.
+pub(crate) fn changes_only_data(desired: &Value, live: &Value) -> bool {
+    let at = Ref::of(live);
+    let kind_of = |secret: &Value| secret["type"].as_str().unwrap_or("Opaque").to_owned();
+    (at.is("ConfigMap") || at.is("Secret"))
+        && live["immutable"] != true
+        && kind_of(desired) == kind_of(live)
+        && has_keep_annotation(desired) == has_keep_annotation(live)
 }
 
 /// The server's words may quote the object.

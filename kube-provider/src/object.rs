@@ -20,6 +20,7 @@ use sutler_compositions::{
 
 use crate::{
     ClaimSet, Clusters, Intent, Inventory, Manager, Ref, ResourceClient, Scope, Snapshot, Strategy,
+    change::changes_only_data,
     fields::{self, map_at},
     masking,
 };
@@ -247,7 +248,6 @@ impl Provider for Objects {
         let mut call = self.open(request, host).await?;
         let (client, at) = (&call.client, Ref::of(&call.desired));
         let mut inventory = call.inventory();
-        let intent = if call.is_applied() { Intent::Repair } else { Intent::Change };
         // Creating fails on anything that is there, so the first attempt need not look again.
         let is_new = call.memo.inventory.objects.is_empty() && !request.permits.adopt;
         let live = if is_new && client.cached(&at, Scope::Owned).await?.is_none() {
@@ -260,6 +260,11 @@ impl Provider for Objects {
         if !client.note_namespace(&mut inventory, &at.namespace).await? {
             return Err(Error::permanent(format!("{at} cannot be made: namespace {} does not exist", at.namespace)));
         }
+        let intent = match &live {
+            _ if call.is_applied() => Intent::Repair,
+            Some(live) if changes_only_data(&call.desired, &live.body) => Intent::Checked,
+            _ => Intent::Change,
+        };
         let mut desired = call.desired.clone();
         inventory.restore_held(&mut desired);
         let step = client.plan(desired, live.as_ref(), intent, &inventory).await?;

@@ -154,3 +154,27 @@ fn obstacle(object: &Value) -> String {
         None => format!(", and waits for the finalizer {}", finalizers.join(", ")),
     }
 }
+
+#[cfg(test)]
+mod cluster {
+    use serde_json::json;
+    use sutler_tests::cluster::{Namespace, config};
+
+    use super::*;
+    use crate::Connection;
+
+    #[tokio::test]
+    async fn an_object_that_has_changed_since_it_was_seen_is_not_deleted() {
+        let (api, namespace) = (Connection::new(config().await, "a cluster".into()).unwrap(), Namespace::new().await);
+        let object =
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a", "namespace": namespace.name()}});
+        let (at, seen) = (Ref::of(&object), Live::new(api.create(&object).await.unwrap()));
+        let keep = json!({"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}});
+        let changed = Live::new(api.merge(&at, &keep, false).await.unwrap());
+
+        assert!(!api.delete_unchanged(&at, &seen).await.unwrap());
+        assert!(api.get(&at).await.unwrap().is_some());
+        assert!(api.delete_unchanged(&at, &changed).await.unwrap());
+        assert!(api.get(&at).await.unwrap().is_none());
+    }
+}

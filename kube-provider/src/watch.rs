@@ -20,6 +20,7 @@ use kube::{
 };
 use parking_lot::Mutex;
 use serde_json::Value;
+use smallvec::SmallVec;
 use sutler_compositions::{
     host::Waker,
     provider::{OWNER_LABEL, Result},
@@ -63,11 +64,13 @@ pub(crate) struct Watch {
 }
 
 type Key = Box<str>;
+type Subscriber = (Arc<str>, Waker);
 
 #[derive(Default)]
 struct Cache {
     entries: HashMap<Key, Entry>,
-    subscribers: HashMap<Key, HashMap<Arc<str>, Waker>>,
+    /// Nearly every object has one.
+    subscribers: HashMap<Key, SmallVec<[Subscriber; 1]>>,
     /// Who is writing which object. They are woken afterwards, unless all that happened was their own write.
     writers: Vec<(Key, Arc<str>)>,
     /// Counts removals, so that an answer that one of them overtook cannot bring an object back.
@@ -110,7 +113,7 @@ impl Cache {
     fn wakers(&self, key: &str, except: &str) -> Vec<Waker> {
         let subscribers = self.subscribers.get(key).into_iter().flatten();
         let is_writing = |id: &Arc<str>| self.writers.iter().any(|(written, by)| **written == *key && by == id);
-        subscribers.filter(|(id, _)| &***id != except && !is_writing(id)).map(|(_, waker)| waker.clone()).collect()
+        subscribers.filter(|(id, _)| **id != *except && !is_writing(id)).map(|(_, waker)| waker.clone()).collect()
     }
 
     fn put(&mut self, key: Key, entry: Entry, by: &str) -> Vec<Waker> {
@@ -162,7 +165,13 @@ impl Drop for Writing<'_> {
             cache.writers.swap_remove(place);
         }
         let has_news = cache.entries.get(key).map(Entry::content) != self.known.as_ref().map(Entry::content);
-        let waker = cache.subscribers.get(key).and_then(|it| it.get(by)).filter(|_| has_news).cloned();
+        let waker = cache
+            .subscribers
+            .get(key)
+            .into_iter()
+            .flatten()
+            .find(|(id, _)| has_news && id == by)
+            .map(|it| it.1.clone());
         drop(cache);
         wake(waker.into_iter().collect());
     }
@@ -200,7 +209,8 @@ impl Watches {
         });
         let mut cache = watch.cache.lock();
         let subscribers = cache.subscribers.entry(key(&at.namespace, &at.name)).or_default();
-        subscribers.insert(subscriber.0.clone(), subscriber.1.clone());
+        subscribers.retain(|(id, _)| id != subscriber.0);
+        subscribers.push((subscriber.0.clone(), subscriber.1.clone()));
         watch.clone()
     }
 
@@ -210,7 +220,7 @@ impl Watches {
             for at in objects.iter().filter(|at| at.kind == watch.resource.kind) {
                 let key = key(&at.namespace, &at.name);
                 let Some(subscribers) = cache.subscribers.get_mut(&key) else { continue };
-                subscribers.remove(subscriber);
+                subscribers.retain(|(id, _)| **id != *subscriber);
                 if subscribers.is_empty() {
                     cache.subscribers.remove(&key);
                     if !watch.keeps_all() {
@@ -301,7 +311,7 @@ impl Watch {
     /// Wakes and drops every subscriber. Those that still care subscribe again.
     fn dismiss(&self) {
         let subscribers = std::mem::take(&mut self.cache.lock().subscribers);
-        wake(subscribers.into_values().flat_map(HashMap::into_values).collect());
+        wake(subscribers.into_values().flatten().map(|(_, waker)| waker).collect());
     }
 
     async fn run(self: Arc<Self>, objects: Api<DynamicObject>, identity: Weak<Mutex<Option<String>>>) {
@@ -392,7 +402,7 @@ mod tests {
 
     fn subscribed() -> Cache {
         let mut cache = Cache::default();
-        cache.subscribers.entry("n/a".into()).or_default().insert("me".into(), Arc::new(|| {}));
+        cache.subscribers.entry("n/a".into()).or_default().push(("me".into(), Arc::new(|| {})));
         cache
     }
 
@@ -431,7 +441,7 @@ mod tests {
             let wake_ups = Arc::new(Mutex::new(0));
             let counter = wake_ups.clone();
             let waker: Waker = Arc::new(move || *counter.lock() += 1);
-            watch.cache.lock().subscribers.entry("n/a".into()).or_default().insert("me".into(), waker);
+            watch.cache.lock().subscribers.entry("n/a".into()).or_default().push(("me".into(), waker));
             let writing = watch.begin_write(&at, &"me".into());
             events.iter().copied().for_each(tell);
             match answer {

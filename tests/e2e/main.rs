@@ -2,6 +2,8 @@
 
 mod api;
 mod authoring;
+// Tests start by name, and this one takes minutes, so it has to come early.
+mod aws_bucket;
 mod backup_scripts;
 mod cluster;
 mod convert;
@@ -20,5 +22,4 @@ mod released;
 mod safety;
 mod teams;
 mod tofu;
-mod tofu_aws;
 mod tofu_providers;

@@ -119,7 +119,7 @@ impl Planner {
         };
         let (at, template) = template.ok_or_else(|| Error::permanent("the instance's revision cannot do that"))?;
         if let Some(name) = template[RESTART].as_str() {
-            let named = entries.into_values().filter(|entry| covers(&[name], &entry.address));
+            let named = entries.values().filter(|entry| covers(&[name], &entry.address)).cloned();
             return Ok((Effect::Restart(named.collect()), walk.secrets().clone()));
         }
         let value = walk.on_demand(&at, &template, &json!({"params": params})).map_err(Error::permanent_from)?;

@@ -148,9 +148,9 @@ impl Inspection<'_> {
     /// Gives the entries that the record starts with.
     async fn run(&self, walk: &mut Walk<'_>) -> Result<(Entries, ChangePlan)> {
         let mut earlier = self.common.status.resources.clone();
-        earlier.retain(|_, entry| self.given_name(&entry.address).is_none_or(|name| *name == entry.name));
+        earlier.retain(|entry| self.given_name(&entry.address).is_none_or(|name| *name == entry.name));
         let mut matcher = Matcher::new(self.planner.scope(self.instance, &self.common.slug, self.loaded), &earlier);
-        let (mut entries, mut plan) = (Entries::new(), ChangePlan::default());
+        let (mut entries, mut plan) = (Entries::default(), ChangePlan::default());
         let mut unused: BTreeSet<&String> = self.seeds.keys().collect();
         let mut queue = walk.advance();
         while let Some(desired) = queue.pop() {

@@ -196,7 +196,7 @@ impl Planner {
 /// An update may yet be rolled back, so children go on reading what was there before it.
 fn as_committed(parent: &Instance) -> Cow<'_, Instance> {
     let mut committed = Cow::Borrowed(parent);
-    for (serial, entry) in &parent.common.status.resources {
+    for (serial, entry) in parent.common.status.resources.iter() {
         if entry.committed_readable.is_some() {
             let readable = entry.committed_readable.clone();
             committed.to_mut().common.status.resources.insert(*serial, Entry { readable, ..entry.clone() });

@@ -83,7 +83,7 @@ impl<'a> Matcher<'a> {
         }
         let mut by_name: HashMap<&str, Vec<&str>> = HashMap::new();
         entries.values().for_each(|entry| by_name.entry(&entry.name).or_default().push(&entry.address));
-        let next_serial = entries.last_key_value().map_or(0, |(serial, _)| serial + 1);
+        let next_serial = entries.next_serial();
         Self { scope, entries, by_address, by_name, matched: HashSet::new(), replaced: HashMap::new(), next_serial }
     }
 

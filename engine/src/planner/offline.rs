@@ -31,7 +31,7 @@ impl<'a> Baseline<'a> {
     ) -> Result<Self, String> {
         let scope =
             |it: &'a Revision| MatchScope { kinds, slug, revision: &it.plan_id, cluster: it.cluster.as_deref() };
-        let (none, mut entries) = (Entries::new(), Entries::new());
+        let (none, mut entries) = (Entries::default(), Entries::default());
         let mut matcher = Matcher::new(scope(current), &none);
         for desired in resources {
             let matched = matcher.pair(desired).map_err(|cause| format!("{}: {cause}", desired.address))?;

@@ -19,7 +19,7 @@ use crate::repository::LoadedRevision;
 /// Gives the entries that the walk reached, with their specs evaluated anew.
 pub(crate) fn replay(walk: &mut Walk, scope: MatchScope, entries: &Entries) -> Entries {
     let mut matcher = Matcher::new(scope, entries);
-    let mut reached = Entries::new();
+    let mut reached = Entries::default();
     loop {
         let batch = walk.advance();
         if batch.is_empty() {

@@ -38,7 +38,7 @@ impl Planner {
             let (known, mut inputs) = (texts.len(), inputs.clone());
             inputs.known_secrets.extend(&secrets);
             let mut follow = |walk: &mut Walk, slug: &str, stored: &Entries| {
-                for (serial, entry) in replay(walk, self.scope(instance, slug, &loaded), stored) {
+                for (serial, entry) in replay(walk, self.scope(instance, slug, &loaded), stored).into_entries() {
                     // Its provider did not know that this was a secret.
                     if entry.secrets.iter().any(|secret| !stored[&serial].secrets.contains(secret)) {
                         texts.extend(self.shown_texts(&entry));

@@ -40,8 +40,10 @@ impl Change<'_> {
         let (mut old_errors, mut reached) = (Vec::new(), HashSet::new());
         if let Some(old) = &mut old {
             let replayed = replay(old, self.planner.scope(self.instance, slug, self.current), &baseline);
-            reached.extend(replayed.keys().copied());
-            baseline.extend(replayed);
+            for (serial, entry) in replayed.into_entries() {
+                reached.insert(serial);
+                baseline.insert(serial, entry);
+            }
             old_errors = old.outcome().errors;
         }
         // Where even the revision in force wants other resources than there are, a placeholder has misled it.

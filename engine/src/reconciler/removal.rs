@@ -44,8 +44,7 @@ impl Pass<'_, Instance> {
             let mut replayed = replayed.map(|it| it.logins.noted_in(it.entries)).unwrap_or_default();
             // After a failed retry, the stored entries are newer than the instance's spec. Those of format 1 do not
             // say where their logins came from.
-            replayed
-                .retain(|_, entry| self.instance.common.is_provisioned() || entry.provenance == Provenance::Unknown);
+            replayed.retain(|entry| self.instance.common.is_provisioned() || entry.provenance == Provenance::Unknown);
             result = self.tear_down(|_| true, &replayed).await;
         }
         if result.is_ready() {

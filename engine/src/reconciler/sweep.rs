@@ -101,7 +101,7 @@ impl Reconciler {
         if let Some(common) = wanted_by.filter(is_wanted) {
             return Ok(common.is_removing());
         }
-        let none = Entries::new();
+        let none = Entries::default();
         let gate = Gate::new(&self.planner, None, &none, Mandate::Removal(Removal::Normal), Vec::new());
         let Disposal::Delete(permits) = gate.disposal(&sweep.entry) else { return Ok(false) };
         let deletion = async {

@@ -17,7 +17,7 @@ impl<T: Managed> Pass<'_, T> {
         if !self.writer.status(|status| status.has_pending_deletions()) {
             return PassResult::default();
         }
-        self.tear_down(|entry| entry.pending_deletion, &Entries::new()).await
+        self.tear_down(|entry| entry.pending_deletion, &Entries::default()).await
     }
 
     /// `replayed` has the specs evaluated anew, for those that are still part of the revision.

@@ -1,6 +1,6 @@
 //! What is stored of one resource.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -11,9 +11,6 @@ use sutler_compositions::{
 };
 
 use super::packed::Packed;
-
-/// By serial number, since an address holds two entries while one replaces the other.
-pub(crate) type Entries = BTreeMap<u32, Entry>;
 
 /// One resource that exists, or may exist: it is stored before the first effect and removed after the last.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -148,20 +145,5 @@ impl Placed {
     /// A produced kubeconfig changes with its login. The provider checks that the cluster behind it stays the same.
     pub fn is_same(&self, other: &Self) -> bool {
         matches!((self, other), (Self::Produced(_), Self::Produced(_))) || self == other
-    }
-}
-
-/// Adds the secrets that a write takes out of the entries, and drops the oldest.
-pub(crate) fn remember_secrets(former: &mut Vec<String>, before: &Entries, after: &Entries) {
-    const MOST_BYTES: usize = 16 << 10;
-    let held: HashSet<_> = after.values().flat_map(|entry| &entry.secrets).collect();
-    for secret in
-        before.values().flat_map(|entry| &entry.secrets).filter(|it| !held.contains(it) && it.len() <= MOST_BYTES / 2)
-    {
-        former.retain(|known| known != secret);
-        former.push(secret.clone());
-    }
-    while former.iter().map(String::len).sum::<usize>() > MOST_BYTES {
-        former.remove(0);
     }
 }

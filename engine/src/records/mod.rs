@@ -11,6 +11,7 @@ mod codec;
 mod common;
 mod consent;
 mod deletion;
+mod entries;
 mod entry;
 mod filter;
 mod holder;
@@ -56,7 +57,8 @@ pub(crate) use self::{
     common::{Common, EventKind, Managed, Milestone, Origin, TimelineEntry},
     consent::{CHILD_PREFIX, CREDENTIALS, Consent},
     deletion::Deletion,
-    entry::{Entries, Entry, Login, LoginSource, Placed, Provenance, remember_secrets, secrets_of},
+    entries::{Entries, remember_secrets},
+    entry::{Entry, Login, LoginSource, Placed, Provenance, secrets_of},
     filter::matches,
     holder::Holder,
     ids::key_of,

@@ -5,10 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    entry::{Entries, Entry},
-    phase::Phase,
-};
+use super::{entries::Entries, entry::Entry, phase::Phase};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -90,7 +87,7 @@ impl Status {
 
     pub fn discard(&mut self, serials: &[u32]) {
         for serial in serials {
-            self.resources.entry(*serial).and_modify(|entry| entry.pending_deletion = true);
+            self.resources.get_mut(serial).into_iter().for_each(|entry| entry.pending_deletion = true);
         }
     }
 
@@ -141,7 +138,7 @@ mod tests {
     #[test]
     fn a_login_that_cannot_be_deleted_holds_up_only_the_bindings_that_had_gone_by_then() {
         let slugs = |names: &[&str]| names.iter().map(|name| name.to_string()).collect::<BTreeSet<_>>();
-        let resources = [1, 2].map(|serial| (serial, Entry::default())).into();
+        let resources = (1..=2).map(|serial| (serial, Entry::default())).collect();
         let mut status = Status { resources, listed: slugs(&["a", "b", "c"]), ..Status::default() };
         status.list(&slugs(&["b", "c"]), &[1]);
         status.list(&slugs(&["c"]), &[1, 2]);

@@ -54,35 +54,42 @@ type Amendment<T> = Box<dyn Fn(&T, &mut T) + Send + Sync>;
 pub(crate) struct Collection<T> {
     storage: Arc<dyn Storage>,
     cache: Option<Cache<T>>,
-    locks: Mutex<HashMap<String, Arc<KeyLock>>>,
+    locks: Mutex<HashMap<String, Arc<KeyLock<T>>>>,
     /// The cache has every change up to this version. `None` until it is loaded.
     followed: watch::Sender<Option<u64>>,
     before_write: Option<Amendment<T>>,
 }
 
 /// Exists while someone writes or awaits one key.
-#[derive(Default)]
-struct KeyLock {
+struct KeyLock<T> {
     /// This replica's writers take turns, so that they do not defeat each other's swaps.
     turn: tokio::sync::Mutex<()>,
     changed: Notify,
+    /// The change feed often tells of a write before the store has answered it, and need not decode it then.
+    last_put: Mutex<Option<(Vec<u8>, Arc<T>)>>,
 }
 
-struct KeyLockUse<'a> {
-    locks: &'a Mutex<HashMap<String, Arc<KeyLock>>>,
+impl<T> Default for KeyLock<T> {
+    fn default() -> Self {
+        Self { turn: Default::default(), changed: Notify::new(), last_put: Mutex::new(None) }
+    }
+}
+
+struct KeyLockUse<'a, T> {
+    locks: &'a Mutex<HashMap<String, Arc<KeyLock<T>>>>,
     key: &'a str,
-    lock: Option<Arc<KeyLock>>,
+    lock: Option<Arc<KeyLock<T>>>,
 }
 
-impl std::ops::Deref for KeyLockUse<'_> {
-    type Target = KeyLock;
+impl<T> std::ops::Deref for KeyLockUse<'_, T> {
+    type Target = KeyLock<T>;
 
-    fn deref(&self) -> &KeyLock {
+    fn deref(&self) -> &KeyLock<T> {
         self.lock.as_ref().expect("taken only on drop")
     }
 }
 
-impl Drop for KeyLockUse<'_> {
+impl<T> Drop for KeyLockUse<'_, T> {
     fn drop(&mut self) {
         let mut locks = self.locks.lock();
         self.lock = None;
@@ -236,6 +243,8 @@ impl<T: Stored> Collection<T> {
         }
         let draft = Draft { key: key.to_owned(), summary: record.summary(), body: encode(&record) };
         room.check(&draft.body, || replaces.as_ref().map_or(0, |(_, old)| encode(&**old).len()))?;
+        let (lock, record) = (self.lock(key), Arc::new(record));
+        *lock.last_put.lock() = Some((draft.body.clone(), record.clone()));
         let version = self.store(draft, replaces.map(|(version, _)| version)).await?;
         Ok(version.map(|version| self.remember(key, version, record)))
     }
@@ -260,16 +269,21 @@ impl<T: Stored> Collection<T> {
     fn read(&self, Record { key, version, body }: &Record) -> Result<Versions<T>> {
         match self.cached_version(key) {
             Some(known) if known.0 >= *version => Ok(known),
-            _ => Ok((*version, self.remember(key, *version, decode(key, body)?))),
+            _ => Ok((*version, self.remember(key, *version, self.decode(key, body)?))),
         }
+    }
+
+    fn decode(&self, key: &str, body: &[u8]) -> Result<Arc<T>> {
+        let lock = self.lock(key);
+        let own = lock.last_put.lock().as_ref().filter(|(put, _)| put == body).map(|(_, record)| record.clone());
+        own.map_or_else(|| decode(key, body).map(Arc::new), Ok)
     }
 
     fn cached_version(&self, key: &str) -> Option<Versions<T>> {
         self.cache.as_ref()?.get(key)
     }
 
-    fn remember(&self, key: &str, version: u64, record: T) -> Arc<T> {
-        let record = Arc::new(record);
+    fn remember(&self, key: &str, version: u64, record: Arc<T>) -> Arc<T> {
         self.change_cache(key, |cache| cache.put(key, version, &record));
         record
     }
@@ -283,7 +297,7 @@ impl<T: Stored> Collection<T> {
         self.locks.lock().get(key).inspect(|lock| lock.changed.notify_waiters());
     }
 
-    fn lock<'a>(&'a self, key: &'a str) -> KeyLockUse<'a> {
+    fn lock<'a>(&'a self, key: &'a str) -> KeyLockUse<'a, T> {
         let lock = self.locks.lock().entry(key.to_owned()).or_default().clone();
         KeyLockUse { locks: &self.locks, key, lock: Some(lock) }
     }

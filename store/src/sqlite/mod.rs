@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::stream::{self, BoxStream, StreamExt};
+use parking_lot::Mutex;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, SqliteConnection, SqlitePool};
 use tokio::sync::broadcast;
@@ -27,7 +28,8 @@ const FEED_CAPACITY: usize = 4096;
 const READERS: u32 = 2;
 const RETRY: Duration = Duration::from_millis(500);
 
-type Feeds = Arc<HashMap<Table, broadcast::Sender<(u64, Arc<Event>)>>>;
+/// Each takes its whole room at once, so it is made only when its table is watched.
+type Feeds = Arc<Mutex<HashMap<Table, broadcast::Sender<(u64, Arc<Event>)>>>>;
 type Columns = (String, u64, String, Vec<u8>);
 
 impl From<sqlx::Error> for Error {
@@ -64,7 +66,7 @@ async fn open_with(path: &Path, options: SqliteConnectOptions) -> Result<(Sqlite
         .test_before_acquire(false)
         .connect_with(options.read_only(true))
         .await?;
-    let feeds: Feeds = Arc::new(Table::all().map(|table| (table, broadcast::Sender::new(FEED_CAPACITY))).collect());
+    let feeds = Feeds::default();
     let writer = Writer::start(connection, readers.clone(), feeds.clone(), lock);
     Ok((Sqlite { readers, writer, feeds }, KeyFile::beside(&path)))
 }
@@ -120,7 +122,7 @@ impl Sqlite {
 
     /// The snapshot and the changes after it, until the watcher falls behind.
     async fn follow(self, table: Table) -> BoxStream<'static, Event> {
-        let feed = self.feeds[&table].subscribe();
+        let feed = self.feeds.lock().entry(table).or_insert_with(|| broadcast::Sender::new(FEED_CAPACITY)).subscribe();
         let (start, rows) = match self.snapshot(table).await {
             Ok(snapshot) => snapshot,
             Err(error) => {

@@ -89,7 +89,7 @@ fn announce(feeds: &Feeds, Write { table, key, content, .. }: Write, version: u6
         None => Event::Delete { key, version },
     };
     // Fails only if nobody watches.
-    let _ = feeds[&table].send((version, Arc::new(event)));
+    let _ = feeds.lock().get(&table).map(|feed| feed.send((version, Arc::new(event))));
 }
 
 async fn commit(connection: &mut SqliteConnection, batch: &[Job]) -> Result<Vec<Outcome>> {
