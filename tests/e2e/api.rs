@@ -52,6 +52,23 @@ async fn run(broker: &Broker, line: &str) -> Ran {
 }
 
 #[tokio::test]
+async fn a_streamed_answer_has_no_chunks_for_a_proxy_that_speaks_http_1_0() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let broker = start().await;
+    run(&broker, "create vault only mine").await.ok();
+    let mut socket = tokio::net::TcpStream::connect(broker.url.trim_start_matches("http://")).await.unwrap();
+    let head =
+        format!("GET /api/v1/instances HTTP/1.0\r\nauthorization: Bearer {ADMIN_TOKEN}\r\nconnection: keep-alive");
+    socket.write_all(format!("{head}\r\n\r\n").as_bytes()).await.unwrap();
+    let mut answer = String::new();
+    socket.read_to_string(&mut answer).await.unwrap();
+    let (head, body) = answer.split_once("\r\n\r\n").unwrap();
+    assert!(!head.contains("chunked"), "{head}");
+    assert_eq!(serde_json::from_str::<Value>(body).unwrap()["instances"][0]["name"], "mine");
+}
+
+#[tokio::test]
 async fn every_documented_route_is_served_and_needs_the_right_login() {
     let broker = start().await;
     let document = broker.get("/api/v1/openapi.json").await.expect(200).body;

@@ -2,6 +2,7 @@
 
 mod body;
 mod health;
+mod http10;
 mod observe;
 mod tls;
 mod wrong_method;
@@ -114,7 +115,7 @@ pub async fn serve(socket: Socket, app: Data<App>, running: Running) -> Result<(
     let stop = stop_when_told(app.clone(), running)?;
     let server = HttpServer::new(move || {
         let routed = actix_web::App::new().app_data(app.clone()).app_data(requests.clone()).configure(routes);
-        routed.wrap(from_fn(observe::observe))
+        routed.wrap(from_fn(http10::without_chunks)).wrap(from_fn(observe::observe))
     })
     .tcp_nodelay(true)
     .keep_alive(KEEP_ALIVE)

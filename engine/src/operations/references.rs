@@ -20,11 +20,13 @@ impl Operations {
         for (name, used) in &loaded.revision.uses {
             let given = spec.params.get(name).or(loaded.revision.parameters["properties"][name].get("default"));
             let Some(text) = given.and_then(|given| given.as_str()) else { continue };
+            let known = before.uses.get(name).filter(|_| before.params.get(name) == spec.params.get(name));
             let is_candidate = |it: &Instance| {
                 let is_live = it.common.is_admitted() && it.deletion.is_none() && !it.is_being_purged();
-                is_live && it.common.owner == *owner && it.spec.is_of_service(&used.service, &catalog)
+                // An old revision may have a name that the catalog has since given to another service.
+                let stays = known.is_some() && it.spec.service == used.service;
+                is_live && it.common.owner == *owner && (stays || it.spec.is_of_service(&used.service, &catalog))
             };
-            let known = before.uses.get(name).filter(|_| before.params.get(name) == spec.params.get(name));
             let resolve = async {
                 let id = InstanceRef::new(&owner.platform, known.map_or(text, String::as_str));
                 let found = self.repository.instances.fresh(&id.key()).await?.filter(|it| is_candidate(it));

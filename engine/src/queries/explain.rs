@@ -186,17 +186,14 @@ impl Queries {
         let repository = &self.repository;
         let history = repository.rollouts.fresh(&History::key(&instance.spec.service_id)).await?.unwrap_or_default();
         let rollout = history.runs.last().map(|run| &run.rollout).filter(|it| it.state == RolloutState::Running);
-        let catalog = repository.catalog();
-        let Some((rollout, revision)) =
-            rollout.and_then(|it| Some((it, it.destination_of(instance, &catalog)?.clone())))
-        else {
+        let Some((rollout, revision)) = rollout.and_then(|it| Some((it, it.destination_of(instance)?.clone()))) else {
             return Ok(None);
         };
         let version = repository.revisions.get(&revision).await?.revision.version.clone();
         Ok(Some(DueUpdate {
             revision,
             version,
-            not_before: rollout.turn_of(instance, &catalog, repository.clock.now()),
+            not_before: rollout.turn_of(instance, &repository.catalog(), repository.clock.now()),
         }))
     }
 }

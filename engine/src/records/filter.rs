@@ -42,13 +42,17 @@ pub(crate) fn matches<'a>(wanted: &Option<String>, names: impl IntoIterator<Item
 
 impl InstanceFilter {
     pub(crate) fn admits(&self, instance: &Instance, catalog: &Catalog) -> bool {
+        self.service.as_ref().is_none_or(|name| instance.spec.is_of_service(name, catalog))
+            && self.plan.as_ref().is_none_or(|name| instance.spec.is_of_plan(name, catalog))
+            && self.admits_on_any_plan(instance)
+    }
+
+    /// Leaves out `service` and `plan`, whose meaning depends on the catalog.
+    pub(crate) fn admits_on_any_plan(&self, instance: &Instance) -> bool {
         let (owner, spec) = (&instance.common.owner, &instance.spec);
-        let served = || spec.names_in(catalog);
         matches(&self.platform, [&owner.platform])
             && matches(&self.team, [&owner.organization])
             && matches(&self.space, [&owner.space])
-            && (matches(&self.service, [&spec.service, &spec.service_id]) || matches(&self.service, [served().0]))
-            && (matches(&self.plan, [&spec.plan, &spec.plan_id]) || matches(&self.plan, [served().1]))
             && self.standing.is_none_or(|it| instance.standings().contains(&it))
             && self.claim.is_none_or(|state| match state {
                 ClaimState::Claimed => instance.claim.is_some(),

@@ -199,9 +199,15 @@ impl Spec {
         (service.map_or(&self.service, |it| &it.name), plan.map_or(&self.plan, |it| &it.name))
     }
 
-    /// For a name from a revision, which may be older than the catalog too.
+    /// By an id or a name. The name that it was pinned under counts only while the catalog gives it to no service.
     pub fn is_of_service(&self, name: &str, catalog: &Catalog) -> bool {
-        self.service == name || self.names_in(catalog).0 == name
+        catalog.service(name).map_or(self.service == name || self.service_id == name, |it| it.id == self.service_id)
+    }
+
+    /// The same among the plans of its service.
+    pub fn is_of_plan(&self, name: &str, catalog: &Catalog) -> bool {
+        let plan = catalog.service(&self.service_id).and_then(|service| service.plan(name));
+        plan.map_or(self.plan == name || self.plan_id == name, |it| it.id == self.plan_id)
     }
 
     /// The plans that it can change to.

@@ -125,11 +125,12 @@ impl RolloutState {
 
 impl Rollout {
     /// An instance that was ordered after the rollout began was no part of its preview.
-    pub(crate) fn destination_of(&self, instance: &Instance, catalog: &Catalog) -> Option<&String> {
+    pub(crate) fn destination_of(&self, instance: &Instance) -> Option<&String> {
         let route = self.routes.iter().find(|route| route.from == instance.spec.revision)?;
         // How a busy one stands is known once it is free.
         let standing = self.filter.standing.filter(|_| !instance.common.operation.is_running());
-        let is_chosen = InstanceFilter { standing, ..self.filter.clone() }.admits(instance, catalog);
+        // The routes say which plans were meant, whatever those are called by now.
+        let is_chosen = InstanceFilter { standing, ..self.filter.clone() }.admits_on_any_plan(instance);
         let is_meant = instance.is_in_fleet() && instance.common.created_at <= self.started_at && is_chosen;
         is_meant.then_some(&route.to)
     }

@@ -118,7 +118,7 @@ impl Driver {
             return self.edit_unchanged(run, begin).await;
         }
         let mut instances = self.rollouts.repository.instances.all();
-        instances.retain(|instance| self.is_meant(run, instance));
+        instances.retain(|instance| run.rollout.destination_of(instance).is_some());
         let (skipped, mut left): (Vec<_>, Vec<_>) = instances.into_iter().partition(|it| hindrance(it).is_some());
         if left.is_empty() {
             return self.finish(run, &skipped).await;
@@ -140,13 +140,9 @@ impl Driver {
         Ok(())
     }
 
-    fn is_meant(&self, run: &Run, instance: &Instance) -> bool {
-        run.rollout.destination_of(instance, &self.rollouts.repository.catalog()).is_some()
-    }
-
     fn next_batch(&self, run: &Run, queue: &mut VecDeque<String>) -> Vec<Arc<Instance>> {
         let is_due = |it: &Arc<Instance>| {
-            self.is_meant(run, it)
+            run.rollout.destination_of(it).is_some()
                 && hindrance(it).is_none()
                 && !it.common.operation.is_running()
                 && self.is_open(run, it)
@@ -255,7 +251,7 @@ impl Driver {
     }
 
     async fn begin(&self, run: &Run, caller: &Caller, instance: &Instance) -> Result<bool> {
-        let is_due = self.is_meant(run, instance) && hindrance(instance).is_none();
+        let is_due = run.rollout.destination_of(instance).is_some() && hindrance(instance).is_none();
         // A new leader may take the batch up after the window has closed.
         if !is_due || !self.is_open(run, instance) {
             return Ok(false);

@@ -25,8 +25,7 @@ impl Rollouts {
     }
 
     pub(super) async fn begin_move(&self, run: &Run, caller: &Caller, instance: &Instance) -> Result<Receipt> {
-        let to =
-            run.rollout.destination_of(instance, &self.repository.catalog()).ok_or_else(|| nothing_due(instance))?;
+        let to = run.rollout.destination_of(instance).ok_or_else(|| nothing_due(instance))?;
         let updates_to = run.updates_to.get(&instance.spec.plan_id).cloned();
         let destination = Destination { loaded: self.repository.revisions.get(to).await?, updates_to };
         let target = self.previews.target_at(instance, &destination, Depth::Live).await?;
