@@ -80,12 +80,13 @@ lint_dependencies() {
 }
 
 dev_lint() {
-  local check exports failed= all='parts shell catalog_scripts javascript charts dependencies rust'
-  for check; do [[ " $all " == *" $check "* ]] || die "there is no check $check; there are: $all"; done
+  local check exports failed='' all=(parts shell catalog_scripts javascript charts dependencies rust)
+  (($#)) || set -- "${all[@]}"
+  for check; do [[ " ${all[*]} " == *" $check "* ]] || die "there is no check $check; there are: ${all[*]}"; done
   need shellcheck shellcheck
   exports=$(tests/tools/kubernetes.sh)
   eval "$exports"
-  for check in ${*:-$all}; do
+  for check; do
     say "checking $check"
     "lint_$check" || failed+=" $check"
   done
