@@ -80,13 +80,12 @@ lint_dependencies() {
 }
 
 dev_lint() {
-  local check exports failed='' all=(parts shell catalog_scripts javascript charts dependencies rust)
-  (($#)) || set -- "${all[@]}"
-  for check; do [[ " ${all[*]} " == *" $check "* ]] || die "there is no check $check; there are: ${all[*]}"; done
+  local check exports failed=
+  (($# == 0)) || usage
   need shellcheck shellcheck
   exports=$(tests/tools/kubernetes.sh)
   eval "$exports"
-  for check; do
+  for check in parts shell catalog_scripts javascript charts dependencies rust; do
     say "checking $check"
     "lint_$check" || failed+=" $check"
   done

@@ -2,13 +2,13 @@
 
 mod api;
 mod authoring;
-// Tests start by name, and this one takes minutes, so it has to come early.
-mod aws_bucket;
 mod backup_scripts;
 mod cluster;
 mod convert;
 mod database_adoption;
 mod deploy;
+// Tests start by name. This one takes minutes, so it comes soon after the cluster's, which would starve it.
+mod hosted_bucket;
 mod local;
 mod manual;
 mod mariadb_election;

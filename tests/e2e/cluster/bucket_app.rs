@@ -1,4 +1,4 @@
-//! examples/bucket-app, with a file in the place of the bucket. `aws_bucket` covers AWS itself.
+//! examples/bucket-app, with a file in the place of the bucket. `hosted_bucket` covers AWS itself.
 
 use std::fs;
 
