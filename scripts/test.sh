@@ -77,7 +77,7 @@ dev_test() {
   drop_logins
   choose_cluster
   exports=$(mktemp)
-  export TESTCLUSTER_NAME=dev-$$ TESTCLUSTER_OWNER=$$ RUST_TEST_THREADS=${RUST_TEST_THREADS:-6}
+  export TESTCLUSTER_NAME=dev-$$ TESTCLUSTER_OWNER=$$ RUST_TEST_THREADS=${RUST_TEST_THREADS:-4}
   trap clean_up EXIT
   trap 'exit 130' INT TERM
   prepare

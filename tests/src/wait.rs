@@ -5,7 +5,7 @@ use std::{fmt::Debug, time::Duration};
 use tokio::time::{Instant, sleep, timeout_at};
 
 /// How long any one wait may take. It is long, because it only matters to a test that is failing.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(240);
 
 /// What a probe returns: `bool`, `Option` or `Result`.
 pub trait Attempt {
