@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sutler_catalog::Service;
 use sutler_compositions::digest;
-use sutler_engine::{DRILL_PLATFORM, Error, InstanceView, SPARE_PLATFORM};
+use sutler_engine::{Error, InstanceView};
 
 use super::endpoint::{Answer, Call, Nothing, Reply};
 use crate::portal::{links, title};
@@ -45,7 +45,7 @@ pub async fn entities(call: Call, query: Query, _: Nothing) -> Answer<Entities> 
     let (engine, caller) = (call.app.engine.clone(), call.caller);
     let written = web::block(move || {
         let (catalog, mut instances) = (engine.catalog(), engine.queries.instances(&caller));
-        instances.retain(|it| ![SPARE_PLATFORM, DRILL_PLATFORM].contains(&it.owner.platform.as_str()));
+        instances.retain(|it| !it.owner.is_internal());
         let owner = query.owner.as_deref().unwrap_or("platform");
         let services = catalog.services.iter().filter(|service| caller.is_offered(service));
         let slugs: std::collections::HashMap<_, _> =

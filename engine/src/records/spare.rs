@@ -1,6 +1,9 @@
 //! An instance that is kept ready, and whose resources pass to an order.
 
-use super::{common::Milestone, ids::Owner, instance::Instance, phase::Phase, succession::Predecessor};
+use super::{
+    action_log::DRILL_PLATFORM, common::Milestone, ids::Owner, instance::Instance, phase::Phase,
+    succession::Predecessor,
+};
 
 /// The platform of spares.
 pub const SPARE_PLATFORM: &str = "sutler-spare";
@@ -8,6 +11,11 @@ pub const SPARE_PLATFORM: &str = "sutler-spare";
 impl Owner {
     pub(crate) fn of_spares() -> Self {
         Self { platform: SPARE_PLATFORM.into(), organization: "spares".into(), space: String::new() }
+    }
+
+    /// It stands for Sutler's own spares or scratch instances, and for no tenant.
+    pub fn is_internal(&self) -> bool {
+        [SPARE_PLATFORM, DRILL_PLATFORM].contains(&self.platform.as_str())
     }
 }
 
@@ -18,7 +26,7 @@ impl Instance {
 
     /// No tenant has it, so it has no quota, usage, backups or schedules.
     pub fn is_internal(&self) -> bool {
-        self.is_spare() || self.is_scratch()
+        self.common.owner.is_internal()
     }
 
     pub fn is_ready_spare(&self, revision: &str) -> bool {
