@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use sutler_catalog::{Catalog, Plan, Quota, Receiver, Revision, SecretSource, Service};
+use sutler_catalog::{Catalog, Plan, Quota, Receiver, SecretSource, Service};
 
 use crate::{
-    design::{self, Care, JOB_TIMEOUT, KEEP_DELETED, PLANS},
+    design::{self, Care, JOB_TIMEOUT},
     receivers::{DEAD, LIVE},
 };
 
@@ -108,32 +108,15 @@ impl Shape {
                 "parent": (name == "child").then_some("db"),
                 "uses": if name == "app" { json!({"db": optional("db"), "peer": optional("app"), "child": optional("child")}) } else { json!({}) },
             });
-            let revision: Arc<Revision> = serde_json::from_value(revision).expect("a revision");
             let costs = [
                 json!([{"amount": {"usd": 0.5}, "unit": "HOURLY"}]),
                 json!([{"amount": {"usd": 1460, "eur": 730}, "unit": "MONTHLY"}]),
             ];
-            let (metadata, updates_to) = ([("costs".to_owned(), costs[place].clone())], PLANS.map(String::from).into());
-            let (digest, metadata) = (revision.digest(), metadata.into_iter().collect());
+            let metadata = [("costs".to_owned(), costs[place].clone())].into_iter().collect();
             let spares = if (name, place) == ("db", 0) { self.spares } else { 0 };
-            Plan {
-                id: plan.into(),
-                name: plan.into(),
-                updates_to,
-                spares,
-                metadata,
-                digest,
-                revision,
-                ..Plan::default()
-            }
+            Plan { spares, metadata, ..design::plan(revision) }
         };
-        Service {
-            id: name.into(),
-            name: name.into(),
-            keep_deleted: self.keeps_deleted.then_some(KEEP_DELETED),
-            plans: PLANS.into_iter().enumerate().map(plan).collect(),
-            ..Service::default()
-        }
+        design::service(name, self.keeps_deleted, plan)
     }
 
     pub fn catalog(&self) -> Catalog {

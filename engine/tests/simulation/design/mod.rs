@@ -298,24 +298,32 @@ impl Design {
                 "parameters": {"type": "object", "properties": properties},
                 "parent": (name == CHILD).then_some(SERVER),
             });
-            let revision: Arc<Revision> = serde_json::from_value(revision).expect("a revision");
-            let updates_to = PLANS.map(String::from).into();
-            Plan {
-                id: plan.into(),
-                name: plan.into(),
-                updates_to,
-                digest: revision.digest(),
-                revision,
-                ..Plan::default()
-            }
+            self::plan(revision)
         };
-        Service {
-            id: name.into(),
-            name: name.into(),
-            keep_deleted: self.keeps_deleted.then_some(KEEP_DELETED),
-            plans: PLANS.into_iter().enumerate().map(plan).collect(),
-            ..Service::default()
-        }
+        service(name, self.keeps_deleted, plan)
+    }
+}
+
+pub fn plan(revision: Value) -> Plan {
+    let revision: Arc<Revision> = serde_json::from_value(revision).expect("a revision");
+    Plan {
+        id: revision.plan_id.clone(),
+        name: revision.plan.clone(),
+        updates_to: PLANS.map(String::from).into(),
+        digest: revision.digest(),
+        revision,
+        ..Plan::default()
+    }
+}
+
+/// `plan` gets each of `PLANS`, with its place.
+pub fn service(name: &str, keeps_deleted: bool, plan: impl Fn((usize, &str)) -> Plan) -> Service {
+    Service {
+        id: name.into(),
+        name: name.into(),
+        keep_deleted: keeps_deleted.then_some(KEEP_DELETED),
+        plans: PLANS.into_iter().enumerate().map(plan).collect(),
+        ..Service::default()
     }
 }
 
